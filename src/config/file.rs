@@ -1,0 +1,136 @@
+//! The settings file, in any format that serde reads.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{self, Deserialize, Deserializer};
+
+use super::{ConfigError, IssConfig};
+
+/// Lists each key once: as a field of the file, and as the builder method of the same name.
+macro_rules! settings_file {
+    ($($key:ident: $type:ty),* $(,)?) => {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a table of tower-iss settings")]
+        struct File {
+            version: Option<u32>,
+            preset: Option<Preset>,
+            name: Option<String>,
+            band: Option<(Span, Span)>,
+            threshold_range: Option<(usize, usize)>,
+            $($key: Option<$type>,)*
+        }
+
+        impl File {
+            fn into_config(self) -> Result<IssConfig, ConfigError> {
+                let mut builder = self.base()?;
+                $(if let Some(value) = self.$key {
+                    builder = builder.$key(value.into());
+                })*
+                builder.build()
+            }
+        }
+    };
+}
+
+settings_file! {
+    fixed_threshold: usize,
+    threshold_start: usize,
+    ceiling: usize,
+    statistics_groups: usize,
+    samples_per_group: usize,
+    max_wait: Span,
+    queue_capacity: usize,
+    strict_fifo: bool,
+    cache_capacity: usize,
+    cache_span: Span,
+    cache_buckets: usize,
+    write_off: bool,
+    http_status: u16,
+    grpc_code: i32,
+    client: bool,
+    slow_start: bool,
+    max_pushback: Span,
+    max_workers: usize,
+    job_queue_capacity: usize,
+    max_groups: usize,
+    event_capacity: usize,
+    event_retention: Span,
+    event_gap_timeout: Span,
+    report_interval: Span,
+    load_report: bool,
+    shadow: bool,
+}
+
+impl File {
+    /// The preset, with the keys that are not one plain value.
+    fn base(&self) -> Result<super::IssConfigBuilder, ConfigError> {
+        if let Some(version) = self.version.filter(|version| *version != 1) {
+            return Err(ConfigError::new("version", "1", version));
+        }
+        let mut builder = match self.preset {
+            None | Some(Preset::Default) => IssConfig::builder(),
+            Some(Preset::Classic) => IssConfig::classic().into_builder(),
+            Some(Preset::Batch) => IssConfig::batch().into_builder(),
+        };
+        if let Some(name) = &self.name {
+            builder = builder.name(name);
+        }
+        if let Some((low, high)) = self.band {
+            if let Some(calls) = self.fixed_threshold {
+                return Err(ConfigError::new("fixed_threshold", "left out when `band` is set", calls));
+            }
+            builder = builder.band(low.0, high.0);
+        }
+        if let Some((min, max)) = self.threshold_range {
+            builder = builder.threshold_range(min, max);
+        }
+        Ok(builder)
+    }
+}
+
+impl<'de> Deserialize<'de> for IssConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        File::deserialize(deserializer)?.into_config().map_err(de::Error::custom)
+    }
+}
+
+#[derive(Clone, Copy, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Preset {
+    Default,
+    Classic,
+    Batch,
+}
+
+/// A duration as people write it.
+#[derive(Clone, Copy)]
+struct Span(Duration);
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        span.0
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(SpanVisitor)
+    }
+}
+
+struct SpanVisitor;
+
+impl de::Visitor<'_> for SpanVisitor {
+    type Value = Span;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a duration with its unit, such as \"250ms\" or \"1.5s\"")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
+        humantime::parse_duration(text)
+            .map(Span)
+            .map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+}

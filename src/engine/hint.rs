@@ -1,0 +1,53 @@
+//! When a refused client should come back.
+
+use crate::time::{MILLISECOND, Nanos, SECOND};
+
+const SHORTEST: Nanos = 10 * MILLISECOND;
+const LONGEST: Nanos = 30 * SECOND;
+/// 2^64 over the golden ratio. Its multiples fill a range more evenly than random numbers do.
+const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
+
+#[derive(Debug)]
+pub(super) struct Hints {
+    spread: u64,
+    /// Refusals in the current second, and in the one before.
+    refused: [u64; 2],
+    second: u64,
+}
+
+impl Hints {
+    pub(super) fn new(seed: u64) -> Self {
+        Self { spread: seed.wrapping_mul(GOLDEN), refused: [0; 2], second: 0 }
+    }
+
+    #[inline]
+    pub(super) fn refused_lately(&self, now: Nanos) -> bool {
+        self.refused[0] > 0 && now / SECOND <= self.second + 1
+    }
+
+    /// The time to serve the waiters and a second's refusals, since those will be back too.
+    pub(super) fn backlog(
+        &mut self,
+        now: Nanos,
+        mean: Option<Nanos>,
+        waiting: usize,
+        threshold: usize,
+    ) -> Nanos {
+        let second = now / SECOND;
+        if second != self.second {
+            self.refused = [0, if second == self.second + 1 { self.refused[0] } else { 0 }];
+            self.second = second;
+        }
+        self.refused[0] += 1;
+        let calls = (waiting as u64 + self.refused[0].max(self.refused[1])) as f64;
+        mean.map_or(SECOND, |mean| (mean as f64 * (1.0 + calls / threshold as f64)) as Nanos)
+    }
+
+    /// One to two times `base`, and 0 to 2 more seconds for HTTP.
+    pub(super) fn spread(&mut self, base: Nanos) -> (Nanos, u8) {
+        self.spread = self.spread.wrapping_add(GOLDEN);
+        let base = base.clamp(SHORTEST, LONGEST);
+        let fraction = self.spread >> 48;
+        (base + ((base * fraction) >> 16), ((3 * fraction) >> 16) as u8)
+    }
+}

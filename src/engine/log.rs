@@ -1,0 +1,254 @@
+//! The record of calls in admission order, and who still has to read it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::cache::{Cursor, TimedQueueCache};
+use crate::config::IssConfig;
+use crate::event::{CallRecord, Event, Gap, Missed};
+use crate::ordered::{Delivery, OrderedBuffer};
+use crate::time::{Nanos, nanos};
+
+/// The most records that wait behind a call that has not ended.
+const GAP_BOUND: usize = 10_000;
+/// The gap timeout is kept to within one part in this many.
+const MARKS: Nanos = 16;
+
+/// A listener's place in the log.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bookmark {
+    pub(crate) next: u64,
+    /// How many gap events came before `next`, so that they are not counted as missed records.
+    gaps_before: Option<u64>,
+}
+
+/// Where a listener begins.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Start {
+    Newest,
+    Oldest,
+    At(u64),
+}
+
+#[derive(Debug)]
+struct Entry {
+    event: Event,
+    gaps_before: u64,
+}
+
+/// The calls admitted between two moments, ending with `sequence`.
+#[derive(Debug)]
+struct Mark {
+    first: Nanos,
+    last: Nanos,
+    sequence: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    order: OrderedBuffer<CallRecord>,
+    store: Store,
+    marks: VecDeque<Mark>,
+    /// Recorded calls that are still running.
+    running: usize,
+    listeners: usize,
+    lossless: usize,
+    capacity: usize,
+    retention: Nanos,
+    gap_timeout: Nanos,
+    shadow: bool,
+}
+
+#[derive(Debug)]
+struct Store {
+    cache: TimedQueueCache<Entry>,
+    position: u64,
+    gaps: u64,
+}
+
+impl Store {
+    fn deliver(&mut self, now: Nanos, delivery: Delivery<CallRecord>) {
+        self.position += 1;
+        let (position, gaps_before) = (self.position, self.gaps);
+        let event = match delivery {
+            Delivery::Event(_, record) => Event::Call(CallRecord { position, ..record }),
+            Delivery::Gap(skipped) => {
+                self.gaps += 1;
+                Event::Gap(Gap { position, first: *skipped.start(), last: *skipped.end() })
+            }
+        };
+        self.cache.add_reserved(position, now, Entry { event, gaps_before });
+    }
+}
+
+impl Log {
+    pub(super) fn new(config: &IssConfig) -> Self {
+        let mut this = Self {
+            order: OrderedBuffer::default(),
+            store: Store { cache: TimedQueueCache::new(1, Duration::MAX, 1), position: 0, gaps: 0 },
+            marks: VecDeque::new(),
+            running: 0,
+            listeners: 0,
+            lossless: 0,
+            capacity: 0,
+            retention: 0,
+            gap_timeout: 0,
+            shadow: false,
+        };
+        this.configure(config);
+        this
+    }
+
+    pub(super) fn configure(&mut self, config: &IssConfig) {
+        self.capacity = config.event_capacity;
+        self.retention = nanos(config.event_retention);
+        self.gap_timeout = nanos(config.event_gap_timeout);
+        self.shadow = config.shadow;
+        self.store.cache.resize(config.event_capacity, config.cache_buckets);
+        // Half, so that the records behind a hung call cannot reserve the whole cache.
+        self.order.set_bound(GAP_BOUND.min(self.capacity / 2));
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        self.listeners > 0 || self.retention > 0
+    }
+
+    /// Whether a lossless listener's cursor leaves no room to reserve for another record.
+    pub(super) fn under_pressure(&self) -> bool {
+        self.lossless > 0
+            && !self.shadow
+            && self.store.cache.pinned_len() + self.order.len() + self.running >= self.capacity
+    }
+
+    /// How many lossless listeners are attached.
+    pub(crate) fn lossless(&self) -> usize {
+        self.lossless
+    }
+
+    /// The position of the newest event.
+    pub(crate) fn position(&self) -> u64 {
+        self.store.position
+    }
+
+    /// Notes an admitted call, and returns whether it will be recorded.
+    pub(super) fn admitted(&mut self, now: Nanos, sequence: u64) -> bool {
+        if !self.is_recording() {
+            return false;
+        }
+        if self.marks.back().is_none_or(|mark| mark.sequence + 1 != sequence) {
+            self.resume(now, sequence - 1);
+        }
+        match self.marks.back_mut() {
+            Some(mark) if now - mark.first < self.gap_timeout / MARKS => {
+                (mark.last, mark.sequence) = (now, sequence)
+            }
+            _ => {
+                self.marks.push_back(Mark { first: now, last: now, sequence });
+                self.advance(now);
+            }
+        }
+        self.running += 1;
+        true
+    }
+
+    pub(super) fn ended(&mut self, now: Nanos, record: CallRecord) {
+        self.running -= 1;
+        let (sequence, store) = (record.sequence, &mut self.store);
+        if let Err(record) = self.order.push(sequence, record, |delivery| store.deliver(now, delivery)) {
+            store.deliver(now, Delivery::Event(sequence, CallRecord { late: true, ..record }));
+        }
+        if self.listeners == 0 {
+            self.expire(now, 2);
+        }
+    }
+
+    /// Reports the calls that have run for too long as gaps, and returns when to look again.
+    pub(crate) fn advance(&mut self, now: Nanos) -> Nanos {
+        while let Some(mark) = self.marks.front() {
+            let due = mark.last.saturating_add(self.gap_timeout);
+            if now < due {
+                return due;
+            }
+            let store = &mut self.store;
+            self.order.skip_through(mark.sequence, |delivery| store.deliver(now, delivery));
+            self.marks.pop_front();
+        }
+        now.saturating_add(self.gap_timeout)
+    }
+
+    pub(crate) fn attach(&mut self, now: Nanos, start: Start, lossless: bool) -> (Bookmark, Option<Cursor>) {
+        if self.listeners == 0 {
+            self.advance(now);
+            self.expire(now, usize::MAX);
+        }
+        self.listeners += 1;
+        self.lossless += usize::from(lossless);
+        let end = Bookmark { next: self.store.position + 1, gaps_before: Some(self.store.gaps) };
+        let oldest = self.store.cache.get_from(0).map(|entry| entry.event.position());
+        let bookmark = match (start, oldest) {
+            (Start::At(position), _) if position < end.next => {
+                Bookmark { next: position.max(1), gaps_before: None }
+            }
+            // A position beyond the end is from an earlier run of the process: all here is new.
+            (Start::At(position), _) if position > end.next => Bookmark { next: 1, gaps_before: Some(0) },
+            (Start::Oldest, Some(next)) => Bookmark { next, gaps_before: None },
+            _ => end,
+        };
+        (bookmark, lossless.then(|| self.store.cache.cursor_at(bookmark.next)))
+    }
+
+    pub(crate) fn detach(&mut self, cursor: Option<Cursor>) {
+        self.listeners -= 1;
+        self.lossless -= usize::from(cursor.is_some());
+    }
+
+    /// Lets go of everything before `position` for a lossless listener.
+    pub(crate) fn release(&mut self, cursor: &Cursor, position: u64) {
+        self.store.cache.move_cursor(cursor, position);
+    }
+
+    pub(crate) fn read(&self, bookmark: &mut Bookmark) -> Option<Event> {
+        let entry = self.store.cache.get_from(bookmark.next);
+        let (available, gaps) = entry.map_or((self.store.position + 1, self.store.gaps), |entry| {
+            (entry.event.position(), entry.gaps_before)
+        });
+        if available > bookmark.next {
+            let records = (available - bookmark.next) - (gaps - bookmark.gaps_before.unwrap_or(gaps));
+            *bookmark = Bookmark { next: available, gaps_before: Some(gaps) };
+            return Some(Event::Missed(Missed { position: available - 1, records }));
+        }
+        let event = entry?.event.clone();
+        let gaps_before = Some(gaps + u64::from(matches!(event, Event::Gap(_))));
+        *bookmark = Bookmark { next: available + 1, gaps_before };
+        Some(event)
+    }
+
+    /// Makes `bookmark` the place after `position`.
+    pub(crate) fn skip(&self, bookmark: &mut Bookmark, position: u64) {
+        let next = position + 1;
+        let gaps_before = match self.store.cache.get_from(next) {
+            Some(entry) => (entry.event.position() == next).then_some(entry.gaps_before),
+            None => (position == self.store.position).then_some(self.store.gaps),
+        };
+        *bookmark = Bookmark { next, gaps_before };
+    }
+
+    /// Goes on after `sequence`. Calls admitted while nothing was recorded are no gap.
+    fn resume(&mut self, now: Nanos, sequence: u64) {
+        if let Some(mark) = self.marks.back() {
+            let store = &mut self.store;
+            self.order.skip_through(mark.sequence, |delivery| store.deliver(now, delivery));
+        }
+        self.marks.clear();
+        self.order.skip_through(sequence, drop);
+    }
+
+    fn expire(&mut self, now: Nanos, most: usize) {
+        let cutoff = if self.retention == 0 { Nanos::MAX } else { now.saturating_sub(self.retention) };
+        for _ in 0..most {
+            if !self.store.cache.expire_oldest(cutoff) {
+                break;
+            }
+        }
+    }
+}

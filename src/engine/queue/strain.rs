@@ -1,0 +1,65 @@
+//! Telling a burst from standing overload.
+
+use crate::time::Nanos;
+
+/// Fewer calls than this, queued without a break, are a blip.
+const STANDING_CALLS: u32 = 16;
+
+/// The state of one priority's queue.
+///
+/// A burst is served in order, with the full wait. A queue that stays while calls keep coming is
+/// *standing*, and serves fresh calls first, which costs no refusal. Once a standing queue loses
+/// a call it is *shedding*: waits become short, since most waiters would be refused anyway.
+#[derive(Debug, Default)]
+pub(super) struct Strain {
+    arrivals: u32,
+    first_arrival: Nanos,
+    last_arrival: Nanos,
+    /// Losses add to it and calls that need not wait pay it off.
+    debt: usize,
+    last_loss: Nanos,
+}
+
+/// The measured scale that the queue works at.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    /// A usual service time. `None` keeps the queue in strict order.
+    pub(crate) latency: Option<Nanos>,
+    pub(crate) max_wait: Nanos,
+    pub(crate) threshold: usize,
+}
+
+impl Strain {
+    pub(super) fn arrived(&mut self, now: Nanos, queue_was_empty: bool) {
+        if queue_was_empty {
+            (self.arrivals, self.first_arrival) = (0, now);
+        }
+        (self.arrivals, self.last_arrival) = (self.arrivals.saturating_add(1), now);
+    }
+
+    pub(super) fn is_standing(&self, pace: &Pace) -> bool {
+        self.arrivals >= STANDING_CALLS
+            && pace.latency.is_some_and(|latency| (self.last_arrival - self.first_arrival) / 2 > latency)
+    }
+
+    pub(super) fn is_shedding(&self, now: Nanos, pace: &Pace) -> bool {
+        self.debt > 0 && pace.latency.is_some() && now.saturating_sub(self.last_loss) <= pace.max_wait
+    }
+
+    pub(super) fn lost(&mut self, now: Nanos, pace: &Pace) {
+        if self.is_shedding(now, pace) || self.is_standing(pace) {
+            // With short waits, a load just at capacity loses about one call in twice the
+            // threshold. So the debt lasts while load is above capacity, and no longer.
+            let loss = pace.threshold.saturating_mul(2);
+            self.debt = self.debt.saturating_add(loss).min(loss.saturating_mul(5));
+            self.last_loss = now;
+        }
+    }
+
+    /// Counts a call that found room, and tells whether any debt is left.
+    #[inline]
+    pub(super) fn relieved(&mut self) -> bool {
+        self.debt = self.debt.saturating_sub(1);
+        self.debt > 0
+    }
+}

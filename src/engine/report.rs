@@ -1,0 +1,49 @@
+//! When the threshold is re-evaluated, and when that is reported.
+
+use crate::time::Nanos;
+
+const DIRECT_CALLS_PER_REEVALUATION: u32 = 20;
+const REEVALUATIONS_PER_REPORT: u32 = 5;
+
+#[derive(Debug, Default)]
+pub(super) struct Cadence {
+    direct_calls: u32,
+    reevaluations: u32,
+    last_report: Option<Nanos>,
+}
+
+impl Cadence {
+    /// Counts a call that ended, and tells whether a re-evaluation is due.
+    #[inline]
+    pub(super) fn ended(&mut self, direct: bool) -> bool {
+        if direct {
+            self.direct_calls = (self.direct_calls + 1) % DIRECT_CALLS_PER_REEVALUATION;
+        }
+        !direct || self.direct_calls == 0
+    }
+
+    /// Counts a re-evaluation, and tells whether it is reported.
+    pub(super) fn reevaluated(&mut self, now: Nanos, interval: Nanos) -> bool {
+        self.reevaluations = (self.reevaluations + 1) % REEVALUATIONS_PER_REPORT;
+        let due = self.reevaluations == 0 && self.last_report.is_none_or(|last| now - last >= interval);
+        if due {
+            self.last_report = Some(now);
+        }
+        due
+    }
+}
+
+/// The periodic report.
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) threshold_before: usize,
+    pub(crate) threshold: usize,
+    pub(crate) range: (usize, usize),
+    pub(crate) reason: &'static str,
+    pub(crate) direct_calls: usize,
+    pub(crate) waiting: usize,
+    pub(crate) workers_busy: usize,
+    pub(crate) mean: Option<Nanos>,
+    pub(crate) band: Option<(Nanos, Nanos)>,
+    pub(crate) baseline: Option<Nanos>,
+}

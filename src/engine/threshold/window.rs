@@ -1,0 +1,141 @@
+//! What the controller measures between two decisions.
+
+use crate::statistics::{Group, ServiceStatistics};
+use crate::time::Nanos;
+
+/// The controller looks at its window this often. Fewer samples say nothing.
+const GROUP: usize = 8;
+/// A window is precise once its latency is known to this relative error.
+const PRECISION: f64 = 0.05;
+/// The noisiest window still ends.
+const MOST_SAMPLES: f64 = 4_000.0;
+/// The share of completions with a call held back at which the threshold counts as binding.
+const CROWDED: f64 = 0.15;
+
+/// The samples since the last decision.
+#[derive(Debug)]
+pub(super) struct Window {
+    statistics: ServiceStatistics,
+    sums: Sums,
+    opened: Nanos,
+    /// Completions still to ignore, because they began under the previous threshold.
+    settling: usize,
+    /// The usual relative variance of one sample. A short window may have missed the rare slow call.
+    noise: f64,
+}
+
+#[derive(Debug, Default)]
+struct Sums {
+    latency: Group,
+    roots: f64,
+    running: u64,
+    held_back: u64,
+}
+
+/// A window, summed up. Times are in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reading {
+    pub(super) count: f64,
+    /// The square of the mean square root. Unlike the mean it is not ruled by a few slow calls,
+    /// and unlike the median or the minimum it is not ruled by cache hits.
+    pub(super) latency: f64,
+    /// The relative standard error of `latency`.
+    pub(super) error: f64,
+    /// Slots in use.
+    pub(super) running: f64,
+    /// Slots used by the sampled calls, by Little's law. It lags `running` while a queue grows.
+    pub(super) occupancy: f64,
+    /// Completions per nanosecond.
+    pub(super) rate: f64,
+    pub(super) crowded: bool,
+    variance: f64,
+}
+
+impl Reading {
+    /// Whether the window has seen enough calls, and about one latency of time.
+    pub(super) fn is_precise(&self) -> bool {
+        (self.error <= PRECISION || self.count >= MOST_SAMPLES) && self.count >= self.running
+    }
+
+    /// By how many standard errors the latency exceeds `level`.
+    pub(super) fn above(&self, level: f64) -> f64 {
+        (self.latency / level).ln() / self.error
+    }
+
+    /// Throughput, up to a factor. It stays the same while the threshold only changes a queue.
+    pub(super) fn power(&self) -> f64 {
+        self.running / self.latency
+    }
+
+    /// About how long settling and a precise window take.
+    pub(super) fn duration(&self) -> f64 {
+        let samples = (self.count * (self.error / PRECISION).powi(2)).min(MOST_SAMPLES);
+        (samples.max(self.running).max(GROUP as f64) + self.running) / self.rate
+    }
+}
+
+impl Window {
+    pub(super) fn new() -> Self {
+        Self {
+            statistics: ServiceStatistics::new(1, GROUP),
+            sums: Sums::default(),
+            opened: 0,
+            settling: 0,
+            noise: 0.25,
+        }
+    }
+
+    /// Starts afresh, after `settling` more completions.
+    pub(super) fn restart(&mut self, now: Nanos, settling: usize) {
+        self.statistics.discard_open_group();
+        (self.sums, self.opened, self.settling) = (Sums::default(), now, settling);
+    }
+
+    /// Whether a call has been held back since the window opened.
+    pub(super) fn has_held_back(&self) -> bool {
+        self.sums.held_back > 0 || self.settling > 0
+    }
+
+    /// Adds a sample, and tells whether it closed a group.
+    #[inline]
+    pub(super) fn add(&mut self, now: Nanos, latency: Nanos, running: usize, held_back: bool) -> bool {
+        if self.settling > 0 {
+            (self.settling, self.opened) = (self.settling - 1, now);
+            return false;
+        }
+        // A paused clock gives calls of no length, which no ratio can be taken of.
+        let latency = latency.max(1);
+        self.sums.roots += (latency as f64).sqrt();
+        self.sums.running += running as u64;
+        self.sums.held_back += u64::from(held_back);
+        let Some(group) = self.statistics.record(latency) else { return false };
+        self.sums.latency.count += group.count;
+        self.sums.latency.sum += group.sum;
+        true
+    }
+
+    /// Valid right after a group has closed.
+    pub(super) fn read(&self, now: Nanos) -> Reading {
+        let count = self.sums.latency.count as f64;
+        let mean = self.sums.latency.mean().unwrap_or(1) as f64;
+        let latency = (self.sums.roots / count).powi(2);
+        // Squaring doubles a relative error, and so quadruples the variance.
+        let variance = (4.0 * (mean / latency - 1.0)).max(1e-4);
+        let rate = count / now.saturating_sub(self.opened).max(1) as f64;
+        let running = self.sums.running as f64 / count;
+        Reading {
+            count,
+            latency,
+            error: (variance.max(self.noise) / count).sqrt(),
+            running,
+            occupancy: (rate * mean).min(running),
+            rate,
+            crowded: self.sums.held_back as f64 > CROWDED * count,
+            variance,
+        }
+    }
+
+    pub(super) fn learn_noise(&mut self, reading: &Reading) {
+        self.noise += 0.2 * (reading.variance - self.noise);
+    }
+}

@@ -1,0 +1,115 @@
+//! Watching and controlling a layer from outside.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::class::Priority;
+use crate::config::{ConfigError, IssConfig};
+use crate::rejection::Rejection;
+use crate::runtime::{Drain, Events, ListenerBuilder, Shared, Ticket};
+use crate::snapshot::Snapshot;
+
+/// Watches and controls an [`IssLayer`](crate::IssLayer). It is cheap to clone, and outlives the layer.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// let handle = tower_iss::IssLayer::default().handle();
+/// let ticket = handle.submit(async { 6 * 7 })?;
+/// assert_eq!(ticket.await?, 42);
+///
+/// handle.drain().await;
+/// assert!(!handle.is_ready());
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct IssHandle {
+    shared: Arc<Shared>,
+}
+
+impl IssHandle {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared }
+    }
+
+    /// The layer's state now.
+    pub fn snapshot(&self) -> Snapshot {
+        self.shared.snapshot()
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> IssConfig {
+        self.shared.read(|engine| engine.config().clone())
+    }
+
+    /// Applies new settings at once. Running calls keep their slots, and waiting calls their places.
+    /// Settings with no name keep the layer's name.
+    ///
+    /// # Errors
+    ///
+    /// If the settings give another name, which would cut every metric in two. Nothing changes then.
+    pub fn reconfigure(&self, config: IssConfig) -> Result<(), ConfigError> {
+        self.shared.reconfigure(config)
+    }
+
+    /// The answer for a readiness probe: `false` once a drain has begun.
+    ///
+    /// Overload and pressure leave it `true`. A replica that is taken out sends its load to the
+    /// others, and gets no trial call to show that it has recovered.
+    pub fn is_ready(&self) -> bool {
+        !self.shared.read(|engine| engine.is_draining())
+    }
+
+    /// Refuses new calls and jobs from now on. The future ends when the accepted ones have,
+    /// written-off calls too, so put a timeout around it.
+    pub fn drain(&self) -> Drain {
+        Drain::begin(self.shared.clone())
+    }
+
+    /// Queues a background job, which runs on the current tokio runtime when there is a slot for it.
+    ///
+    /// # Errors
+    ///
+    /// If the queue of jobs is full, the layer is draining, or there is no runtime.
+    pub fn submit<F>(&self, job: F) -> Result<Ticket<F::Output>, Rejection>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.submit_with_priority(Priority::Normal, job)
+    }
+
+    /// Like [`submit`](Self::submit), ahead of every job of a lower priority.
+    ///
+    /// # Errors
+    ///
+    /// As for `submit`.
+    pub fn submit_with_priority<F>(&self, priority: Priority, job: F) -> Result<Ticket<F::Output>, Rejection>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.shared.submit(priority, job)
+    }
+
+    /// A record of each call admitted from now on, in the order of admission.
+    ///
+    /// A reader that falls behind is told what it missed. Beyond 4,096 listeners the stream ends at
+    /// once, with a warning; [`listener`](Self::listener) gives an error instead.
+    pub fn events(&self) -> Events {
+        self.listener().events().unwrap_or_else(|error| {
+            tracing::warn!(target: "tower_iss", name = self.shared.name(), "{error}");
+            Events::ended()
+        })
+    }
+
+    /// A listener that can filter, replay, be lossless, or take batches.
+    pub fn listener(&self) -> ListenerBuilder {
+        ListenerBuilder::new(self.shared.clone())
+    }
+}
+
+impl fmt::Debug for IssHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IssHandle").field("name", &self.shared.name()).finish_non_exhaustive()
+    }
+}

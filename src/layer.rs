@@ -1,0 +1,181 @@
+//! The layer, and the rules and opt-ins that can be added to it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use http::HeaderName;
+use tower_layer::Layer;
+
+use crate::class::Class;
+use crate::config::IssConfig;
+use crate::handle::IssHandle;
+use crate::outcome::Outcome;
+use crate::protocol::{
+    Auto, Classifier, Classify, HoldStreams, OutcomeRule, Sources, Unset, WithErrors, WithHttpErrors,
+};
+use crate::runtime::Shared;
+use crate::service::IssService;
+
+/// Keeps the services that it wraps alive under overload.
+///
+/// All state is made in [`new`](Self::new). Clones of the layer, and every service made from one,
+/// share one threshold and one queue.
+///
+/// ```
+/// use axum::{Router, extract::Request, routing::get};
+/// use tower_iss::{Class, IssConfig, IssLayer, Priority};
+///
+/// let layer = IssLayer::new(IssConfig::default())
+///     .exempt(|request: &Request| request.uri().path() == "/health")
+///     .classify(|request: &Request| match request.uri().path() {
+///         "/checkout" => Class::new().priority(Priority::High),
+///         _ => Class::new(),
+///     });
+/// let app: Router = Router::new().route("/health", get(async || "ok")).layer(layer);
+/// ```
+///
+/// The type parameters are the mode, the classifier and the outcome rule. The methods set them.
+#[must_use]
+pub struct IssLayer<M = Auto, C = Unset, O = Unset> {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) sources: Option<Arc<Sources>>,
+    pub(crate) classifier: C,
+    pub(crate) rule: O,
+    mode: PhantomData<fn() -> M>,
+}
+
+impl IssLayer {
+    /// A layer with a threshold, a queue and statistics of its own.
+    pub fn new(config: IssConfig) -> Self {
+        Self { shared: Shared::new(config), sources: None, classifier: Unset, rule: Unset, mode: PhantomData }
+    }
+}
+
+impl Default for IssLayer {
+    fn default() -> Self {
+        Self::new(IssConfig::default())
+    }
+}
+
+impl<C, O> IssLayer<Auto, C, O> {
+    /// Wraps any service at all, and refuses with an error that downcasts to a
+    /// [`Rejection`](crate::Rejection). Nothing is read from requests or responses.
+    pub fn with_errors(self) -> IssLayer<WithErrors, C, O> {
+        self.rebuild(|classifier, rule| (classifier, rule))
+    }
+
+    /// Wraps an HTTP client, whatever its response body, and refuses with an error that downcasts
+    /// to a [`Rejection`](crate::Rejection). Statuses and headers are read, `Retry-After` too.
+    pub fn with_http_errors(self) -> IssLayer<WithHttpErrors, C, O> {
+        self.rebuild(|classifier, rule| (classifier, rule))
+    }
+}
+
+impl<M, C, O> IssLayer<M, C, O> {
+    /// A handle to watch and control this layer.
+    pub fn handle(&self) -> IssHandle {
+        IssHandle::new(self.shared.clone())
+    }
+
+    /// Holds each slot until the response body ends or is dropped, and reads `grpc-status` from
+    /// the trailers. By default a slot is released at the response head.
+    pub fn hold_streams(self) -> IssLayer<HoldStreams<M>, C, O> {
+        self.rebuild(|classifier, rule| (classifier, rule))
+    }
+
+    /// Gives each request a [`Class`]. What it sets wins over extensions, headers and earlier classifiers.
+    pub fn classify<Req: 'static>(
+        self,
+        classify: impl Fn(&Req) -> Class + Send + Sync + 'static,
+    ) -> IssLayer<M, Classifier<Req>, O>
+    where
+        C: Classify<Req> + Send + Sync + 'static,
+    {
+        self.rebuild(|earlier, rule| {
+            let both = move |request: &Req| classify(request).or(earlier.classify(request, Class::new()));
+            (Classifier(Arc::new(both)), rule)
+        })
+    }
+
+    /// Lets the matching requests bypass the limit, the statistics and a drain.
+    /// gRPC health checks always do.
+    pub fn exempt<Req: 'static>(
+        self,
+        is_exempt: impl Fn(&Req) -> bool + Send + Sync + 'static,
+    ) -> IssLayer<M, Classifier<Req>, O>
+    where
+        C: Classify<Req> + Send + Sync + 'static,
+    {
+        self.classify(move |request| Class { exempt: is_exempt(request), ..Class::new() })
+    }
+
+    /// Replaces the rule that says how a call ended. `None` leaves a result to the built-in rule.
+    pub fn outcome<Res, E>(
+        self,
+        rule: impl Fn(&Result<Res, E>) -> Option<Outcome> + Send + Sync + 'static,
+    ) -> IssLayer<M, C, OutcomeRule<Res, E>> {
+        self.rebuild(|classifier, _| (classifier, OutcomeRule(Arc::new(rule))))
+    }
+
+    /// Trusts this header for a call's priority: `low`, `normal`, `high` or `critical`, in any case.
+    /// Any other value counts as `normal`.
+    pub fn priority_header(self, name: HeaderName) -> Self {
+        self.with_sources(|sources| sources.priority = Some(name))
+    }
+
+    /// Trusts this header for a call's tenant.
+    pub fn tenant_header(self, name: HeaderName) -> Self {
+        self.with_sources(|sources| sources.tenant = Some(name))
+    }
+
+    /// Trusts this header for a call's [`Deadline`](crate::Deadline), in whole milliseconds from its arrival.
+    pub fn deadline_header(self, name: HeaderName) -> Self {
+        self.with_sources(|sources| sources.deadline = Some(name))
+    }
+
+    /// Groups calls by their gRPC method and, with the `axum-0_8` feature, by axum's `MatchedPath`.
+    ///
+    /// A gRPC method counts as `other` until its first success, so that clients cannot invent groups.
+    pub fn group_by_route(self) -> Self {
+        self.with_sources(|sources| sources.routes = true)
+    }
+
+    fn with_sources(mut self, change: impl FnOnce(&mut Sources)) -> Self {
+        change(Arc::make_mut(self.sources.get_or_insert_default()));
+        self
+    }
+
+    fn rebuild<M2, C2, O2>(self, change: impl FnOnce(C, O) -> (C2, O2)) -> IssLayer<M2, C2, O2> {
+        let (classifier, rule) = change(self.classifier, self.rule);
+        IssLayer { shared: self.shared, sources: self.sources, classifier, rule, mode: PhantomData }
+    }
+}
+
+impl<S, M, C: Clone, O: Clone> Layer<S> for IssLayer<M, C, O> {
+    type Service = IssService<S, M, C, O>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let Self { shared, sources, classifier, rule, .. } = self.clone();
+        IssService { inner, shared, sources, classifier, rule, mode: PhantomData }
+    }
+}
+
+impl<M, C: Clone, O: Clone> Clone for IssLayer<M, C, O> {
+    fn clone(&self) -> Self {
+        let Self { shared, sources, classifier, rule, mode } = self;
+        Self {
+            shared: shared.clone(),
+            sources: sources.clone(),
+            classifier: classifier.clone(),
+            rule: rule.clone(),
+            mode: *mode,
+        }
+    }
+}
+
+impl<M, C, O> fmt::Debug for IssLayer<M, C, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IssLayer").field("name", &self.shared.name()).finish_non_exhaustive()
+    }
+}

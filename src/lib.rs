@@ -1,0 +1,84 @@
+//! A load shedder for axum, tonic and any other tower stack, which needs no tuning.
+//!
+//! [`IssLayer`] times every call, finds how many the service can bear, and defers or sheds the rest.
+//!
+//! ```
+//! use axum::{Router, routing::get};
+//! use tower_iss::{IssConfig, IssLayer};
+//!
+//! let app: Router = Router::new()
+//!     .route("/", get(async || "hello"))
+//!     .layer(IssLayer::new(IssConfig::default()));
+//! ```
+//!
+//! | Request | Refusal |
+//! |---|---|
+//! | HTTP | 503 with `Retry-After` |
+//! | gRPC | UNAVAILABLE with `grpc-retry-pushback-ms` |
+//! | A [`PlainRequest`], or any after [`IssLayer::with_errors`] | an error that downcasts to [`Rejection`] |
+//!
+//! [`IssHandle`] gives snapshots, background jobs, a stream of calls, new settings and a drain.
+//! [`ServiceStatistics`], [`TimedQueueCache`] and [`OrderedBuffer`] are the mechanisms underneath.
+//! Where there is a tokio runtime, it must have its timers enabled.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `metrics` (default) | export through `metrics` 0.25 |
+//! | `metrics-0_24` | export through `metrics` 0.24, whose recorder is a different one |
+//! | `serde` | settings from a file, and events that serialise |
+//! | `axum-0_8` | groups by axum's `MatchedPath` |
+//! | `tonic-0_14` | `NamedService`, so that a wrapped service fits `add_service` |
+//! | `respond-async` | 202 and a ticket for requests with `Prefer: respond-async` |
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+#![cfg_attr(
+    not(test),
+    warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable, clippy::todo)
+)]
+
+mod cache;
+mod class;
+mod config;
+mod engine;
+mod event;
+mod future;
+mod handle;
+mod layer;
+mod ordered;
+mod outcome;
+mod protocol;
+mod rejection;
+#[cfg(feature = "respond-async")]
+mod respond_async;
+mod runtime;
+mod service;
+mod snapshot;
+mod statistics;
+mod telemetry;
+mod time;
+
+pub use cache::{AddError, Cursor, TimedQueueCache};
+pub use class::{Class, Deadline, Priority, Tenant};
+pub use config::{ConfigError, IssConfig, IssConfigBuilder};
+pub use event::{CallRecord, Event, Gap, Missed};
+pub use future::ResponseFuture;
+pub use handle::IssHandle;
+pub use layer::IssLayer;
+pub use ordered::{Delivery, OrderedBuffer};
+pub use outcome::Outcome;
+pub use protocol::{
+    Auto, Classifier, HeldBody, HoldStreams, OutcomeRule, PlainRequest, Unset, WithErrors, WithHttpErrors,
+};
+pub use rejection::{Reason, Rejection};
+#[cfg(feature = "respond-async")]
+pub use respond_async::{RespondAsyncFuture, RespondAsyncLayer, RespondAsyncService};
+pub use runtime::{
+    Backup, Batches, Drain, Events, JobError, JobState, ListenerBuilder, Ticket, TooManyListeners,
+};
+pub use service::IssService;
+pub use snapshot::{GroupSnapshot, Snapshot};
+pub use statistics::ServiceStatistics;
+pub use telemetry::LATENCY_BUCKETS;

@@ -1,0 +1,71 @@
+//! gRPC over HTTP/2, as its protocol document and gRFC A6 on retries give it.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::{Verdict, headers};
+use crate::outcome::Outcome;
+use crate::rejection::Rejection;
+use crate::time::{MILLISECOND, nanos};
+
+static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+pub(super) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+
+const OK: u64 = 0;
+const CANCELLED: u64 = 1;
+const DEADLINE_EXCEEDED: u64 = 4;
+const RESOURCE_EXHAUSTED: u64 = 8;
+const UNAVAILABLE: u64 = 14;
+
+/// `application/grpc`, alone or with a codec. gRPC-Web is left out: its refusal is not the same.
+#[inline]
+pub(super) fn is_grpc(content_type: &HeaderValue) -> bool {
+    const GRPC: &[u8] = b"application/grpc";
+    content_type.as_bytes().split_at_checked(GRPC.len()).is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(GRPC) && matches!(rest.first(), None | Some(b'+' | b';' | b' '))
+    })
+}
+
+pub(super) fn is_health_check(path: &str) -> bool {
+    path.starts_with("/grpc.health.v1.Health/")
+}
+
+/// At most 8 digits and a unit. Zero is outside the grammar, but clients send it for "expired".
+pub(super) fn timeout(value: &HeaderValue) -> Option<Duration> {
+    let (unit, digits) = value.as_bytes().split_last().filter(|(_, digits)| digits.len() <= 8)?;
+    let amount = headers::number(digits)?;
+    Some(match unit {
+        b'H' => Duration::from_secs(amount * 3_600),
+        b'M' => Duration::from_secs(amount * 60),
+        b'S' => Duration::from_secs(amount),
+        b'm' => Duration::from_millis(amount),
+        b'u' => Duration::from_micros(amount),
+        b'n' => Duration::from_nanos(amount),
+        _ => return None,
+    })
+}
+
+/// The verdict in the `grpc-status` of headers or trailers, if they have one.
+pub(super) fn judge(fields: &HeaderMap) -> Option<Verdict> {
+    Some(match headers::number(fields.get(&STATUS)?.as_bytes()) {
+        Some(OK) => Outcome::Success.into(),
+        Some(CANCELLED) => Outcome::Cancelled.into(),
+        Some(DEADLINE_EXCEEDED | RESOURCE_EXHAUSTED | UNAVAILABLE) => {
+            let pause = fields.get(&PUSHBACK).and_then(headers::milliseconds).map(nanos);
+            Verdict { outcome: Outcome::Overload, pause }
+        }
+        _ => Outcome::Failure.into(),
+    })
+}
+
+/// The headers of a "trailers-only" response.
+pub(super) fn refuse(headers: &mut HeaderMap, rejection: &Rejection) {
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert(&STATUS, u16::from(rejection.grpc_code).into());
+    headers.insert(&MESSAGE, HeaderValue::from_static(rejection.reason.message()));
+    headers.insert(&PUSHBACK, rejection.retry_after.div_ceil(MILLISECOND).into());
+}

@@ -1,0 +1,58 @@
+//! Header values that are not gRPC's own. One that cannot be read counts as absent.
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderName, HeaderValue};
+
+use crate::class::{Priority, Tenant};
+
+/// Where a layer looks for a request's class, besides its extensions.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub(crate) priority: Option<HeaderName>,
+    pub(crate) tenant: Option<HeaderName>,
+    pub(crate) deadline: Option<HeaderName>,
+    pub(crate) routes: bool,
+}
+
+/// Decimal digits and nothing else. A number too large to hold counts as the largest.
+pub(super) fn number(text: &[u8]) -> Option<u64> {
+    let append = |number: u64, digit: &u8| number.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
+    (!text.is_empty() && text.iter().all(u8::is_ascii_digit)).then(|| text.iter().fold(0, append))
+}
+
+pub(super) fn priority(value: &HeaderValue) -> Option<Priority> {
+    let name = value.as_bytes().trim_ascii();
+    Priority::ALL.into_iter().find(|priority| name.eq_ignore_ascii_case(priority.as_str().as_bytes()))
+}
+
+pub(super) fn tenant(value: &HeaderValue) -> Option<Tenant> {
+    let name = value.as_bytes().trim_ascii();
+    (!name.is_empty()).then(|| Tenant::new(String::from_utf8_lossy(name)))
+}
+
+pub(super) fn milliseconds(value: &HeaderValue) -> Option<Duration> {
+    number(value.as_bytes().trim_ascii()).map(Duration::from_millis)
+}
+
+/// Seconds or a date, as in RFC 9110, section 10.2.3.
+pub(super) fn retry_after(value: &HeaderValue) -> Option<Duration> {
+    let text = value.to_str().ok()?.trim_ascii();
+    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    number(text.as_bytes()).map(Duration::from_secs).or_else(until_date)
+}
+
+/// Whether a `Prefer` header lists `respond-async`, as in RFC 7240, section 2.
+#[cfg(feature = "respond-async")]
+pub(crate) fn prefers_async(value: &HeaderValue) -> bool {
+    let (mut quoted, mut escaped) = (false, false);
+    let mut preferences = value.as_bytes().split(|byte| {
+        quoted ^= *byte == b'"' && !escaped;
+        escaped = quoted && !escaped && *byte == b'\\';
+        *byte == b',' && !quoted
+    });
+    preferences.any(|preference| {
+        let token = preference.split(|byte| matches!(byte, b';' | b'=')).next().unwrap_or_default();
+        token.trim_ascii().eq_ignore_ascii_case(b"respond-async")
+    })
+}

@@ -1,0 +1,147 @@
+//! The ways in which a layer can answer, as marker types.
+
+use std::marker::PhantomData;
+
+use ::http::{Request, Response};
+use http_body::Body;
+use tower::BoxError;
+
+use super::{Exchange, HeldBody, PlainRequest, Protocol, Reading, Sources, Verdict, http, plain};
+use crate::outcome::Outcome;
+use crate::rejection::Rejection;
+use crate::runtime::Permit;
+use crate::snapshot::Levels;
+
+/// The default mode. HTTP and gRPC calls are refused with a response, and a [`PlainRequest`] with an error.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Auto;
+
+/// The mode after [`IssLayer::with_errors`](crate::IssLayer::with_errors).
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct WithErrors;
+
+/// The mode after [`IssLayer::with_http_errors`](crate::IssLayer::with_http_errors).
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct WithHttpErrors;
+
+/// The mode after [`IssLayer::hold_streams`](crate::IssLayer::hold_streams).
+#[derive(Debug)]
+pub struct HoldStreams<M = Auto>(PhantomData<M>);
+
+impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for Auto {
+    type Response = Response<ResBody>;
+    type Error = E;
+
+    #[inline]
+    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources) -> Reading<'a> {
+        http::read(request, sources)
+    }
+
+    #[inline]
+    fn conclude(
+        result: Result<Self::Response, E>,
+        exchange: Exchange,
+    ) -> (Result<Self::Response, E>, Verdict) {
+        let verdict =
+            result.as_ref().map_or(Outcome::Failure.into(), |response| http::judge(response, exchange));
+        (result, verdict)
+    }
+
+    fn refuse(rejection: Rejection, exchange: Exchange) -> Result<Self::Response, E> {
+        Ok(http::refusal(rejection, exchange))
+    }
+
+    fn report_load(response: &mut Self::Response, levels: &Levels) {
+        http::report_load(response.headers_mut(), levels);
+    }
+}
+
+impl<Req: PlainRequest, Res, E: Into<BoxError>> Protocol<Req, Res, E> for Auto {
+    type Response = Res;
+    type Error = BoxError;
+
+    #[inline]
+    fn conclude(result: Result<Res, E>, _: Exchange) -> (Result<Res, BoxError>, Verdict) {
+        plain::conclude(result, |_| Outcome::Success.into())
+    }
+
+    fn refuse(rejection: Rejection, _: Exchange) -> Result<Res, BoxError> {
+        Err(rejection.into())
+    }
+}
+
+impl<Req, Res, E: Into<BoxError>> Protocol<Req, Res, E> for WithErrors {
+    type Response = Res;
+    type Error = BoxError;
+
+    #[inline]
+    fn conclude(result: Result<Res, E>, exchange: Exchange) -> (Result<Res, BoxError>, Verdict) {
+        <Auto as Protocol<(), Res, E>>::conclude(result, exchange)
+    }
+
+    fn refuse(rejection: Rejection, _: Exchange) -> Result<Res, BoxError> {
+        Err(rejection.into())
+    }
+}
+
+impl<ReqBody, ResBody, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<ResBody>, E>
+    for WithHttpErrors
+{
+    type Response = Response<ResBody>;
+    type Error = BoxError;
+
+    #[inline]
+    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources) -> Reading<'a> {
+        let mut reading = http::read(request, sources);
+        reading.exchange.outgoing = true;
+        reading
+    }
+
+    #[inline]
+    fn conclude(
+        result: Result<Self::Response, E>,
+        exchange: Exchange,
+    ) -> (Result<Self::Response, BoxError>, Verdict) {
+        plain::conclude(result, |response| http::judge(response, exchange))
+    }
+
+    fn refuse(rejection: Rejection, _: Exchange) -> Result<Self::Response, BoxError> {
+        Err(rejection.into())
+    }
+}
+
+impl<M, ReqBody, ResBody: Body, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for HoldStreams<M>
+where
+    M: Protocol<Request<ReqBody>, Response<ResBody>, E, Response = Response<ResBody>>,
+{
+    type Response = Response<HeldBody<ResBody>>;
+    type Error = M::Error;
+
+    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources) -> Reading<'a> {
+        M::read(request, sources)
+    }
+
+    fn conclude(
+        result: Result<Response<ResBody>, E>,
+        exchange: Exchange,
+    ) -> (Result<Self::Response, M::Error>, Verdict) {
+        let (result, verdict) = M::conclude(result, exchange);
+        (result.map(|response| response.map(HeldBody::new)), verdict)
+    }
+
+    fn refuse(rejection: Rejection, exchange: Exchange) -> Result<Self::Response, M::Error> {
+        M::refuse(rejection, exchange).map(|response| response.map(HeldBody::new))
+    }
+
+    fn report_load(response: &mut Self::Response, levels: &Levels) {
+        http::report_load(response.headers_mut(), levels);
+    }
+
+    fn release(response: &mut Self::Response, permit: Permit, exchange: Exchange) {
+        let length = http::content_length(response.headers());
+        response.body_mut().hold(permit, exchange, length);
+    }
+}

@@ -1,0 +1,80 @@
+//! Requests that are not HTTP, and results whose errors are boxed.
+
+use std::error::Error;
+use std::io;
+
+use tower::BoxError;
+use tower::load_shed::error::Overloaded;
+use tower::timeout::error::Elapsed;
+
+use super::Verdict;
+use crate::outcome::Outcome;
+use crate::rejection::Rejection;
+
+/// Marks a request type that is refused with an error which downcasts to [`Rejection`].
+///
+/// ```
+/// struct Query(String);
+///
+/// impl tower_iss::PlainRequest for Query {}
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "tower-iss does not know how to refuse a `{Self}`",
+    note = "write `impl tower_iss::PlainRequest for {Self} {{}}`, or call `.with_errors()` on the layer"
+)]
+pub trait PlainRequest {}
+
+macro_rules! plain_requests {
+    ($($type:ty),*) => { $(impl PlainRequest for $type {})* };
+}
+
+plain_requests!(
+    u8,
+    u16,
+    u32,
+    u64,
+    u128,
+    usize,
+    i8,
+    i16,
+    i32,
+    i64,
+    i128,
+    isize,
+    (),
+    String,
+    &str,
+    Vec<u8>,
+    &[u8]
+);
+
+/// How deep an error's sources are searched.
+const MAX_SOURCES: usize = 8;
+
+#[inline]
+pub(super) fn conclude<T, E: Into<BoxError>>(
+    result: Result<T, E>,
+    judge: impl FnOnce(&T) -> Verdict,
+) -> (Result<T, BoxError>, Verdict) {
+    let result = result.map_err(Into::into);
+    let verdict = match &result {
+        Ok(response) => judge(response),
+        Err(error) => judge_error(&**error),
+    };
+    (result, verdict)
+}
+
+fn judge_error(error: &(dyn Error + 'static)) -> Verdict {
+    let mut sources = std::iter::successors(Some(error), |error| (*error).source()).take(MAX_SOURCES);
+    let overload = sources.find_map(|error| {
+        let pause = error.downcast_ref::<Rejection>().map(|rejection| rejection.retry_after);
+        (pause.is_some() || error.is::<Overloaded>() || is_timeout(error)).then_some(pause)
+    });
+    overload.map_or(Outcome::Failure.into(), |pause| Verdict { outcome: Outcome::Overload, pause })
+}
+
+fn is_timeout(error: &(dyn Error + 'static)) -> bool {
+    error.is::<Elapsed>()
+        || error.is::<tokio::time::error::Elapsed>()
+        || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut)
+}

@@ -1,0 +1,153 @@
+//! Telling ordinary requests from those that become jobs, and those that ask about one.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::UPGRADE;
+use http::{Method, Request, Response};
+use http_body::Body;
+use pin_project_lite::pin_project;
+use tower::load::Load;
+use tower_service::Service;
+
+use super::store::{Id, Limits, Reply, Store};
+use super::{job, replies};
+use crate::class::Tenant;
+use crate::future::ResponseFuture;
+use crate::protocol::{Auto, Classify, Judge, Unset, prefers_async};
+use crate::service::IssService;
+
+/// A service behind a [`RespondAsyncLayer`](super::RespondAsyncLayer).
+#[derive(Clone)]
+pub struct RespondAsyncService<S, C = Unset, O = Unset> {
+    pub(super) service: IssService<S, Auto, C, O>,
+    pub(super) store: Arc<Store>,
+    pub(super) limits: Arc<Limits>,
+}
+
+impl<S, C, O> RespondAsyncService<S, C, O> {
+    fn serve_ticket(&self, method: &Method, id: &str, tenant: Option<&Tenant>) -> Reply {
+        let id = Id::from_str_radix(id, 16).ok();
+        let reply = match *method {
+            Method::GET | Method::HEAD => id.and_then(|id| self.store.look_up(id, tenant, &self.limits)),
+            Method::DELETE => id.filter(|id| self.store.delete(*id, tenant)).map(|_| replies::deleted()),
+            _ => Some(replies::wrong_method()),
+        };
+        reply.unwrap_or_else(replies::not_found)
+    }
+}
+
+impl<S, C, O, ReqBody, ResBody> Service<Request<ReqBody>> for RespondAsyncService<S, C, O>
+where
+    S: Service<Request<ReqBody>, Response = Response<ResBody>, Future: Send> + Clone + Send + 'static,
+    ReqBody: Body + From<Bytes> + Send + 'static,
+    ResBody: Body + From<Bytes> + Default + Send + 'static,
+    C: Classify<Request<ReqBody>>,
+    O: Judge<Response<ResBody>, S::Error>,
+{
+    type Response = Response<ResBody>;
+    type Error = S::Error;
+    type Future = RespondAsyncFuture<S, Request<ReqBody>, O>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
+        let reading = self.service.read(&request);
+        if let Some(id) = request.uri().path().strip_prefix(&self.limits.prefix) {
+            let reply = self.serve_ticket(request.method(), id, reading.class.tenant.as_ref());
+            return RespondAsyncFuture::own(std::future::ready(reply));
+        }
+        let (shared, headers) = (&self.service.shared, request.headers());
+        let becomes_job = headers.get_all("prefer").iter().any(prefers_async)
+            && !(reading.class.exempt
+                || reading.exchange.grpc
+                || reading.exchange.head
+                || headers.contains_key(UPGRADE))
+            && shared.read(|engine| engine.would_defer());
+        if !becomes_job {
+            let application = self.service.application(reading);
+            return RespondAsyncFuture {
+                kind: Kind::Direct { future: self.service.start(request, application) },
+            };
+        }
+        let priority = reading.class.priority.unwrap_or_default();
+        let Some(claim) = self.store.claim(&self.limits, reading.class.tenant) else {
+            return RespondAsyncFuture::own(std::future::ready(job::no_room(shared)));
+        };
+        let owners = (shared.clone(), self.store.clone());
+        RespondAsyncFuture::own(job::accept(self.service.inner.clone(), request, priority, claim, owners))
+    }
+}
+
+/// The same load as that of an [`IssService`].
+impl<S, C, O> Load for RespondAsyncService<S, C, O> {
+    type Metric = f64;
+
+    fn load(&self) -> f64 {
+        self.service.load()
+    }
+}
+
+impl<S: fmt::Debug, C, O> fmt::Debug for RespondAsyncService<S, C, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RespondAsyncService").field("service", &self.service).finish_non_exhaustive()
+    }
+}
+
+pin_project! {
+    /// The future of a [`RespondAsyncService`].
+    #[must_use = "futures do nothing unless polled"]
+    pub struct RespondAsyncFuture<S, Req, O = Unset>
+    where
+        S: Service<Req>,
+    {
+        #[pin]
+        kind: Kind<S, Req, O>,
+    }
+}
+
+pin_project! {
+    #[project = KindProjection]
+    enum Kind<S, Req, O>
+    where
+        S: Service<Req>,
+    {
+        Direct { #[pin] future: ResponseFuture<S, Req, Auto, O> },
+        Own { reply: Pin<Box<dyn Future<Output = Reply> + Send>> },
+    }
+}
+
+impl<S: Service<Req>, Req, O> RespondAsyncFuture<S, Req, O> {
+    fn own(reply: impl Future<Output = Reply> + Send + 'static) -> Self {
+        Self { kind: Kind::Own { reply: Box::pin(reply) } }
+    }
+}
+
+impl<S, O, ReqBody, ResBody> Future for RespondAsyncFuture<S, Request<ReqBody>, O>
+where
+    S: Service<Request<ReqBody>, Response = Response<ResBody>>,
+    ResBody: From<Bytes> + Default,
+    O: Judge<Response<ResBody>, S::Error>,
+{
+    type Output = Result<Response<ResBody>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.project().kind.project() {
+            KindProjection::Direct { future } => future.poll(cx),
+            KindProjection::Own { reply } => {
+                reply.as_mut().poll(cx).map(|reply| Ok(reply.map(ResBody::from)))
+            }
+        }
+    }
+}
+
+impl<S: Service<Req>, Req, O> fmt::Debug for RespondAsyncFuture<S, Req, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RespondAsyncFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,50 @@
+//! Noticing handlers that compute without awaiting.
+//!
+//! Their backlog sits in tokio's run queue, where no limiter sees it. Yielding once after admission
+//! turns it into calls in flight, so the layer yields while calls are slow to give the thread back.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Context;
+
+use crate::time::{MILLISECOND, Nanos};
+
+/// A call that holds its thread for longer than this adds to the credit, and any other takes from it.
+const SLOW: Nanos = 20_000;
+/// The most that one call adds, so that a thread which was only preempted starts nothing.
+const MOST_PER_CALL: Nanos = 2 * MILLISECOND;
+const YIELD_ABOVE: Nanos = 6 * MOST_PER_CALL;
+const MOST_CREDIT: Nanos = 4 * YIELD_ABOVE;
+
+/// Has the task polled again after the others that are ready. The caller returns `Pending`.
+pub(crate) fn yield_once(cx: &mut Context<'_>) {
+    cx.waker().wake_by_ref();
+}
+
+#[derive(Debug, Default)]
+pub(super) struct CpuWatch {
+    credit: AtomicU64,
+}
+
+impl CpuWatch {
+    #[inline]
+    pub(super) fn asks_for_yield(&self) -> bool {
+        self.credit.load(Relaxed) > YIELD_ABOVE
+    }
+
+    /// One call in 16 is timed, and every call while there is credit.
+    #[inline]
+    pub(super) fn times(&self, sequence: u64) -> bool {
+        // Hashed, so that no regular pattern of routes hides between the samples.
+        sequence.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 60 == 0 || self.credit.load(Relaxed) > 0
+    }
+
+    /// Takes in the time that a call spent in `Service::call` and its first poll.
+    pub(super) fn observe(&self, held: Nanos) {
+        let before = self.credit.load(Relaxed);
+        let after = (before + held.min(MOST_PER_CALL)).saturating_sub(SLOW).min(MOST_CREDIT);
+        // Two threads can lose each other's sample, which only delays the verdict by one call.
+        if after != before {
+            self.credit.store(after, Relaxed);
+        }
+    }
+}

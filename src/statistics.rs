@@ -1,0 +1,122 @@
+//! A rolling mean over groups of samples.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::time::{Nanos, nanos};
+
+/// The mean of the most recent calls, kept in groups so that a sample costs next to nothing.
+///
+/// Samples go into the open group. A full group is closed, and pushes the oldest one out. The
+/// default is 5 groups of 20: the last 100 calls.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_iss::ServiceStatistics;
+///
+/// let mut statistics = ServiceStatistics::new(2, 3);
+/// statistics.add(Duration::from_millis(10));
+/// statistics.add(Duration::from_millis(20));
+/// assert_eq!(statistics.mean(), None);
+/// statistics.add(Duration::from_millis(30));
+/// assert_eq!(statistics.mean(), Some(Duration::from_millis(20)));
+/// ```
+#[derive(Clone, Debug)]
+pub struct ServiceStatistics {
+    open: Group,
+    samples_per_group: u64,
+    mean: Option<Nanos>,
+    groups: usize,
+    closed: VecDeque<Group>,
+    total: Group,
+}
+
+impl ServiceStatistics {
+    /// Statistics over `groups` groups of `samples_per_group` samples. Zero counts as one.
+    pub fn new(groups: usize, samples_per_group: usize) -> Self {
+        // Room for any usual number of groups, so that adding a sample never allocates.
+        const RESERVED: usize = 1_024;
+        Self {
+            open: Group::default(),
+            samples_per_group: samples_per_group.max(1) as u64,
+            mean: None,
+            groups: groups.max(1),
+            closed: VecDeque::with_capacity(groups.clamp(1, RESERVED)),
+            total: Group::default(),
+        }
+    }
+
+    /// Adds a sample, and tells whether it closed a group. A sample is capped at 584 years.
+    pub fn add(&mut self, sample: Duration) -> bool {
+        self.record(nanos(sample)).is_some()
+    }
+
+    /// The mean of the closed groups, or `None` before the first one closes.
+    pub fn mean(&self) -> Option<Duration> {
+        self.mean.map(Duration::from_nanos)
+    }
+
+    #[inline]
+    pub(crate) fn mean_nanos(&self) -> Option<Nanos> {
+        self.mean
+    }
+
+    /// The mean, or until there is one, that of the open group.
+    pub(crate) fn estimate(&self) -> Option<Nanos> {
+        self.mean.or_else(|| self.open.mean())
+    }
+
+    /// Adds a sample, and returns the group that it closed.
+    #[inline]
+    pub(crate) fn record(&mut self, sample: Nanos) -> Option<Group> {
+        self.open.add(sample);
+        (self.open.count >= self.samples_per_group).then(|| self.close_group())
+    }
+
+    pub(crate) fn discard_open_group(&mut self) {
+        self.open = Group::default();
+    }
+
+    fn close_group(&mut self) -> Group {
+        if self.closed.len() >= self.groups
+            && let Some(oldest) = self.closed.pop_front()
+        {
+            self.total.count -= oldest.count;
+            self.total.sum -= oldest.sum;
+        }
+        let group = std::mem::take(&mut self.open);
+        self.closed.push_back(group);
+        self.total.count += group.count;
+        self.total.sum += group.sum;
+        self.mean = self.total.mean();
+        group
+    }
+}
+
+impl Default for ServiceStatistics {
+    fn default() -> Self {
+        Self::new(5, 20)
+    }
+}
+
+/// The sums of some samples.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Group {
+    pub(crate) count: u64,
+    pub(crate) sum: u128,
+}
+
+impl Group {
+    #[inline]
+    pub(crate) fn add(&mut self, sample: Nanos) {
+        self.count += 1;
+        self.sum += u128::from(sample);
+    }
+
+    pub(crate) fn mean(&self) -> Option<Nanos> {
+        match Nanos::try_from(self.sum) {
+            Ok(sum) => sum.checked_div(self.count),
+            Err(_) => self.sum.checked_div(self.count.into()).map(|mean| mean as Nanos),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Gauges that end up right though many threads set them, unlocked and in any order.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use super::instruments::{Description, Gauge};
+use crate::snapshot::Levels;
+
+pub(super) const GAUGES: [Description; 7] = [
+    ("iss_in_flight", "Calls and jobs that hold a slot."),
+    ("iss_waiting", "Calls that wait for a slot."),
+    ("iss_threshold", "Calls and jobs that may run at once."),
+    ("iss_pressure", "1 while a full cache has a cursor in its oldest bucket, else 0."),
+    ("iss_written_off", "Calls that still run after being written off."),
+    ("iss_jobs_running", "Background jobs that run."),
+    ("iss_jobs_waiting", "Background jobs that wait."),
+];
+
+/// A bit for each gauge that is behind its reading.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Changes(u8);
+
+impl Changes {
+    pub(super) const NONE: Self = Self(0);
+}
+
+#[derive(Debug)]
+pub(super) struct Readings {
+    values: [AtomicUsize; GAUGES.len()],
+    had_pressure: AtomicBool,
+}
+
+impl Default for Readings {
+    /// Unlike any real reading, so that the first ones are all published.
+    fn default() -> Self {
+        Self { values: GAUGES.map(|_| AtomicUsize::new(usize::MAX)), had_pressure: AtomicBool::new(false) }
+    }
+}
+
+impl Readings {
+    #[inline]
+    pub(super) fn store(&self, levels: &Levels) -> Changes {
+        let Levels { threshold, in_flight, waiting, pressure, written_off, jobs_running, jobs_waiting } =
+            *levels;
+        let values =
+            [in_flight, waiting, threshold, pressure.into(), written_off, jobs_running, jobs_waiting];
+        let mut changes = 0;
+        for (index, (reading, value)) in self.values.iter().zip(values).enumerate() {
+            if reading.load(Ordering::Relaxed) != value {
+                reading.store(value, Ordering::Release);
+                changes |= 1 << index;
+            }
+        }
+        if pressure {
+            self.had_pressure.store(true, Ordering::Relaxed);
+        }
+        Changes(changes)
+    }
+
+    #[inline]
+    pub(super) fn had_pressure(&self) -> bool {
+        self.had_pressure.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn publish(&self, Changes(mut changes): Changes, gauges: &[Gauge; GAUGES.len()]) {
+        while let Some((reading, gauge)) =
+            self.values.iter().zip(gauges).nth(changes.trailing_zeros() as usize)
+        {
+            // Another thread may publish a newer value first, and this one must not bury it.
+            let value = reading.load(Ordering::Acquire);
+            gauge.set(value as f64);
+            if reading.load(Ordering::Acquire) == value {
+                changes &= changes - 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The metrics of one group of calls.
+
+use std::sync::{Arc, OnceLock};
+
+use super::contain;
+use super::instruments::{Counter, Description, Histogram};
+use crate::outcome::Outcome;
+use crate::time::{Nanos, seconds};
+
+const CALLS: Description =
+    ("iss_group_calls_total", "A group's calls that were not refused, by how they ended.");
+const REJECTED: Description = ("iss_group_rejected_total", "A group's calls that were refused.");
+const SERVICE: Description =
+    ("iss_group_service_seconds", "Seconds from admission to answer, for a group's successes.");
+
+#[derive(Debug)]
+pub(crate) struct GroupMetrics {
+    layer: Arc<str>,
+    group: Arc<str>,
+    handles: OnceLock<Handles>,
+}
+
+#[derive(Debug)]
+struct Handles {
+    calls: [Counter; Outcome::ALL.len()],
+    rejected: Counter,
+    service: Histogram,
+}
+
+impl GroupMetrics {
+    /// Calls no recorder.
+    pub(crate) fn new(layer: Arc<str>, group: Arc<str>) -> Self {
+        Self { layer, group, handles: OnceLock::new() }
+    }
+
+    pub(crate) fn ended(&self, outcome: Outcome, service: Option<Nanos>) {
+        self.record(|handles| {
+            handles.calls[outcome as usize].increment(1);
+            service.inspect(|service| handles.service.record(seconds(*service)));
+        });
+    }
+
+    pub(crate) fn rejected(&self) {
+        self.record(|handles| handles.rejected.increment(1));
+    }
+
+    fn record(&self, record: impl FnOnce(&Handles)) {
+        contain(|| {
+            if self.handles.get().is_none() {
+                drop(self.handles.set(self.register()));
+            }
+            self.handles.get().map(record);
+        });
+    }
+
+    fn register(&self) -> Handles {
+        let (name, group) = (("name", &*self.layer), ("group", &*self.group));
+        Handles {
+            calls: Outcome::ALL
+                .map(|outcome| Counter::new(CALLS, &[name, group, ("outcome", outcome.as_str())])),
+            rejected: Counter::new(REJECTED, &[name, group]),
+            service: Histogram::new(SERVICE, &[name, group]),
+        }
+    }
+}

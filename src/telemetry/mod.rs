@@ -1,0 +1,146 @@
+//! Metrics and the periodic report. Apart from `Telemetry::note`, all of it runs unlocked.
+
+mod catalog;
+mod gauges;
+mod group;
+mod instruments;
+mod names;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+
+use catalog::Metrics;
+pub(crate) use gauges::Changes;
+use gauges::Readings;
+pub(crate) use group::GroupMetrics;
+use names::Name;
+
+use crate::engine::{Cause, Report};
+use crate::outcome::Outcome;
+use crate::rejection::Reason;
+use crate::snapshot::Levels;
+use crate::time::{Nanos, millis, seconds};
+
+/// Histogram buckets for the `iss_*_seconds` metrics, from 100 µs to a minute.
+///
+/// Give them to your exporter, which otherwise renders summaries that cannot be added up.
+pub const LATENCY_BUCKETS: &[f64] = &[
+    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
+    30.0, 60.0,
+];
+
+/// Whether any version of `metrics` is compiled in.
+pub(crate) const EXPORTS: bool = cfg!(any(feature = "metrics", feature = "metrics-0_24"));
+
+/// Runs a recorder, subscriber or waker. Its panic is reported by the hook, and must not cost
+/// the layer a slot or a wake-up.
+#[inline]
+pub(crate) fn contain(foreign: impl FnOnce()) {
+    drop(catch_unwind(AssertUnwindSafe(foreign)));
+}
+
+#[derive(Debug)]
+#[repr(C)] // The readings come first, next to the state that is written with them.
+pub(crate) struct Telemetry {
+    readings: Readings,
+    metrics: OnceLock<Box<Metrics>>,
+    name: Name,
+}
+
+impl Telemetry {
+    pub(crate) fn new(name: &str) -> Self {
+        Self { readings: Readings::default(), metrics: OnceLock::new(), name: Name::claim(name) }
+    }
+
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.name.0
+    }
+
+    /// Takes handles from the current recorder, once. Tells whether this call did so.
+    #[inline]
+    pub(crate) fn register(&self) -> bool {
+        let due = EXPORTS && self.metrics.get().is_none();
+        if due {
+            // Not `get_or_init`, which would deadlock on a recorder that calls the layer.
+            contain(|| drop(self.metrics.set(Box::new(Metrics::register(self.name())))));
+        }
+        due
+    }
+
+    /// Stores the levels, under the lock that orders them. `publish` passes them on.
+    #[inline]
+    pub(crate) fn note(&self, levels: impl FnOnce() -> Levels) -> Changes {
+        if EXPORTS && self.metrics.get().is_some() { self.readings.store(&levels()) } else { Changes::NONE }
+    }
+
+    #[inline]
+    pub(crate) fn publish(&self, changes: Changes) {
+        self.record(|metrics| self.readings.publish(changes, &metrics.gauges));
+    }
+
+    /// Whether the pressure gauge has ever been raised.
+    #[inline]
+    pub(crate) fn had_pressure(&self) -> bool {
+        self.readings.had_pressure()
+    }
+
+    /// `wait` is set for a call that was admitted, and `service` for one that is sampled.
+    #[inline]
+    pub(crate) fn ended(&self, outcome: Outcome, wait: Option<Nanos>, service: Option<Nanos>) {
+        self.record(|metrics| {
+            metrics.calls[outcome as usize].increment(1);
+            wait.inspect(|wait| metrics.wait.record(seconds(*wait)));
+            service.inspect(|service| metrics.service.record(seconds(*service)));
+        });
+    }
+
+    #[inline]
+    pub(crate) fn rejected(&self, reason: Reason) {
+        self.record(|metrics| metrics.rejected[reason as usize].increment(1));
+    }
+
+    pub(crate) fn would_refuse(&self, reason: Reason) {
+        self.record(|metrics| metrics.shadow_rejected[reason as usize].increment(1));
+    }
+
+    pub(crate) fn decided(&self, cause: Cause) {
+        self.record(|metrics| metrics.decisions[cause as usize].increment(1));
+    }
+
+    pub(crate) fn job_ended(&self, outcome: Outcome) {
+        self.record(|metrics| metrics.jobs[outcome as usize].increment(1));
+    }
+
+    pub(crate) fn job_rejected(&self, reason: Reason) {
+        self.record(|metrics| metrics.jobs_rejected[reason as usize].increment(1));
+    }
+
+    pub(crate) fn report(&self, report: &Report) {
+        contain(|| {
+            tracing::info!(
+                target: "tower_iss",
+                name = &**self.name(),
+                threshold_before = report.threshold_before,
+                threshold = report.threshold,
+                threshold_min = report.range.0,
+                threshold_max = report.range.1,
+                reason = report.reason,
+                direct_calls = report.direct_calls,
+                waiting = report.waiting,
+                workers_busy = report.workers_busy,
+                mean_ms = report.mean.map(millis),
+                band_low_ms = report.band.map(|(low, _)| millis(low)),
+                band_high_ms = report.band.map(|(_, high)| millis(high)),
+                baseline_ms = report.baseline.map(millis),
+                "threshold re-evaluated",
+            );
+        });
+    }
+
+    #[inline]
+    fn record(&self, record: impl FnOnce(&Metrics)) {
+        if let Some(metrics) = self.metrics.get().filter(|_| EXPORTS) {
+            contain(|| record(metrics));
+        }
+    }
+}

@@ -25,6 +25,7 @@ impl Engine {
         if self.draining {
             return Arrival::Refused(self.refuse(Reason::Draining));
         }
+        self.arrivals += 1;
         if self.queue.len() + self.jobs.waiting() > 0 {
             self.dispatch();
         } else {

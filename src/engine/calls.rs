@@ -141,8 +141,8 @@ impl Calls {
     }
 
     #[inline]
-    pub(super) fn observe(&mut self, now: Nanos, latency: Nanos, usual: Nanos) {
-        if self.horizon.observe(now, latency, usual) {
+    pub(super) fn observe(&mut self, latency: Nanos, usual: Nanos) {
+        if self.horizon.observe(latency, usual) {
             self.fit();
         }
     }

@@ -37,14 +37,15 @@ impl Engine {
                 self.threshold.group_closed();
             }
         }
-        if counted {
+        // At first only the quick calls have ended, so ordinary ones can be written off.
+        if counted || self.threshold.is_starting() {
             let demand = self.demand(running, success);
             let cause =
                 self.threshold.ended(now, &Ended { sequence: slot.sequence, latency, outcome }, demand);
             self.notices.extend(cause.map(Notice::Threshold));
         }
         if success {
-            self.calls.observe(now, latency, self.usual_latency().unwrap_or(latency));
+            self.calls.observe(latency, self.usual_latency().unwrap_or(latency));
         }
         if slot.recorded {
             self.record(slot, outcome, subject());
@@ -88,7 +89,9 @@ impl Engine {
         } else {
             self.queue.is_in_debt() && self.queue.is_shedding(self.now, &self.pace())
         };
+        let arrivals = if success { std::mem::take(&mut self.arrivals) } else { 0 };
         Demand {
+            arrivals,
             running,
             waiting: self.queue.len(),
             held_back,

@@ -72,6 +72,8 @@ pub(crate) struct Engine {
     sequence: u64,
     /// Whether a call has found no slot since the last one ended.
     turned_away: bool,
+    /// Calls that have arrived since the last success.
+    arrivals: u64,
     draining: bool,
     calls: calls::Calls,
     threshold: threshold::Threshold,
@@ -101,6 +103,7 @@ impl Engine {
             now: 0,
             sequence: 0,
             turned_away: false,
+            arrivals: 0,
             draining: false,
             calls: calls::Calls::new(&config),
             threshold: threshold::Threshold::new(&config, epoch),

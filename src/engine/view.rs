@@ -131,6 +131,7 @@ impl Engine {
             latency: self.usual_latency().filter(|_| !self.config.strict_fifo),
             max_wait: self.max_wait(),
             threshold: self.threshold.get(),
+            spread: self.threshold.spread(),
         }
     }
 }

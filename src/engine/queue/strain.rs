@@ -27,6 +27,8 @@ pub(crate) struct Pace {
     pub(crate) latency: Option<Nanos>,
     pub(crate) max_wait: Nanos,
     pub(crate) threshold: usize,
+    /// How uneven calls are, from 1 up.
+    pub(crate) spread: f64,
 }
 
 impl Strain {
@@ -51,7 +53,9 @@ impl Strain {
             // With short waits, a load just at capacity loses about one call in twice the
             // threshold. So the debt lasts while load is above capacity, and no longer.
             let loss = pace.threshold.saturating_mul(2);
-            self.debt = self.debt.saturating_add(loss).min(loss.saturating_mul(5));
+            // Where most calls are quick, long runs of them find room by chance.
+            let most = 5.0 * loss as f64 * pace.spread * pace.spread;
+            self.debt = self.debt.saturating_add(loss).min(most as usize);
             self.last_loss = now;
         }
     }

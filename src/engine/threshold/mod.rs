@@ -2,9 +2,7 @@
 
 mod adaptive;
 mod band;
-mod cohort;
 mod pushback;
-mod window;
 
 use adaptive::{Adaptive, Bounds};
 use band::Band;
@@ -70,6 +68,8 @@ pub(super) struct Demand {
     /// Slots in use, that call's included.
     pub(super) running: usize,
     pub(super) waiting: usize,
+    /// Calls that have arrived since the last success.
+    pub(super) arrivals: u64,
     /// Whether calls wait for a slot, or one has found none since the last call ended.
     pub(super) held_back: bool,
     /// Whether calls are being refused for want of a slot.
@@ -139,6 +139,17 @@ impl Threshold {
     #[inline]
     pub(super) fn is_fixed(&self) -> bool {
         matches!(self.rule, Rule::Fixed(_))
+    }
+
+    /// Whether the rule has yet to find a baseline.
+    #[inline]
+    pub(super) fn is_starting(&self) -> bool {
+        matches!(&self.rule, Rule::Adaptive(adaptive, _) if adaptive.is_starting())
+    }
+
+    /// How uneven calls are, from 1 up, where the rule knows it.
+    pub(super) fn spread(&self) -> f64 {
+        if let Rule::Adaptive(adaptive, _) = &self.rule { adaptive.spread() } else { 1.0 }
     }
 
     /// The latency with no queue, where the rule knows it.

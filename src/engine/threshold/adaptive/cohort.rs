@@ -47,6 +47,10 @@ impl Cohort {
         }
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        !self.members.iter().any(|member| matches!(member, Member::Running { .. }))
+    }
+
     /// The latency, as a window would give it, and the number of calls behind it. A call that is
     /// still running counts with its age, so that no finished call can look slow beside it by luck.
     pub(super) fn latency(&self, now: Nanos) -> Option<(f64, f64)> {

@@ -1,5 +1,6 @@
 //! What the controller measures between two decisions.
 
+use super::Demand;
 use crate::statistics::{Group, ServiceStatistics};
 use crate::time::Nanos;
 
@@ -7,6 +8,8 @@ use crate::time::Nanos;
 const GROUP: usize = 8;
 /// A window is precise once its latency is known to this relative error.
 const PRECISION: f64 = 0.05;
+/// A rough reading, from a quarter of the samples, is enough where waiting costs throughput.
+const ROUGH: f64 = 0.1;
 /// The noisiest window still ends.
 const MOST_SAMPLES: f64 = 4_000.0;
 /// The share of completions with a call held back at which the threshold counts as binding.
@@ -22,6 +25,8 @@ pub(super) struct Window {
     settling: usize,
     /// The usual relative variance of one sample. A short window may have missed the rare slow call.
     noise: f64,
+    /// The latency that `noise` goes with. Beside a longer one, the same spread counts for less.
+    noise_latency: f64,
 }
 
 #[derive(Debug, Default)]
@@ -30,6 +35,7 @@ struct Sums {
     roots: f64,
     running: u64,
     held_back: u64,
+    arrivals: u64,
 }
 
 /// A window, summed up. Times are in nanoseconds.
@@ -47,14 +53,22 @@ pub(super) struct Reading {
     pub(super) occupancy: f64,
     /// Completions per nanosecond.
     pub(super) rate: f64,
+    /// Arrivals per nanosecond, refused ones too.
+    pub(super) offered: f64,
     pub(super) crowded: bool,
     variance: f64,
+    /// The calls that end while the slots turn over once. Quick ones do so many times.
+    round: f64,
 }
 
 impl Reading {
     /// Whether the window has seen enough calls, and about one latency of time.
     pub(super) fn is_precise(&self) -> bool {
-        (self.error <= PRECISION || self.count >= MOST_SAMPLES) && self.count >= self.running
+        (self.error <= PRECISION || self.count >= MOST_SAMPLES) && self.count >= self.round
+    }
+
+    pub(super) fn is_rough(&self) -> bool {
+        (self.error <= ROUGH || self.count >= MOST_SAMPLES / 4.0) && self.count >= self.round
     }
 
     /// By how many standard errors the latency exceeds `level`.
@@ -67,10 +81,15 @@ impl Reading {
         self.running / self.latency
     }
 
+    /// Whether the calls that ended account for the slots in use.
+    pub(super) fn is_settled(&self) -> bool {
+        self.occupancy > 0.8 * self.running
+    }
+
     /// About how long settling and a precise window take.
     pub(super) fn duration(&self) -> f64 {
         let samples = (self.count * (self.error / PRECISION).powi(2)).min(MOST_SAMPLES);
-        (samples.max(self.running).max(GROUP as f64) + self.running) / self.rate
+        (samples.max(self.running).max(GROUP as f64) + 2.0 * self.running) / self.rate
     }
 }
 
@@ -82,6 +101,7 @@ impl Window {
             opened: 0,
             settling: 0,
             noise: 0.25,
+            noise_latency: f64::INFINITY,
         }
     }
 
@@ -98,7 +118,7 @@ impl Window {
 
     /// Adds a sample, and tells whether it closed a group.
     #[inline]
-    pub(super) fn add(&mut self, now: Nanos, latency: Nanos, running: usize, held_back: bool) -> bool {
+    pub(super) fn add(&mut self, now: Nanos, latency: Nanos, demand: &Demand) -> bool {
         if self.settling > 0 {
             (self.settling, self.opened) = (self.settling - 1, now);
             return false;
@@ -106,8 +126,9 @@ impl Window {
         // A paused clock gives calls of no length, which no ratio can be taken of.
         let latency = latency.max(1);
         self.sums.roots += (latency as f64).sqrt();
-        self.sums.running += running as u64;
-        self.sums.held_back += u64::from(held_back);
+        self.sums.running += demand.running as u64;
+        self.sums.arrivals += demand.arrivals;
+        self.sums.held_back += u64::from(demand.held_back);
         let Some(group) = self.statistics.record(latency) else { return false };
         self.sums.latency.count += group.count;
         self.sums.latency.sum += group.sum;
@@ -121,21 +142,40 @@ impl Window {
         let latency = (self.sums.roots / count).powi(2);
         // Squaring doubles a relative error, and so quadruples the variance.
         let variance = (4.0 * (mean / latency - 1.0)).max(1e-4);
+        let assumed = variance.max(self.noise * (self.noise_latency / latency).min(1.0));
         let rate = count / now.saturating_sub(self.opened).max(1) as f64;
         let running = self.sums.running as f64 / count;
         Reading {
             count,
             latency,
-            error: (variance.max(self.noise) / count).sqrt(),
+            error: (assumed / count).sqrt(),
             running,
             occupancy: (rate * mean).min(running),
             rate,
+            offered: rate * self.sums.arrivals as f64 / count,
             crowded: self.sums.held_back as f64 > CROWDED * count,
             variance,
+            round: running * (1.0 + assumed / 4.0),
         }
     }
 
+    /// Whether calls are far more uneven than they were, which a queue does not cause.
+    pub(super) fn is_new_mix(&self, reading: &Reading) -> bool {
+        reading.variance > 1.5 * self.noise + 0.3
+    }
+
+    /// The usual mean over the usual `latency`: near 1, unless a few calls take most of the time.
+    pub(super) fn spread(&self) -> f64 {
+        1.0 + self.noise / 4.0
+    }
+
     pub(super) fn learn_noise(&mut self, reading: &Reading) {
-        self.noise += 0.2 * (reading.variance - self.noise);
+        let weight = match reading.variance > self.noise {
+            true if reading.count >= 8.0 * GROUP as f64 => 0.5,
+            _ if reading.is_precise() => 0.2,
+            _ => return,
+        };
+        self.noise += weight * (reading.variance - self.noise);
+        self.noise_latency = reading.latency;
     }
 }

@@ -244,6 +244,20 @@ impl<T> TimedQueueCache<T> {
         self.append(sequence, at, item);
     }
 
+    /// Moves the cursors in a full cache's oldest bucket on to the next, so that it can be evicted.
+    pub(crate) fn unpin_oldest_bucket(&mut self) {
+        let Some(bucket) = self.histogram.oldest().filter(|_| self.is_full() && self.oldest_is_pinned())
+        else {
+            return;
+        };
+        let next = self.items.get(bucket.items - 1).and_then(|last| last.sequence.checked_add(1));
+        for index in 0..self.places.len() {
+            if self.places[index].pinned == Some(self.histogram.oldest_id()) {
+                self.set_place(index, next);
+            }
+        }
+    }
+
     /// Removes the oldest item if it came before `cutoff` and is not pinned.
     pub(crate) fn expire_oldest(&mut self, cutoff: Nanos) -> bool {
         self.items.front().is_some_and(|item| item.at < cutoff)

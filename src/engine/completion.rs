@@ -92,6 +92,7 @@ impl Engine {
         let arrivals = if success { std::mem::take(&mut self.arrivals) } else { 0 };
         Demand {
             arrivals,
+            paused: self.pause.blocks(self.now, usize::MAX).is_some(),
             running,
             waiting: self.queue.len(),
             held_back,

@@ -56,7 +56,6 @@ pub(crate) struct Log {
     capacity: usize,
     retention: Nanos,
     gap_timeout: Nanos,
-    shadow: bool,
 }
 
 #[derive(Debug)]
@@ -64,6 +63,8 @@ struct Store {
     cache: TimedQueueCache<Entry>,
     position: u64,
     gaps: u64,
+    /// In shadow mode no listener is lossless.
+    shadow: bool,
 }
 
 impl Store {
@@ -77,6 +78,9 @@ impl Store {
                 Event::Gap(Gap { position, first: *skipped.start(), last: *skipped.end() })
             }
         };
+        if self.shadow {
+            self.cache.unpin_oldest_bucket();
+        }
         self.cache.add_reserved(position, now, Entry { event, gaps_before });
     }
 }
@@ -85,7 +89,12 @@ impl Log {
     pub(super) fn new(config: &IssConfig) -> Self {
         let mut this = Self {
             order: OrderedBuffer::default(),
-            store: Store { cache: TimedQueueCache::new(1, Duration::MAX, 1), position: 0, gaps: 0 },
+            store: Store {
+                cache: TimedQueueCache::new(1, Duration::MAX, 1),
+                position: 0,
+                gaps: 0,
+                shadow: false,
+            },
             marks: VecDeque::new(),
             running: 0,
             listeners: 0,
@@ -93,7 +102,6 @@ impl Log {
             capacity: 0,
             retention: 0,
             gap_timeout: 0,
-            shadow: false,
         };
         this.configure(config);
         this
@@ -103,10 +111,10 @@ impl Log {
         self.capacity = config.event_capacity;
         self.retention = nanos(config.event_retention);
         self.gap_timeout = nanos(config.event_gap_timeout);
-        self.shadow = config.shadow;
+        self.store.shadow = config.shadow;
         self.store.cache.resize(config.event_capacity, config.cache_buckets);
-        // Half, so that the records behind a hung call cannot reserve the whole cache.
-        self.order.set_bound(GAP_BOUND.min(self.capacity / 2));
+        // Less than the capacity, so that the records behind a hung call cannot reserve the whole cache.
+        self.order.set_bound(GAP_BOUND.min(self.capacity - self.capacity / 3));
     }
 
     pub(super) fn is_recording(&self) -> bool {
@@ -116,7 +124,7 @@ impl Log {
     /// Whether a lossless listener's cursor leaves no room to reserve for another record.
     pub(super) fn under_pressure(&self) -> bool {
         self.lossless > 0
-            && !self.shadow
+            && !self.store.shadow
             && self.store.cache.pinned_len() + self.order.len() + self.running >= self.capacity
     }
 

@@ -3,6 +3,7 @@
 //! Their backlog sits in tokio's run queue, where no limiter sees it. Yielding once after admission
 //! turns it into calls in flight, so the layer yields while calls are slow to give the thread back.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Context;
 
@@ -17,7 +18,8 @@ const MOST_CREDIT: Nanos = 4 * YIELD_ABOVE;
 
 /// Has the task polled again after the others that are ready. The caller returns `Pending`.
 pub(crate) fn yield_once(cx: &mut Context<'_>) {
-    cx.waker().wake_by_ref();
+    // Unlike waking itself, this lets tokio read its sockets first. Only that shows the backlog.
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
 }
 
 #[derive(Debug, Default)]

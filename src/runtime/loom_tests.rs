@@ -1,1 +1,136 @@
+//! Every interleaving of the code that locks and wakes.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_core::Stream;
+use loom::sync::Notify;
+use loom::thread;
+
+use super::{Admission, Drain, Labels, ListenerBuilder, Permit, Shared, Waiter};
+use crate::config::{IssConfig, IssConfigBuilder};
+use crate::outcome::Outcome;
+
+struct Unpark(Notify);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.notify();
+    }
+}
+
+/// A lost wake-up shows as a deadlock, which loom reports.
+fn block_on<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+    loop {
+        // A new waker each time, so that a stale one is not enough.
+        let unpark = Arc::new(Unpark(Notify::new()));
+        if let Poll::Ready(value) = poll(&mut Context::from_waker(&Waker::from(unpark.clone()))) {
+            return value;
+        }
+        unpark.0.wait();
+    }
+}
+
+fn one_slot() -> IssConfigBuilder {
+    IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX).cache_span(Duration::MAX)
+}
+
+fn arrive(shared: &Arc<Shared>) -> Admission {
+    shared.arrive(Labels::default(), None)
+}
+
+fn permit(shared: &Arc<Shared>) -> Permit {
+    let Admission::Admitted(permit) = arrive(shared) else { panic!("no room") };
+    permit
+}
+
+fn waiter(shared: &Arc<Shared>) -> Waiter {
+    let Admission::Queued(waiter) = arrive(shared) else { panic!("not queued") };
+    waiter
+}
+
+fn model(config: fn() -> IssConfigBuilder, run: fn(&Arc<Shared>)) {
+    loom::model(move || {
+        let shared = Shared::new(config().build().unwrap());
+        run(&shared);
+        let now = shared.snapshot();
+        assert_eq!((now.in_flight(), now.waiting()), (0, 0));
+    });
+}
+
+#[test]
+fn two_arrivals_never_share_the_last_slot() {
+    model(
+        || one_slot().max_wait(Duration::ZERO),
+        |shared| {
+            let other = shared.clone();
+            let racer = thread::spawn(move || arrive(&other));
+            let answers = [arrive(shared), racer.join().unwrap()];
+            assert_eq!(answers.iter().filter(|answer| matches!(answer, Admission::Admitted(_))).count(), 1);
+        },
+    );
+}
+
+#[test]
+fn an_arrival_that_races_a_release_gets_the_slot() {
+    model(one_slot, |shared| {
+        let running = permit(shared);
+        let release = thread::spawn(move || drop(running));
+        if let Admission::Queued(mut waiter) = arrive(shared) {
+            block_on(|cx| waiter.poll(cx)).unwrap();
+        }
+        release.join().unwrap();
+        assert_eq!(shared.snapshot().calls(Outcome::Cancelled), 2);
+    });
+}
+
+#[test]
+fn a_grant_that_races_a_cancel_passes_on() {
+    model(one_slot, |shared| {
+        let (running, leaving, mut next) = (permit(shared), waiter(shared), waiter(shared));
+        let threads = [thread::spawn(move || drop(running)), thread::spawn(move || drop(leaving))];
+        block_on(|cx| next.poll(cx)).unwrap();
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!(shared.snapshot().calls(Outcome::Cancelled), 3);
+    });
+}
+
+#[test]
+fn a_raised_threshold_wakes_a_waiter() {
+    model(one_slot, |shared| {
+        let (_running, mut waiter, other) = (permit(shared), waiter(shared), shared.clone());
+        let raise = thread::spawn(move || other.reconfigure(one_slot().fixed_threshold(2).build().unwrap()));
+        block_on(|cx| waiter.poll(cx)).unwrap();
+        raise.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn the_last_call_wakes_a_drain() {
+    model(one_slot, |shared| {
+        let running = permit(shared);
+        let release = thread::spawn(move || drop(running));
+        let mut drain = Drain::begin(shared.clone());
+        block_on(|cx| Pin::new(&mut drain).poll(cx));
+        assert_eq!(shared.snapshot().in_flight(), 0);
+        release.join().unwrap();
+    });
+}
+
+#[test]
+fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
+    model(
+        || one_slot().event_capacity(1).event_gap_timeout(Duration::MAX),
+        |shared| {
+            let mut events = ListenerBuilder::new(shared.clone()).lossless().events().unwrap();
+            let (running, mut waiter) = (permit(shared), waiter(shared));
+            let listener =
+                thread::spawn(move || (block_on(|cx| Pin::new(&mut events).poll_next(cx)), events));
+            drop(running);
+            let _granted = block_on(|cx| waiter.poll(cx)).unwrap();
+            assert_eq!(listener.join().unwrap().0.unwrap().position(), 1);
+        },
+    );
+}

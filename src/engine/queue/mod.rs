@@ -158,8 +158,11 @@ impl Queue {
         let strained = shedding || strain.is_standing(pace);
         let flow = tenants.next(strained)?;
         let (_, newest) = tenants.end(flow, true)?;
+        let (_, oldest) = tenants.end(flow, false)?;
         // Once even the newest has waited long, the order no longer helps anyone.
-        let fresh = pace.latency.is_some_and(|latency| (now - newest.arrived) / 2 < latency);
+        let long =
+            pace.latency.map_or(0, |latency| latency.saturating_mul(2).max((now - oldest.arrived) / 4));
+        let fresh = now - newest.arrived < long;
         self.end(priority, flow, shedding || strained && fresh)
     }
 

@@ -230,6 +230,10 @@ impl Tenants {
     }
 
     fn forget_if_idle(&mut self, id: FlowId) {
+        // An emptied map keeps its first node, which thousands of remembered tenants would add up.
+        if let Some(flow) = self.flows.get_mut(id).filter(|flow| id != ANONYMOUS && flow.waiters.is_empty()) {
+            flow.waiters = BTreeMap::new();
+        }
         let idle = |flow: &Flow| !flow.known && flow.waiters.is_empty() && flow.charged_calls == 0;
         if self.flows.get(id).is_some_and(idle)
             && let Some(tenant) = self.flows.try_remove(id).and_then(|flow| flow.tenant)

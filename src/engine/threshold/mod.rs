@@ -74,6 +74,8 @@ pub(super) struct Demand {
     pub(super) held_back: bool,
     /// Whether calls are being refused for want of a slot.
     pub(super) shedding: bool,
+    /// Whether a server's hint is in force.
+    pub(super) paused: bool,
     pub(super) mean: Option<Nanos>,
 }
 
@@ -172,6 +174,8 @@ impl Threshold {
         demand.held_back &= pushback.cap() > self.value;
         let decided = adaptive.ended(now, call, &demand);
         let capped = match call.outcome {
+            // While a pause holds calls back, the cap is not being tried.
+            Outcome::Success if demand.paused => false,
             Outcome::Success => pushback.served(adaptive.threshold()),
             Outcome::Overload => pushback.refused(demand.running.saturating_sub(1)),
             Outcome::Failure | Outcome::Cancelled => false,

@@ -1,0 +1,102 @@
+//! An axum server as it would run in production: metrics, probes, a settings file and a drain.
+//!
+//! `cargo run --example axum [-- address [settings.toml]]`
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::routing::get;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tower::BoxError;
+use tower_iss::{IssConfig, IssHandle, IssLayer, LATENCY_BUCKETS};
+
+const DEFAULT_SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/axum/iss.toml");
+const DRAIN_TIME: Duration = Duration::from_secs(30);
+
+#[tokio::main]
+async fn main() {
+    tracing_subscriber::fmt().with_ansi(false).init();
+    if let Err(error) = run().await {
+        eprintln!("{error}");
+        std::process::exit(1);
+    }
+}
+
+async fn run() -> Result<(), BoxError> {
+    let mut args = std::env::args().skip(1);
+    let address = args.next().unwrap_or("127.0.0.1:3000".into());
+    let settings = args.next().unwrap_or(DEFAULT_SETTINGS.into());
+    let layer = IssLayer::new(read_settings(&settings)?)
+        .group_by_route()
+        .exempt(|request: &Request| ["/health", "/ready", "/metrics"].contains(&request.uri().path()));
+    let (handle, prometheus) = (layer.handle(), install_prometheus()?);
+    tokio::spawn(reload_on(signal(SignalKind::hangup())?, settings, handle.clone()));
+
+    let (pool, probe) = (Arc::new(Semaphore::new(4)), handle.clone());
+    let ready = async move || if probe.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let app = Router::new()
+        .route("/", get(move || query(pool)))
+        .route("/health", get(async || "ok\n"))
+        .route("/ready", get(ready))
+        .route("/metrics", get(async move || prometheus.render()))
+        .layer(layer);
+
+    let listener =
+        TcpListener::bind(&address).await.map_err(|error| format!("cannot listen on {address}: {error}"))?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tracing::info!("listening on {} with {:?}", listener.local_addr()?, handle.config());
+    let (stop, stopped) = tokio::sync::oneshot::channel();
+    let server = axum::serve(listener, app).with_graceful_shutdown(async { drop(stopped.await) });
+    let server = tokio::spawn(server.into_future());
+
+    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    let shutdown = async {
+        // The server goes on answering meanwhile, so that probes and clients learn of the drain.
+        handle.drain().await;
+        (stop.send(()), server.await)
+    };
+    timeout(DRAIN_TIME, shutdown).await.map_err(|_| "some calls did not end in time")?.1??;
+    tracing::info!("drained");
+    Ok(())
+}
+
+/// Stands for a database with four connections, and so 200 calls a second.
+async fn query(pool: Arc<Semaphore>) -> &'static str {
+    let _connection = pool.acquire().await;
+    sleep(Duration::from_millis(20)).await;
+    "hello\n"
+}
+
+fn read_settings(path: &str) -> Result<IssConfig, BoxError> {
+    let text = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+    Ok(toml::from_str(&text).map_err(|error| format!("{path}: {error}"))?)
+}
+
+async fn reload_on(mut hangup: Signal, path: String, handle: IssHandle) {
+    while hangup.recv().await.is_some() {
+        match read_settings(&path).and_then(|config| Ok(handle.reconfigure(config)?)) {
+            Ok(()) => tracing::info!("reloaded {path}"),
+            Err(error) => tracing::error!("keeping the old settings: {error}"),
+        }
+    }
+}
+
+/// Without buckets the exporter renders summaries, and without upkeep it keeps every sample.
+fn install_prometheus() -> Result<PrometheusHandle, BoxError> {
+    let prometheus = PrometheusBuilder::new().set_buckets(LATENCY_BUCKETS)?.install_recorder()?;
+    let upkeep = prometheus.clone();
+    tokio::spawn(async move {
+        loop {
+            sleep(Duration::from_secs(5)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(prometheus)
+}

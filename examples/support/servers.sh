@@ -1,0 +1,54 @@
+# Helpers for scripts that run real servers on loopback. What they start ends with the script.
+
+scratch=$(mktemp -d)
+target=${CARGO_TARGET_DIR:-$PWD/target}
+trap 'stop TERM $(jobs -p); rm -rf "$scratch"' EXIT
+
+fail() {
+  echo "FAILED: $*" >&2
+  tail -n 15 "$scratch"/*.log >&2 2>/dev/null || true
+  exit 1
+}
+
+# Installs the Debian package of each command that is missing. Arguments are command:package.
+install_debian() {
+  local missing=() pair sudo=()
+  for pair; do
+    PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+  done
+  PATH=$PATH:/usr/sbin
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Prints ports that nothing listens on, below the range that the kernel gives to clients.
+free_ports() {
+  local port taken
+  taken=$(cat /proc/net/tcp /proc/net/tcp6 2>/dev/null || true)
+  for port in $(shuf -i 20000-29999 -n 100); do
+    [[ $taken == *"$(printf ':%04X ' "$port")"* ]] || echo "$port"
+  done | sed -n "1,$1p" | xargs
+}
+
+# Runs a command in the background, with its output in a log of this name. `$!` is its process.
+start() {
+  "${@:2}" >>"$scratch/$1.log" 2>&1 &
+}
+
+# Sends a signal to processes that this script started, and waits for them.
+stop() {
+  (($# > 1)) || return 0
+  { kill -s "$@" && wait "${@:2}"; } 2>/dev/null || true
+}
+
+# Repeats a command until it succeeds, for up to half a minute.
+wait_for() {
+  for _ in {1..150}; do
+    "$@" >/dev/null 2>&1 && return
+    sleep 0.2
+  done
+  fail "gave up waiting for: $*"
+}

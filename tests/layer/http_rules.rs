@@ -1,0 +1,114 @@
+//! What is read from HTTP requests and responses.
+
+use std::convert::Infallible;
+use std::future::{pending, ready};
+use std::io;
+
+use futures::{FutureExt, StreamExt};
+use http::{Request, Response};
+use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
+use tower_iss::{Class, Deadline, Event, IssHandle, IssLayer, Outcome, Priority, Reason, Rejection, Tenant};
+
+use crate::rig::{fixed, layer, ms, shedding};
+
+fn only_outcome(handle: &IssHandle) -> Option<Outcome> {
+    let all = [Outcome::Success, Outcome::Failure, Outcome::Overload, Outcome::Cancelled];
+    all.into_iter().find(|outcome| handle.snapshot().calls(*outcome) == 1)
+}
+
+fn status(status: u16) -> impl Service<Request<()>, Response = Response<()>, Error = Infallible> + Clone {
+    service_fn(move |_| ready(Ok(Response::builder().status(status).body(()).unwrap())))
+}
+
+#[tokio::test]
+async fn statuses_give_outcomes() {
+    let cases = [
+        (Outcome::Success, &[101, 200, 304][..]),
+        (Outcome::Failure, &[400, 404, 500, 502]),
+        (Outcome::Overload, &[408, 429, 503, 504]),
+    ];
+    for (outcome, code) in
+        cases.into_iter().flat_map(|(outcome, codes)| codes.iter().map(move |code| (outcome, *code)))
+    {
+        let layer = IssLayer::default();
+        layer.layer(status(code)).oneshot(Request::default()).await.unwrap();
+        assert_eq!(only_outcome(&layer.handle()), Some(outcome), "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn timeouts_are_overload_and_other_errors_are_failures() {
+    let elapsed = tokio::time::timeout(ms(1), pending::<()>()).await.unwrap_err();
+    let cases: [(BoxError, _); 4] = [
+        (elapsed.into(), Outcome::Overload),
+        (tower::timeout::error::Elapsed::new().into(), Outcome::Overload),
+        (io::Error::from(io::ErrorKind::TimedOut).into(), Outcome::Overload),
+        ("broken".into(), Outcome::Failure),
+    ];
+    for (error, outcome) in cases {
+        let layer = IssLayer::default().with_errors();
+        layer.layer(service_fn(|error| ready(Err::<(), BoxError>(error)))).oneshot(error).await.unwrap_err();
+        assert_eq!(only_outcome(&layer.handle()), Some(outcome));
+    }
+}
+
+#[tokio::test]
+async fn the_users_rule_replaces_the_built_in_one() {
+    let rule = |result: &Result<Response<()>, Infallible>| {
+        result.as_ref().is_ok_and(|r| r.status() == 404).then_some(Outcome::Success)
+    };
+    for (code, outcome) in [(404, Outcome::Success), (503, Outcome::Overload)] {
+        let layer = IssLayer::default().outcome(rule);
+        layer.layer(status(code)).oneshot(Request::default()).await.unwrap();
+        assert_eq!(only_outcome(&layer.handle()), Some(outcome));
+    }
+}
+
+#[tokio::test]
+async fn the_classifier_wins_over_extensions_and_those_over_headers() {
+    let layer = IssLayer::default()
+        .priority_header("x-priority".parse().unwrap())
+        .tenant_header("x-tenant".parse().unwrap());
+    let layer = layer.classify(|_: &Request<()>| Class::new().priority(Priority::Critical));
+    let request = Request::builder().header("x-priority", "low").header("x-tenant", "by header");
+    let request = request.extension(Priority::High).extension(Tenant::new("by extension")).body(()).unwrap();
+    let mut events = layer.handle().events();
+    layer.layer(status(200)).oneshot(request).await.unwrap();
+    let Some(Event::Call(record)) = events.next().await else { panic!("no record") };
+    assert_eq!((record.priority(), record.tenant().unwrap().as_str()), (Priority::Critical, "by extension"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_comes_from_grpc_timeout_or_an_extension_and_a_malformed_one_is_ignored() {
+    let grpc = |timeout| {
+        Request::builder().header("content-type", "application/grpc+proto").header("grpc-timeout", timeout)
+    };
+    let mut service = layer(fixed(1)).layer(service_fn(|_| pending::<Result<Response<()>, Infallible>>()));
+    let _hung = service.call(Request::default());
+    let by_extension = Request::builder().extension(Deadline::after(ms(30)));
+    for (request, waited_ms) in [
+        (by_extension, 30),
+        (grpc("200m"), 200),
+        (grpc("5000u"), 5),
+        (grpc("2ms"), 1_000),
+        (grpc("000000001m"), 1_000),
+    ] {
+        let began = tokio::time::Instant::now();
+        let refusal = service.call(request.body(()).unwrap()).await.unwrap();
+        let reason = if waited_ms < 1_000 { Reason::Deadline } else { Reason::WaitedTooLong };
+        assert_eq!(
+            (began.elapsed(), refusal.extensions().get::<Rejection>().unwrap().reason()),
+            (ms(waited_ms), reason)
+        );
+    }
+}
+
+#[test]
+fn retry_after_is_spread_over_whole_seconds() {
+    let mut service = layer(shedding(1)).layer(service_fn(|_| pending::<Result<Response<()>, Infallible>>()));
+    let _hung = service.call(Request::<()>::default());
+    let hint = |_| {
+        service.call(Request::default()).now_or_never().unwrap().unwrap().headers()["retry-after"].clone()
+    };
+    assert!(std::collections::BTreeSet::from_iter((0..20).map(hint)).len() >= 3);
+}

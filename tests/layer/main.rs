@@ -1,0 +1,22 @@
+//! The layer as its users see it: logic with mocks and a paused clock, and the wire on loopback.
+
+mod axum_server;
+mod backpressure;
+mod classes;
+mod classic;
+mod client;
+mod config;
+mod control;
+mod events;
+mod foreign_code;
+mod http_rules;
+mod jobs;
+mod listeners;
+mod metrics_export;
+mod respond_async;
+mod rig;
+mod slots;
+mod sockets;
+mod streams;
+mod tonic_server;
+mod tower_contract;

@@ -1,0 +1,159 @@
+//! 202 and a ticket, over HTTP.
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::post;
+use http::{HeaderMap, Method, Request};
+use http_body_util::BodyExt;
+use tokio::time::sleep;
+use tower::ServiceExt;
+use tower_iss::{IssConfigBuilder, RespondAsyncLayer};
+
+use crate::rig::{fixed, layer, ms};
+use crate::sockets;
+
+const ASYNC: (&str, &str) = ("prefer", "wait=10, Respond-Async");
+
+struct Reply {
+    status: u16,
+    headers: HeaderMap,
+    body: String,
+}
+
+impl Reply {
+    fn location(&self) -> &str {
+        assert_eq!(self.status, 202, "{}", self.body);
+        self.headers["location"].to_str().unwrap()
+    }
+}
+
+async fn report(body: String) -> (http::StatusCode, [(&'static str, &'static str); 1], String) {
+    sleep(ms(10_000)).await;
+    assert_ne!(body, "panic");
+    (http::StatusCode::CREATED, [("x-report", "yes")], body.to_uppercase())
+}
+
+async fn send(app: &Router, method: Method, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
+    let request = headers
+        .iter()
+        .fold(Request::builder().method(method).uri(path), |r, (name, value)| r.header(*name, *value));
+    let (head, body) =
+        app.clone().oneshot(request.body(Body::from(body.to_owned())).unwrap()).await.unwrap().into_parts();
+    let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+    Reply { status: head.status.as_u16(), headers: head.headers, body }
+}
+
+async fn submit(app: &Router, body: &str) -> Reply {
+    send(app, Method::POST, "/report", &[ASYNC], body).await
+}
+
+async fn fetch(app: &Router, ticket: &Reply) -> Reply {
+    send(app, Method::GET, ticket.location(), &[], "").await
+}
+
+/// An app whose one slot is taken for the next 10 s.
+async fn busy(config: IssConfigBuilder, limit: fn(RespondAsyncLayer) -> RespondAsyncLayer) -> Router {
+    let layer = limit(layer(config).tenant_header("x-tenant".parse().unwrap()).respond_async());
+    let app = Router::new().route("/report", post(report)).layer(layer);
+    tokio::spawn(app.clone().oneshot(Request::post("/report").body(Body::empty()).unwrap()));
+    tokio::task::yield_now().await;
+    app
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_would_wait_gets_a_ticket_and_then_its_response() {
+    let app = busy(fixed(1), |layer| layer).await;
+    let tickets = [submit(&app, "a").await, submit(&app, "b").await, submit(&app, "c").await];
+    assert_eq!(tickets[2].headers["preference-applied"], "respond-async");
+    assert_eq!(tickets[2].body, "{\"state\":\"waiting\",\"position\":3,\"estimated_wait_ms\":null}\n");
+    sleep(ms(24_000)).await;
+    assert_eq!(
+        fetch(&app, &tickets[2]).await.body,
+        "{\"state\":\"waiting\",\"position\":1,\"estimated_wait_ms\":6000}\n"
+    );
+    assert!(fetch(&app, &tickets[1]).await.body.contains("running"));
+    let done = fetch(&app, &tickets[0]).await;
+    assert_eq!((done.status, &*done.body, done.headers["x-report"].as_bytes()), (201, "A", &b"yes"[..]));
+    sleep(ms(600_000)).await;
+    assert_eq!((fetch(&app, &tickets[0]).await.status, fetch(&app, &tickets[2]).await.status), (404, 201));
+    assert_eq!(submit(&app, "with room").await.body, "WITH ROOM");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_does_not_ask_gets_no_ticket() {
+    let app = busy(fixed(1), |layer| layer).await;
+    for headers in [&[][..], &[("prefer", "note=\"a, respond-async\"")]] {
+        assert_eq!(send(&app, Method::POST, "/report", headers, "").await.status, 503);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ticket_belongs_to_its_tenant_and_delete_cancels() {
+    let app = busy(fixed(1), |layer| layer.prefix("/jobs/").unwrap()).await;
+    let ticket = send(&app, Method::POST, "/report", &[ASYNC, ("x-tenant", "a")], "").await;
+    let next = submit(&app, "").await;
+    assert_eq!(ticket.location().len(), "/jobs/".len() + 32);
+    let steps = [
+        (Method::GET, "b", 404),
+        (Method::DELETE, "", 404),
+        (Method::PUT, "a", 405),
+        (Method::GET, "a", 202),
+        (Method::DELETE, "a", 204),
+        (Method::GET, "a", 404),
+    ];
+    for (method, tenant, status) in steps {
+        assert_eq!(send(&app, method, ticket.location(), &[("x-tenant", tenant)], "").await.status, status);
+    }
+    assert!(fetch(&app, &next).await.body.contains("\"position\":1"));
+    assert_eq!(send(&app, Method::GET, "/jobs/%3Cscript%3E", &[], "").await.status, 404);
+    assert_eq!(layer(fixed(1)).respond_async().prefix("jobs").unwrap_err().setting(), "prefix");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_bound_has_its_refusal() {
+    let app = busy(fixed(1), |layer| layer.max_request_bytes(4).max_tickets(1)).await;
+    assert_eq!(
+        [
+            submit(&app, "12345").await.status,
+            submit(&app, "1234").await.status,
+            submit(&app, "").await.status
+        ],
+        [413, 202, 503]
+    );
+    let app = busy(fixed(1).job_queue_capacity(0), |layer| layer).await;
+    assert_eq!(submit(&app, "").await.status, 503);
+    let app = busy(fixed(1), |layer| layer.max_stored_bytes(100)).await;
+    assert_eq!(
+        [submit(&app, &"x".repeat(60)).await.status, submit(&app, &"x".repeat(60)).await.status],
+        [202, 503]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_accepted_job_is_never_silently_dropped() {
+    let app = busy(fixed(1), |layer| layer.max_response_bytes(5).max_stored_bytes(200)).await;
+    let mut tickets = Vec::new();
+    for body in ["panic", "too long", "a", "b"] {
+        tickets.push(submit(&app, body).await);
+    }
+    sleep(ms(60_000)).await;
+    assert_eq!(fetch(&app, &tickets[3]).await.status, 202, "it waits for room");
+    for (ticket, status) in tickets.iter().zip([500, 507, 201, 201]) {
+        assert_eq!(fetch(&app, ticket).await.status, status);
+        send(&app, Method::DELETE, ticket.location(), &[], "").await;
+        sleep(ms(20_000)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_ticket_works_over_a_socket() {
+    let address = sockets::serve(busy(fixed(1), |layer| layer).await).await;
+    let mut request = sockets::request(address, "/report", &[ASYNC]);
+    *request.method_mut() = Method::POST;
+    let accepted = sockets::client().request(request).await.unwrap();
+    let polled = sockets::get(address, accepted.headers()["location"].to_str().unwrap(), &[]).await.unwrap();
+    assert_eq!(
+        (polled.status().as_u16(), polled.headers()["content-type"].as_bytes()),
+        (202, &b"application/json"[..])
+    );
+}

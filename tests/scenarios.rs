@@ -1,0 +1,75 @@
+//! A quick seeded subset of the benchmark's scenarios, in virtual time.
+#![cfg(target_os = "linux")]
+
+#[path = "../benches/scenarios"]
+mod harness {
+    pub(crate) mod backend;
+    pub(crate) mod clock;
+    pub(crate) mod contenders;
+    pub(crate) mod scenario;
+    pub(crate) mod score;
+    pub(crate) mod trial;
+}
+
+use harness::score::Score;
+use harness::{backend, clock, contenders, scenario, trial};
+
+type Request = http::Request<String>;
+type Response = http::Response<String>;
+
+const SETS: [&str; 4] = [
+    include_str!("../benches/scenarios/arena.toml"),
+    include_str!("../benches/scenarios/fleet.toml"),
+    include_str!("../benches/scenarios/classes.toml"),
+    include_str!("../benches/scenarios/wider.toml"),
+];
+
+fn assert_verdicts(contender: &str, names: &[&str], passes: bool) {
+    let scenarios = Vec::from_iter(SETS.iter().flat_map(|set| scenario::parse(set).unwrap()));
+    let (_, build) = contenders::ALL.iter().find(|(name, _)| *name == contender).unwrap();
+    for name in names {
+        let scenario = scenarios.iter().find(|scenario| scenario.name == *name).unwrap();
+        let score = Score::mean(
+            &[1, 2].map(|seed| Score::of(scenario, &mut trial::run(scenario, &scenario.calls(seed), *build))),
+        );
+        let Score { goodput, p99, calm_refused, refusal } = score;
+        assert_eq!(
+            score.passes(scenario),
+            passes,
+            "{name}: {goodput:.3}, {p99:.2}x, {calm_refused:.4}, {refusal:.1}x"
+        );
+    }
+}
+
+#[test]
+fn the_default_survives_overload() {
+    assert_verdicts(
+        "iss",
+        &["spike", "born-overloaded", "thrashing", "tiny-pool", "single-worker", "hang"],
+        true,
+    );
+}
+
+#[test]
+fn the_default_leaves_a_healthy_service_alone() {
+    assert_verdicts(
+        "iss",
+        &["slower-not-fuller", "bursts", "quiet-night", "fast-failures", "cache-goes-cold"],
+        true,
+    );
+}
+
+#[test]
+fn replicas_that_share_a_backend_keep_its_queue_short() {
+    assert_verdicts("iss", &["four-replicas"], true);
+}
+
+#[test]
+fn urgent_calls_and_small_tenants_get_through() {
+    assert_verdicts("iss-classes", &["urgent-minority", "noisy-neighbour"], true);
+}
+
+#[test]
+fn the_bars_fail_a_server_with_no_limiter() {
+    assert_verdicts("none", &["spike"], false);
+}

@@ -82,3 +82,11 @@ pub use service::IssService;
 pub use snapshot::{GroupSnapshot, Snapshot};
 pub use statistics::ServiceStatistics;
 pub use telemetry::LATENCY_BUCKETS;
+
+/// Compiles the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/getting-started.md")]
+#[doc = include_str!("../docs/jobs-and-events.md")]
+#[doc = include_str!("../docs/migrating.md")]
+struct Manual;

@@ -67,12 +67,15 @@ fn a_million_tenants_take_bounded_memory() {
         let layer =
             one_slot().classify(|number: &u64| Class::new().tenant(Tenant::new(format!("{number:07}"))));
         let (mut service, mut live) = (layer.layer(service_fn(work)), std::collections::VecDeque::new());
-        let grown = growth(1_000_000, |number| {
+        let mut call = |number| {
             live.push_back(service.call(number));
             if !overloaded || live.len() > 102 {
                 live.pop_front().and_then(FutureExt::now_or_never);
             }
-        });
+        };
+        // Under overload one call in a hundred is served, so it takes this many to fill the memory of tenants.
+        (2_000_000..2_500_000).for_each(&mut call);
+        let grown = growth(1_000_000, call);
         assert!(grown < 500_000, "{grown} bytes");
     }
 }

@@ -9,10 +9,9 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use crate::outcome::Outcome;
-use crate::protocol::{Auto, Exchange, Judge, Protocol, Unset};
-use crate::rejection::Rejection;
-use crate::runtime::{Alarm, Permit, Waiter, run};
-use crate::snapshot::Levels;
+use crate::protocol::{Auto, Exchange, Judge, Protocol, Unset, Verdict};
+use crate::runtime::{Pass, Permit, run};
+use crate::stage::{Deferred, Stage, StageParts, StageProjection};
 
 pin_project! {
     /// The future of an [`IssService`](crate::IssService). Dropping it frees its slot or its place.
@@ -26,81 +25,23 @@ pin_project! {
         // After the stage, so that the inner future is dropped before its slot passes on.
         // `None` for an exempt call.
         permit: Option<Permit>,
+        // In place of the permit until the first poll, for a call in an express lane.
+        pass: Option<Pass>,
         exchange: Exchange,
         rule: O,
         mode: PhantomData<fn() -> M>,
     }
 }
 
-pin_project! {
-    #[project = StageProjection]
-    #[project_replace = StageParts]
-    pub(crate) enum Stage<S, Req>
-    where
-        S: Service<Req>,
-    {
-        Running { #[pin] future: S::Future },
-        // Boxed, so that a call which is admitted at once does not carry room for its request.
-        Deferred { call: Box<Deferred<S, Req>> },
-        Refused { rejection: Rejection, load: Option<Box<Levels>> },
-        Failed { error: S::Error },
-        Done,
-    }
-}
-
-/// A call that has not reached the inner service yet.
-pub(crate) struct Deferred<S, Req> {
-    service: S,
-    request: Req,
-    waiter: Option<Waiter>,
-    may_yield: bool,
-    alarm: Alarm,
-}
-
-impl<S: Service<Req>, Req> Stage<S, Req> {
-    pub(crate) fn deferred(service: S, request: Req, waiter: Option<Waiter>) -> Self {
-        Self::Deferred {
-            call: Box::new(Deferred { service, request, waiter, may_yield: true, alarm: Alarm::default() }),
-        }
-    }
-}
-
-impl<S: Service<Req>, Req> Deferred<S, Req> {
-    /// Waits for a slot, and then for the service. Gives the next stage if that is not to run.
-    fn poll_start(
-        &mut self,
-        permit: &mut Option<Permit>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), Stage<S, Req>>> {
-        if let Some(waiter) = &mut self.waiter {
-            let refused = |rejection, waiter: &Waiter| Stage::Refused {
-                rejection,
-                load: waiter.shared().load_report(),
-            };
-            *permit = Some(ready!(waiter.poll(cx)).map_err(|rejection| refused(rejection, waiter))?);
-            self.waiter = None;
-        }
-        if std::mem::take(&mut self.may_yield) && permit.as_ref().is_some_and(Permit::should_yield) {
-            crate::runtime::yield_once(cx);
-            return Poll::Pending;
-        }
-        if let Poll::Ready(ready) = run(permit, || self.service.poll_ready(cx)) {
-            return Poll::Ready(ready.map_err(|error| Stage::Failed { error }));
-        }
-        match permit.take_if(|permit| !permit.may_wait(&mut self.alarm, cx)) {
-            Some(permit) => {
-                let load = permit.shared().load_report();
-                Poll::Ready(Err(Stage::Refused { rejection: permit.give_up(), load }))
-            }
-            None => Poll::Pending,
-        }
-    }
-}
-
 impl<S: Service<Req>, Req, M, O> ResponseFuture<S, Req, M, O> {
     #[inline]
     pub(crate) fn new(stage: Stage<S, Req>, permit: Option<Permit>, exchange: Exchange, rule: O) -> Self {
-        Self { stage, permit, exchange, rule, mode: PhantomData }
+        Self { stage, permit, pass: None, exchange, rule, mode: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn express(stage: Stage<S, Req>, pass: Pass, exchange: Exchange, rule: O) -> Self {
+        Self { stage, permit: None, pass: Some(pass), exchange, rule, mode: PhantomData }
     }
 }
 
@@ -113,8 +54,44 @@ where
     type Output = Result<M::Response, M::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.as_mut().project();
+        let (future, pass) = match (this.stage.as_mut().project(), &mut *this.pass) {
+            (StageProjection::Running { future }, Some(pass)) => (future, pass),
+            (StageProjection::Refused { .. }, _) => return refuse::<S, Req, M>(this.stage, *this.exchange),
+            _ => return self.poll_ordinary(cx),
+        };
+        let Poll::Ready(result) = pass.run(|| future.poll(cx)) else {
+            (*this.permit, *this.pass) = (pass.take_permit(), None);
+            this.permit.iter_mut().for_each(|permit| permit.polled(true));
+            return Poll::Pending;
+        };
+        this.stage.set(Stage::Done);
+        let (ruled, (result, verdict)) =
+            pass.run(|| (this.rule.judge(&result), M::conclude(result, *this.exchange)));
+        let outcome = ruled.unwrap_or(verdict.outcome);
+        if outcome == Outcome::Success {
+            pass.succeed();
+        } else if let Some(mut permit) = pass.take_permit() {
+            Verdict { outcome, ..verdict }.apply(&mut permit, *this.exchange);
+        }
+        *this.pass = None;
+        Poll::Ready(result)
+    }
+}
+
+impl<S, Req, M, O> ResponseFuture<S, Req, M, O>
+where
+    S: Service<Req>,
+    M: Protocol<Req, S::Response, S::Error>,
+    O: Judge<S::Response, S::Error>,
+{
+    #[inline]
+    fn poll_ordinary(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<M::Response, M::Error>> {
         let mut this = self.project();
+        if let Some(mut pass) = this.pass.take() {
+            *this.permit = pass.take_permit();
+        }
         let result = loop {
             match this.stage.as_mut().project() {
                 StageProjection::Running { future } => {
@@ -132,6 +109,7 @@ where
                         continue;
                     }
                 }
+                StageProjection::Refused { .. } => return refuse::<S, Req, M>(this.stage, *this.exchange),
                 _ => {}
             }
             match this.stage.as_mut().project_replace(Stage::Done) {
@@ -139,47 +117,58 @@ where
                     let Deferred { mut service, request, .. } = *call;
                     this.stage.set(Stage::Running { future: run(this.permit, || service.call(request)) });
                 }
-                StageParts::Refused { rejection, load } => {
-                    let mut refusal = M::refuse(rejection, *this.exchange);
-                    if let (Ok(response), Some(levels)) = (&mut refusal, load) {
-                        M::report_load(response, &levels);
-                    }
-                    return Poll::Ready(refusal);
-                }
                 StageParts::Failed { error } => break Err(error),
-                StageParts::Running { .. } | StageParts::Done => return Poll::Pending,
+                _ => return Poll::Pending,
             }
         };
-        Poll::Ready(conclude::<S, Req, M>(result, this.permit.take(), *this.exchange, this.rule))
+        Poll::Ready(conclude::<S, Req, M>(result, this.permit, *this.exchange, this.rule))
     }
+}
+
+#[inline]
+fn refuse<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
+    mut stage: Pin<&mut Stage<S, Req>>,
+    exchange: Exchange,
+) -> Poll<Result<M::Response, M::Error>> {
+    let StageProjection::Refused { rejection, load } = stage.as_mut().project() else { return Poll::Pending };
+    let mut refusal = M::refuse(rejection.clone(), exchange);
+    if let (Ok(response), Some(levels)) = (&mut refusal, load) {
+        M::report_load(response, levels);
+    }
+    stage.set(Stage::Done);
+    Poll::Ready(refusal)
 }
 
 #[inline]
 fn conclude<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
     result: Result<S::Response, S::Error>,
-    permit: Option<Permit>,
+    holder: &mut Option<Permit>,
     mut exchange: Exchange,
     rule: &impl Judge<S::Response, S::Error>,
 ) -> Result<M::Response, M::Error> {
-    let Some(mut permit) = permit else { return M::conclude(result, exchange).0 };
-    // In case the rule panics.
-    permit.set_outcome(Outcome::Failure);
-    let ruled = rule.judge(&result);
-    let (mut result, mut verdict) = M::conclude(result, exchange);
+    let ruled = if holder.is_some() { run(holder, || rule.judge(&result)) } else { None };
+    let (mut result, mut verdict) = run(holder, || M::conclude(result, exchange));
+    let Some(permit) = holder else { return result };
     verdict.outcome = ruled.unwrap_or(verdict.outcome);
     exchange.settled = ruled.is_some() || verdict.outcome != Outcome::Success;
-    verdict.apply(&mut permit, exchange);
+    verdict.apply(permit, exchange);
     if let Ok(response) = &mut result {
         if let Some(levels) = permit.shared().load_report() {
             M::report_load(response, &levels);
         }
-        M::release(response, permit, exchange);
+        if let Some(permit) = holder.take_if(|_| M::HOLDS_SLOT) {
+            M::hold(response, permit, exchange);
+        }
     }
+    *holder = None;
     result
 }
 
 impl<S: Service<Req>, Req, M, O> fmt::Debug for ResponseFuture<S, Req, M, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").field("holds_slot", &self.permit.is_some()).finish_non_exhaustive()
+        f.debug_struct("ResponseFuture")
+            .field("holds_slot", &(self.permit.is_some() || self.pass.is_some()))
+            .field("express", &self.pass.is_some())
+            .finish_non_exhaustive()
     }
 }

@@ -56,6 +56,7 @@ mod respond_async;
 mod runtime;
 mod service;
 mod snapshot;
+mod stage;
 mod statistics;
 mod telemetry;
 mod time;

@@ -9,9 +9,10 @@ use tower::load::Load;
 use tower_service::Service;
 
 use crate::class::Deadline;
-use crate::future::{ResponseFuture, Stage};
+use crate::future::ResponseFuture;
 use crate::protocol::{Auto, Classify, Exchange, Judge, Protocol, Reading, Route, Sources, Unset};
-use crate::runtime::{Admission, Grouping, Labels, Permit, Shared, run};
+use crate::runtime::{Admission, Grouping, Labels, Shared, run};
+use crate::stage::Stage;
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
 ///
@@ -63,7 +64,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         Reading { class: self.classifier.classify(request, reading.class), ..reading }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn application(&self, Reading { class, route, exchange }: Reading<'_>) -> Application {
         let group = match (class.group.as_deref(), route) {
             _ if class.exempt => Grouping::None,
@@ -75,7 +76,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         Application { labels, deadline: class.deadline, exempt: class.exempt, exchange }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start<Req>(
         &mut self,
         request: Req,
@@ -86,34 +87,43 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         O: Clone,
     {
         let Application { labels, deadline, exempt, exchange } = application;
-        let mut permit = None;
-        let stage = match (!exempt).then(|| self.shared.arrive(labels, deadline)) {
-            Some(Admission::Admitted(admitted)) => {
-                if permit.insert(admitted).should_yield() {
-                    Stage::deferred(self.inner.clone(), request, None)
-                } else {
-                    self.call_inner(request, &mut permit)
-                }
+        let rule = self.rule.clone();
+        if exempt {
+            self.shared.start_exporting();
+            return ResponseFuture::new(self.call_inner(request), None, exchange, rule);
+        }
+        match self.shared.arrive(labels, deadline) {
+            Admission::Admitted(permit) => {
+                let yields = permit.should_yield();
+                let mut permit = Some(permit);
+                let stage = match yields {
+                    true => Stage::deferred(self.inner.clone(), request, None),
+                    false => run(&mut permit, || self.call_inner(request)),
+                };
+                ResponseFuture::new(stage, permit, exchange, rule)
             }
-            Some(Admission::Queued(waiter)) => Stage::deferred(self.inner.clone(), request, Some(waiter)),
-            Some(Admission::Refused(rejection)) => {
-                Stage::Refused { rejection, load: self.shared.load_report() }
-            }
-            None => {
-                self.shared.start_exporting();
-                self.call_inner(request, &mut permit)
-            }
-        };
-        ResponseFuture::new(stage, permit, exchange, self.rule.clone())
+            Admission::Queued(waiter) => ResponseFuture::new(
+                Stage::deferred(self.inner.clone(), request, Some(waiter)),
+                None,
+                exchange,
+                rule,
+            ),
+            Admission::Refused(rejection) => ResponseFuture::new(
+                Stage::Refused { rejection, load: self.shared.load_report() },
+                None,
+                exchange,
+                rule,
+            ),
+        }
     }
 
     #[inline]
-    fn call_inner<Req>(&mut self, request: Req, permit: &mut Option<Permit>) -> Stage<S, Req>
+    fn call_inner<Req>(&mut self, request: Req) -> Stage<S, Req>
     where
         S: Service<Req> + Clone,
     {
         // If the service is not ready, the future asks again with a real waker.
-        run(permit, || match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+        match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
             Poll::Ready(Err(error)) => Stage::Failed { error },
             Poll::Pending => {
@@ -121,7 +131,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
                 let fresh = self.inner.clone();
                 Stage::deferred(std::mem::replace(&mut self.inner, fresh), request, None)
             }
-        })
+        }
     }
 }
 
@@ -141,9 +151,22 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    // Inlined throughout: each move of these large values through memory stalls the processor.
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let application = self.application(self.read(&request));
+        let reading = self.read(&request);
+        let application = if reading.is_unclassified() {
+            let exchange = { reading }.exchange;
+            if !M::HOLDS_SLOT
+                && let Some(mut pass) = self.shared.express_pass()
+            {
+                let stage = pass.run(|| self.call_inner(request));
+                return ResponseFuture::express(stage, pass, exchange, self.rule.clone());
+            }
+            Application { labels: Labels::default(), deadline: None, exempt: false, exchange }
+        } else {
+            self.application(reading)
+        };
         self.start(request, application)
     }
 }

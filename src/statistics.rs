@@ -62,6 +62,7 @@ impl ServiceStatistics {
     }
 
     /// The mean, or until there is one, that of the open group.
+    #[inline]
     pub(crate) fn estimate(&self) -> Option<Nanos> {
         self.mean.or_else(|| self.open.mean())
     }
@@ -71,6 +72,20 @@ impl ServiceStatistics {
     pub(crate) fn record(&mut self, sample: Nanos) -> Option<Group> {
         self.open.add(sample);
         (self.open.count >= self.samples_per_group).then(|| self.close_group())
+    }
+
+    /// The same as `record` for each sample, a group at a time.
+    pub(crate) fn record_all(&mut self, mut samples: &[u16]) {
+        while !samples.is_empty() {
+            let room = self.samples_per_group.saturating_sub(self.open.count).max(1);
+            let (next, rest) = samples.split_at(room.min(samples.len() as u64) as usize);
+            self.open.count += next.len() as u64;
+            self.open.sum += u128::from(next.iter().map(|sample| u64::from(*sample)).sum::<u64>());
+            if self.open.count >= self.samples_per_group {
+                self.close_group();
+            }
+            samples = rest;
+        }
     }
 
     pub(crate) fn discard_open_group(&mut self) {
@@ -113,6 +128,7 @@ impl Group {
         self.sum += u128::from(sample);
     }
 
+    #[inline]
     pub(crate) fn mean(&self) -> Option<Nanos> {
         match Nanos::try_from(self.sum) {
             Ok(sum) => sum.checked_div(self.count),

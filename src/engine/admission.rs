@@ -14,13 +14,13 @@ const SWEEP_STEPS: usize = 4;
 
 /// How the next call can get in.
 #[derive(Clone, Copy, PartialEq)]
-enum Entry {
+pub(super) enum Entry {
     Ordinary,
     Trial,
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arrive(&mut self, call: &Call<'_>) -> Arrival {
         if self.draining {
             return Arrival::Refused(self.refuse(Reason::Draining));
@@ -103,11 +103,13 @@ impl Engine {
     }
 
     /// Makes a refusal, and counts it.
+    #[inline]
     pub(super) fn refuse(&mut self, reason: Reason) -> Rejection {
         self.tally.rejected[reason as usize] += 1;
         self.rejection(reason)
     }
 
+    #[inline]
     pub(crate) fn rejection(&mut self, reason: Reason) -> Rejection {
         let mean = self.service_time.estimate();
         let backlog = self.hints.backlog(self.now, mean, self.queue.len(), self.threshold.get());
@@ -115,6 +117,7 @@ impl Engine {
         self.rejection_after(reason, backlog.max(paused))
     }
 
+    #[inline]
     fn rejection_after(&mut self, reason: Reason, base: Nanos) -> Rejection {
         let (retry_after, spread_secs) = self.hints.spread(base);
         let (http_status, grpc_code) = (self.config.http_status, self.config.grpc_code as u8);
@@ -122,7 +125,7 @@ impl Engine {
     }
 
     /// How the next call can get in, or what stands in its way.
-    #[inline]
+    #[inline(always)]
     fn entry(&self) -> Result<Entry, Reason> {
         if self.running() >= self.config.ceiling {
             Err(Reason::Ceiling)
@@ -151,8 +154,8 @@ impl Engine {
         })
     }
 
-    #[inline]
-    fn admit_at_once(&mut self, call: &Call<'_>, entry: Entry) -> Slot {
+    #[inline(always)]
+    pub(super) fn admit_at_once(&mut self, call: &Call<'_>, entry: Entry) -> Slot {
         self.queue.bypassed(call.priority, call.tenant);
         let expires = self.now.saturating_add(self.max_wait()).min(call.deadline.unwrap_or(NEVER));
         self.admit(entry, self.now, expires, None)
@@ -176,11 +179,16 @@ impl Engine {
     }
 
     /// Finds a place for a call that `obstacle` keeps out.
+    #[inline]
     fn defer(&mut self, call: &Call<'_>, obstacle: Reason) -> Result<Place, Reason> {
         self.turned_away |= obstacle == Reason::QueueFull;
         if obstacle == Reason::Ceiling || self.max_wait() == 0 {
             return Err(obstacle);
         }
+        self.enqueue(call, obstacle)
+    }
+
+    fn enqueue(&mut self, call: &Call<'_>, obstacle: Reason) -> Result<Place, Reason> {
         let latest_start = self.latest_start(call);
         if latest_start <= self.now {
             return Err(Reason::Deadline);

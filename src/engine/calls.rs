@@ -150,6 +150,12 @@ impl Calls {
     /// Writes off the overdue buckets that later calls have overtaken.
     #[inline]
     pub(super) fn write_off(&mut self, now: Nanos, no_slot: bool) {
+        if self.is_overtaken(now) {
+            self.write_off_overtaken(now, no_slot);
+        }
+    }
+
+    fn write_off_overtaken(&mut self, now: Nanos, no_slot: bool) {
         while self.is_full(now, no_slot || self.histogram.len() - self.cursors >= OVERTAKERS)
             && self.is_overtaken(now)
             && let Some(bucket) = self.histogram.remove_oldest_bucket()
@@ -170,6 +176,7 @@ impl Calls {
         })
     }
 
+    #[inline]
     fn is_overtaken(&self, now: Nanos) -> bool {
         let by_later_call = |(at, bucket): (Nanos, BucketId)| {
             bucket > self.histogram.oldest_id() && now.saturating_sub(at) <= self.limits.beat

@@ -48,7 +48,7 @@ impl Engine {
             self.calls.observe(latency, self.usual_latency().unwrap_or(latency));
         }
         if slot.recorded {
-            self.record(slot, outcome, subject());
+            self.record(slot.sequence, (slot.started - slot.arrived, latency), outcome, subject());
         }
         if self.cadence.ended(slot.share.is_none()) {
             self.reevaluate(before);
@@ -101,9 +101,14 @@ impl Engine {
         }
     }
 
-    fn record(&mut self, slot: &Slot, outcome: Outcome, (group, priority, tenant): Subject) {
-        let (now, sequence) = (self.now, slot.sequence);
-        let (wait_ns, service_ns) = (slot.started - slot.arrived, now - slot.started);
+    pub(super) fn record(
+        &mut self,
+        sequence: u64,
+        (wait_ns, service_ns): (Nanos, Nanos),
+        outcome: Outcome,
+        (group, priority, tenant): Subject,
+    ) {
+        let now = self.now;
         let record = CallRecord {
             position: 0,
             sequence,
@@ -118,7 +123,7 @@ impl Engine {
         self.log().ended(now, record);
     }
 
-    fn reevaluate(&mut self, threshold_before: usize) {
+    pub(super) fn reevaluate(&mut self, threshold_before: usize) {
         let mean = self.service_time.mean_nanos();
         self.notices.extend(self.threshold.reevaluate(mean).map(Notice::Threshold));
         if !self.cadence.reevaluated(self.now, nanos(self.config.report_interval)) {

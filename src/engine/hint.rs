@@ -26,6 +26,7 @@ impl Hints {
     }
 
     /// The time to serve the waiters and a second's refusals, since those will be back too.
+    #[inline]
     pub(super) fn backlog(
         &mut self,
         now: Nanos,
@@ -39,11 +40,12 @@ impl Hints {
             self.second = second;
         }
         self.refused[0] += 1;
-        let calls = (waiting as u64 + self.refused[0].max(self.refused[1])) as f64;
-        mean.map_or(SECOND, |mean| (mean as f64 * (1.0 + calls / threshold as f64)) as Nanos)
+        let calls = waiting as u64 + self.refused[0].max(self.refused[1]);
+        mean.map_or(SECOND, |mean| mean.saturating_add(mean.saturating_mul(calls) / threshold.max(1) as u64))
     }
 
     /// One to two times `base`, and 0 to 2 more seconds for HTTP.
+    #[inline]
     pub(super) fn spread(&mut self, base: Nanos) -> (Nanos, u8) {
         self.spread = self.spread.wrapping_add(GOLDEN);
         let base = base.clamp(SHORTEST, LONGEST);

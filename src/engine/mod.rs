@@ -6,6 +6,7 @@
 mod admission;
 mod calls;
 mod completion;
+mod express;
 mod hint;
 mod horizon;
 mod jobs;

@@ -16,10 +16,15 @@ impl Cadence {
     /// Counts a call that ended, and tells whether a re-evaluation is due.
     #[inline]
     pub(super) fn ended(&mut self, direct: bool) -> bool {
-        if direct {
-            self.direct_calls = (self.direct_calls + 1) % DIRECT_CALLS_PER_REEVALUATION;
-        }
-        !direct || self.direct_calls == 0
+        !direct || self.ended_directly(1) > 0
+    }
+
+    /// Counts calls that did not wait, and tells how many re-evaluations are due.
+    #[inline]
+    pub(super) fn ended_directly(&mut self, calls: u32) -> u32 {
+        let total = self.direct_calls + calls;
+        self.direct_calls = total % DIRECT_CALLS_PER_REEVALUATION;
+        total / DIRECT_CALLS_PER_REEVALUATION
     }
 
     /// Counts a re-evaluation, and tells whether it is reported.

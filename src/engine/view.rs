@@ -122,6 +122,7 @@ impl Engine {
     }
 
     /// A usual service time, without any queue if that is known.
+    #[inline]
     pub(super) fn usual_latency(&self) -> Option<Nanos> {
         self.threshold.baseline().or_else(|| self.service_time.estimate())
     }

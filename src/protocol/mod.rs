@@ -21,7 +21,7 @@ pub use plain::PlainRequest;
 pub use rules::{Classifier, OutcomeRule, Unset};
 pub(crate) use rules::{Classify, Judge};
 
-use crate::class::Class;
+use crate::class::{Class, Priority};
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
@@ -41,6 +41,9 @@ pub trait Protocol<Req, Res, E> {
     /// The layer's error.
     type Error;
 
+    /// Whether the response holds the slot.
+    const HOLDS_SLOT: bool = false;
+
     /// What the request says about itself.
     #[inline]
     fn read<'a>(_request: &'a Req, _sources: &Sources) -> Reading<'a> {
@@ -57,9 +60,8 @@ pub trait Protocol<Req, Res, E> {
     /// Adds a load report, if the response can carry one.
     fn report_load(_response: &mut Self::Response, _levels: &Levels) {}
 
-    /// Frees the slot, or hands it to the response.
-    #[inline]
-    fn release(_response: &mut Self::Response, _permit: Permit, _exchange: Exchange) {}
+    /// Hands the slot to the response, in a mode that holds it.
+    fn hold(_response: &mut Self::Response, _permit: Permit, _exchange: Exchange) {}
 }
 
 /// What a request says about itself.
@@ -68,6 +70,26 @@ pub struct Reading<'a> {
     pub(crate) class: Class,
     pub(crate) route: Option<Route<'a>>,
     pub(crate) exchange: Exchange,
+}
+
+impl Reading<'_> {
+    /// Whether nothing sets the call apart from any other.
+    #[inline]
+    pub(crate) fn is_unclassified(&self) -> bool {
+        use Priority::Normal;
+        let Self { class, route, .. } = self;
+        route.is_none()
+            && matches!(
+                class,
+                Class {
+                    priority: None | Some(Normal),
+                    tenant: None,
+                    group: None,
+                    deadline: None,
+                    exempt: false
+                }
+            )
+    }
 }
 
 #[derive(Debug)]

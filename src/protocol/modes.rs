@@ -68,6 +68,7 @@ impl<Req: PlainRequest, Res, E: Into<BoxError>> Protocol<Req, Res, E> for Auto {
         plain::conclude(result, |_| Outcome::Success.into())
     }
 
+    #[inline]
     fn refuse(rejection: Rejection, _: Exchange) -> Result<Res, BoxError> {
         Err(rejection.into())
     }
@@ -120,6 +121,8 @@ where
     type Response = Response<HeldBody<ResBody>>;
     type Error = M::Error;
 
+    const HOLDS_SLOT: bool = true;
+
     fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources) -> Reading<'a> {
         M::read(request, sources)
     }
@@ -140,7 +143,7 @@ where
         http::report_load(response.headers_mut(), levels);
     }
 
-    fn release(response: &mut Self::Response, permit: Permit, exchange: Exchange) {
+    fn hold(response: &mut Self::Response, permit: Permit, exchange: Exchange) {
         let length = http::content_length(response.headers());
         response.body_mut().hold(permit, exchange, length);
     }

@@ -33,11 +33,17 @@ impl CpuWatch {
         self.credit.load(Relaxed) > YIELD_ABOVE
     }
 
+    /// Whether recent calls have held their threads.
+    #[inline]
+    pub(super) fn is_suspicious(&self) -> bool {
+        self.credit.load(Relaxed) > 0
+    }
+
     /// One call in 16 is timed, and every call while there is credit.
     #[inline]
     pub(super) fn times(&self, sequence: u64) -> bool {
         // Hashed, so that no regular pattern of routes hides between the samples.
-        sequence.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 60 == 0 || self.credit.load(Relaxed) > 0
+        sequence.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 60 == 0 || self.is_suspicious()
     }
 
     /// Takes in the time that a call spent in `Service::call` and its first poll.

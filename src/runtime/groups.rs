@@ -41,13 +41,13 @@ impl Group {
         self.figures().0.estimate()
     }
 
-    /// `sample` is the service time, if it counts towards the mean.
-    pub(super) fn ended(&self, outcome: Outcome, sample: Option<Nanos>) {
+    /// `service` is the time of a success. It goes into the mean if the call still `counted`.
+    pub(super) fn ended(&self, outcome: Outcome, service: Option<Nanos>, counted: bool) {
         let mut figures = self.figures();
         figures.1.ended[outcome as usize] += 1;
-        sample.map(|sample| figures.0.record(sample));
+        service.filter(|_| counted).map(|sample| figures.0.record(sample));
         drop(figures);
-        self.metrics.ended(outcome, sample);
+        self.metrics.ended(outcome, service);
     }
 
     pub(super) fn rejected(&self, reason: Reason) {

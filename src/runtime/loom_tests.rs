@@ -8,8 +8,9 @@ use std::time::Duration;
 use futures_core::Stream;
 use loom::sync::Notify;
 use loom::thread;
+use tokio::time::Instant;
 
-use super::{Admission, Drain, Labels, ListenerBuilder, Permit, Shared, Waiter};
+use super::{Admission, Drain, Labels, ListenerBuilder, Pass, Permit, Shared, Waiter};
 use crate::config::{IssConfig, IssConfigBuilder};
 use crate::outcome::Outcome;
 
@@ -133,4 +134,58 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
             assert_eq!(listener.join().unwrap().0.unwrap().position(), 1);
         },
     );
+}
+
+/// A call in this lane, or an ordinary one if the lane cannot be had. Times are fixed, for loom's sake.
+fn express(shared: &Arc<Shared>, lane: usize, now: Instant) -> Result<Pass, Admission> {
+    shared.pass_for(lane, now).ok_or_else(|| arrive(shared))
+}
+
+fn open_lanes(shared: &Shared) -> Instant {
+    let mut state = shared.lock_beside_lanes();
+    while !shared.express.is_open() {
+        shared.consider_express(&mut state, Some(1));
+    }
+    Instant::now()
+}
+
+fn with_lanes() -> IssConfigBuilder {
+    IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX)
+}
+
+#[test]
+fn two_lanes_never_share_the_last_slot() {
+    model(
+        || with_lanes().max_wait(Duration::ZERO),
+        |shared| {
+            let (now, other) = (open_lanes(shared), shared.clone());
+            let racer = thread::spawn(move || express(&other, 1, now));
+            let answers = [express(shared, 0, now), racer.join().unwrap()];
+            let refused = answers.iter().filter(|answer| matches!(answer, Err(Admission::Refused(_))));
+            assert_eq!(refused.count(), 1);
+        },
+    );
+}
+
+#[test]
+fn a_call_that_leaves_its_lane_during_a_recall_is_counted_once_and_frees_its_slot() {
+    // The later end also hands in the batch.
+    for late in [Duration::ZERO, Duration::from_secs(1)] {
+        loom::model(move || {
+            let shared = Shared::new(with_lanes().build().unwrap());
+            let now = open_lanes(&shared);
+            express(&shared, 0, now).unwrap().succeed_at(now);
+            let mut pass = express(&shared, 0, now + late).unwrap();
+            let leaving = thread::spawn(move || pass.succeed_at(now + late));
+            if let Admission::Queued(mut waiter) = arrive(&shared) {
+                block_on(|cx| waiter.poll(cx)).unwrap();
+            }
+            leaving.join().unwrap();
+            let now = shared.snapshot();
+            assert_eq!(
+                (now.calls(Outcome::Success), now.calls(Outcome::Cancelled), now.in_flight()),
+                (2, 1, 0)
+            );
+        });
+    }
 }

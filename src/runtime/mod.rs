@@ -3,6 +3,7 @@
 mod alarm;
 mod cpu;
 mod drain;
+mod express;
 mod groups;
 mod jobs;
 mod listener;
@@ -18,6 +19,7 @@ mod waiter;
 pub(crate) use alarm::Alarm;
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
+pub(crate) use express::Pass;
 pub(crate) use groups::Grouping;
 pub use jobs::{JobError, JobState, Ticket};
 pub use listener::{Backup, Batches, Events, ListenerBuilder};

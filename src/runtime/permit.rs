@@ -30,13 +30,15 @@ pub struct Permit {
     pushback: Option<(Nanos, bool)>,
     /// For a call that is being timed, how long it has held its thread so far.
     held: Option<Nanos>,
+    /// Whether the inner future has been pending.
+    waited: bool,
 }
 
 impl Permit {
     #[inline]
     pub(super) fn new(shared: Arc<Shared>, slot: Slot, labels: Labels) -> Self {
         let held = shared.cpu.times(slot.sequence).then_some(0);
-        Self { shared, slot, labels, outcome: Some(Outcome::Cancelled), pushback: None, held }
+        Self { shared, slot, labels, outcome: Some(Outcome::Cancelled), pushback: None, held, waited: false }
     }
 
     #[inline]
@@ -66,6 +68,7 @@ impl Permit {
             self.shared.cpu.observe(held);
         }
         if pending {
+            self.waited = true;
             self.shared.keep_gauges_current();
         }
     }
@@ -119,20 +122,24 @@ impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
         let Some(outcome) = self.outcome else { return };
-        let Self { shared, slot, labels, pushback, .. } = self;
+        let Self { shared, slot, labels, pushback, waited, .. } = self;
         let success = outcome == Outcome::Success;
         let group = shared.resolve(std::mem::take(&mut labels.group), success);
-        let (sample, others_run) = shared.update(|state| {
-            let subject =
-                || (group.as_ref().map(|group| group.name.clone()), labels.priority, labels.tenant.take());
-            let counted = state.engine.finish(slot, outcome, subject);
-            if let Some((pause, outgoing)) = *pushback {
-                state.engine.pushed_back(pause, outgoing);
-            }
-            ((counted && success).then(|| state.engine.now() - slot.started), state.engine.has_calls())
-        });
-        shared.telemetry.ended(outcome, Some(slot.started - slot.arrived), sample);
-        group.inspect(|group| group.ended(outcome, sample));
+        let subject =
+            || (group.as_ref().map(|group| group.name.clone()), labels.priority, labels.tenant.take());
+        let now = shared.now();
+        let mut state = shared.lock_beside_lanes();
+        state.engine.set_time(now);
+        let counted = state.engine.finish(slot, outcome, subject);
+        if let Some((pause, outgoing)) = *pushback {
+            state.engine.pushed_back(pause, outgoing);
+        }
+        let service = success.then(|| state.engine.now() - slot.started);
+        shared.consider_express(&mut state, service.filter(|_| !*waited));
+        let others_run = state.engine.has_calls();
+        shared.follow_up(state);
+        shared.telemetry.ended(outcome, Some(slot.started - slot.arrived), service);
+        group.inspect(|group| group.ended(outcome, service, counted));
         // The ticker rests under pressure, which this call's end may have lifted.
         if others_run && shared.telemetry.had_pressure() {
             shared.keep_gauges_current();

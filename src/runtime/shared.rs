@@ -11,6 +11,7 @@ use loom::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::cpu::CpuWatch;
+use super::express::Express;
 use super::groups::Groups;
 use super::state::{Effect, State};
 use crate::config::{ConfigError, IssConfig};
@@ -29,6 +30,7 @@ pub(crate) struct Shared {
     pub(super) telemetry: Telemetry,
     pub(super) groups: Groups,
     pub(super) cpu: CpuWatch,
+    pub(super) express: Express,
     pub(super) ticking: AtomicBool,
     load_report: AtomicBool,
     origin: Instant,
@@ -37,13 +39,15 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(config: IssConfig) -> Arc<Self> {
         let epoch = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos);
+        let origin = Instant::now();
         Arc::new(Self {
             telemetry: Telemetry::new(config.name()),
             groups: Groups::new(&config),
             cpu: CpuWatch::default(),
+            express: Express::new(origin),
             ticking: AtomicBool::new(false),
             load_report: AtomicBool::new(config.load_report),
-            origin: Instant::now(),
+            origin,
             state: Mutex::new(State::new(Engine::new(config, epoch))),
         })
     }
@@ -68,6 +72,10 @@ impl Shared {
 
     /// Asks the engine something, as of now.
     pub(crate) fn read<T>(&self, question: impl FnOnce(&Engine) -> T) -> T {
+        if self.express.is_open() {
+            // A recall is a change, and may have effects.
+            self.update(|_| ());
+        }
         let now = self.now();
         question(&self.lock(now).engine)
     }
@@ -76,10 +84,17 @@ impl Shared {
     ///
     /// `change` must run no foreign code. It hands back any waker that it takes out, to be dropped
     /// after unlocking.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.lock(self.now());
         let result = change(&mut state);
+        self.follow_up(state);
+        result
+    }
+
+    /// Does all that follows from a change, and unlocks.
+    #[inline]
+    pub(super) fn follow_up<'a>(&'a self, mut state: MutexGuard<'a, State>) {
         let more = state.dispatch();
         let changes = self.note_levels(&state);
         if more || !state.effects.is_empty() {
@@ -88,7 +103,6 @@ impl Shared {
             drop(state);
             self.telemetry.publish(changes);
         }
-        result
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -98,7 +112,12 @@ impl Shared {
     /// The levels for a load report, if the settings ask for one.
     #[inline]
     pub(crate) fn load_report(&self) -> Option<Box<Levels>> {
-        self.load_report.load(Relaxed).then(|| Box::new(self.read(Engine::levels)))
+        self.reports_load().then(|| Box::new(self.read(Engine::levels)))
+    }
+
+    #[inline]
+    pub(super) fn reports_load(&self) -> bool {
+        self.load_report.load(Relaxed)
     }
 
     pub(crate) fn reconfigure(self: &Arc<Self>, mut config: IssConfig) -> Result<(), ConfigError> {
@@ -121,12 +140,19 @@ impl Shared {
         Ok(())
     }
 
-    /// Nothing under the lock panics, so a poisoned state is still whole.
     #[inline]
     fn lock(&self, now: Nanos) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.lock_beside_lanes();
+        self.express.recall(&mut state);
         state.engine.set_time(now);
         state
+    }
+
+    /// Locks an engine that may not know of the calls in express lanes.
+    #[inline]
+    pub(super) fn lock_beside_lanes(&self) -> MutexGuard<'_, State> {
+        // Nothing under the lock panics, so a poisoned state is still whole.
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline]

@@ -5,12 +5,14 @@ use std::task::Waker;
 
 use slab::Slab;
 
+use super::express::Loans;
 use crate::cache::Cursor;
 use crate::engine::{Bookmark, Cause, Engine, JobId, Notice, Place, Report, Slot};
 use crate::rejection::{Reason, Rejection};
 
 #[derive(Debug)]
 pub(super) struct State {
+    pub(super) loans: Loans,
     pub(super) engine: Engine,
     pub(super) effects: VecDeque<Effect>,
     pub(super) watchers: Watchers,
@@ -74,6 +76,7 @@ impl Watchers {
 impl State {
     pub(super) fn new(engine: Engine) -> Self {
         Self {
+            loans: Loans::default(),
             engine,
             effects: VecDeque::with_capacity(8),
             watchers: Watchers::default(),

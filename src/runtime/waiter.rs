@@ -20,7 +20,7 @@ pub(crate) enum Admission {
 }
 
 impl Shared {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arrive(self: &Arc<Self>, labels: Labels, deadline: Option<Deadline>) -> Admission {
         self.start_exporting();
         let deadline = deadline.map(|deadline| self.time_of(deadline.0));
@@ -28,15 +28,16 @@ impl Shared {
             Grouping::Known(group) if deadline.is_some() => group.mean(),
             _ => None,
         };
-        let (key, arrival) = self.update(|state| {
-            let (key, priority, tenant) =
-                (state.mailboxes.vacant_key(), labels.priority, labels.tenant.as_ref());
-            let arrival = state.engine.arrive(&Call { key, priority, tenant, deadline, expected });
-            if let Arrival::Queued(place) = arrival {
-                state.mailboxes.insert(Mailbox::Waiting(place, None));
-            }
-            (key, arrival)
-        });
+        let now = self.now();
+        let mut state = self.lock_beside_lanes();
+        self.express.keep_spare(&mut state, 1);
+        state.engine.set_time(now);
+        let (key, priority, tenant) = (state.mailboxes.vacant_key(), labels.priority, labels.tenant.as_ref());
+        let arrival = state.engine.arrive(&Call { key, priority, tenant, deadline, expected });
+        if let Arrival::Queued(place) = arrival {
+            state.mailboxes.insert(Mailbox::Waiting(place, None));
+        }
+        self.follow_up(state);
         match arrival {
             Arrival::Admitted(slot) => Admission::Admitted(Permit::new(self.clone(), slot, labels)),
             Arrival::Queued(_) => Admission::Queued(Waiter {
@@ -132,7 +133,7 @@ impl Drop for Waiter {
         } else {
             self.shared.telemetry.ended(Outcome::Cancelled, None, None);
             let group = self.shared.resolve(std::mem::take(&mut self.labels.group), false);
-            group.inspect(|group| group.ended(Outcome::Cancelled, None));
+            group.inspect(|group| group.ended(Outcome::Cancelled, None, false));
         }
     }
 }

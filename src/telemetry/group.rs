@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use super::contain;
-use super::instruments::{Counter, Description, Histogram};
+use super::instruments::{Counter, Description, Histogram, Seconds};
 use crate::outcome::Outcome;
-use crate::time::{Nanos, seconds};
+use crate::time::Nanos;
 
 const CALLS: Description =
     ("iss_group_calls_total", "A group's calls that were not refused, by how they ended.");
@@ -36,7 +36,7 @@ impl GroupMetrics {
     pub(crate) fn ended(&self, outcome: Outcome, service: Option<Nanos>) {
         self.record(|handles| {
             handles.calls[outcome as usize].increment(1);
-            service.inspect(|service| handles.service.record(seconds(*service)));
+            service.inspect(|service| handles.service.record(Seconds(*service)));
         });
     }
 

@@ -1,9 +1,31 @@
 //! Handles that write to each version of `metrics` that is compiled in.
-#![cfg_attr(not(any(feature = "metrics", feature = "metrics-0_24")), allow(unused_variables, dead_code))]
+#![cfg_attr(not(any(feature = "metrics", feature = "metrics-0_24")), allow(unused))]
+
+use crate::time::{Nanos, seconds};
 
 /// A metric's name and help text. A name that ends in `_seconds` is in seconds, any other a count.
 pub(super) type Description = (&'static str, &'static str);
 pub(super) type Labels<'a> = &'a [(&'static str, &'a str)];
+
+/// A span that is converted only if a recorder takes it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Seconds(pub(super) Nanos);
+
+#[cfg(feature = "metrics")]
+impl metrics::IntoF64 for Seconds {
+    #[inline]
+    fn into_f64(self) -> f64 {
+        seconds(self.0)
+    }
+}
+
+#[cfg(feature = "metrics-0_24")]
+impl metrics_0_24::IntoF64 for Seconds {
+    #[inline]
+    fn into_f64(self) -> f64 {
+        seconds(self.0)
+    }
+}
 
 #[cfg(any(feature = "metrics", feature = "metrics-0_24"))]
 macro_rules! register {
@@ -49,4 +71,4 @@ macro_rules! instrument {
 
 instrument!(Counter, counter, describe_counter, increment(u64));
 instrument!(Gauge, gauge, describe_gauge, set(f64));
-instrument!(Histogram, histogram, describe_histogram, record(f64));
+instrument!(Histogram, histogram, describe_histogram, record(Seconds));

@@ -13,13 +13,14 @@ use catalog::Metrics;
 pub(crate) use gauges::Changes;
 use gauges::Readings;
 pub(crate) use group::GroupMetrics;
+use instruments::Seconds;
 use names::Name;
 
 use crate::engine::{Cause, Report};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
 use crate::snapshot::Levels;
-use crate::time::{Nanos, millis, seconds};
+use crate::time::{Nanos, millis};
 
 /// Histogram buckets for the `iss_*_seconds` metrics, from 100 µs to a minute.
 ///
@@ -34,7 +35,7 @@ pub(crate) const EXPORTS: bool = cfg!(any(feature = "metrics", feature = "metric
 
 /// Runs a recorder, subscriber or waker. Its panic is reported by the hook, and must not cost
 /// the layer a slot or a wake-up.
-#[inline]
+#[inline(always)]
 pub(crate) fn contain(foreign: impl FnOnce()) {
     drop(catch_unwind(AssertUnwindSafe(foreign)));
 }
@@ -84,13 +85,13 @@ impl Telemetry {
         self.readings.had_pressure()
     }
 
-    /// `wait` is set for a call that was admitted, and `service` for one that is sampled.
-    #[inline]
+    /// `wait` is set for a call that was admitted, and `service` for a success.
+    #[inline(always)]
     pub(crate) fn ended(&self, outcome: Outcome, wait: Option<Nanos>, service: Option<Nanos>) {
         self.record(|metrics| {
             metrics.calls[outcome as usize].increment(1);
-            wait.inspect(|wait| metrics.wait.record(seconds(*wait)));
-            service.inspect(|service| metrics.service.record(seconds(*service)));
+            wait.inspect(|wait| metrics.wait.record(Seconds(*wait)));
+            service.inspect(|service| metrics.service.record(Seconds(*service)));
         });
     }
 
@@ -137,7 +138,7 @@ impl Telemetry {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&self, record: impl FnOnce(&Metrics)) {
         if let Some(metrics) = self.metrics.get().filter(|_| EXPORTS) {
             contain(|| record(metrics));

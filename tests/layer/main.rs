@@ -8,6 +8,7 @@ mod client;
 mod config;
 mod control;
 mod events;
+mod express;
 mod foreign_code;
 mod http_rules;
 mod jobs;

@@ -6,12 +6,12 @@ use tower_iss::{Class, IssConfig, LATENCY_BUCKETS};
 
 use crate::rig::{Logs, Rig, advance, fixed, layer, ms};
 
-fn recorder() -> PrometheusRecorder {
+pub(crate) fn recorder() -> PrometheusRecorder {
     PrometheusBuilder::new().set_buckets(LATENCY_BUCKETS).unwrap().build_recorder()
 }
 
 #[track_caller]
-fn assert_shows(recorder: &PrometheusRecorder, lines: &[&str]) {
+pub(crate) fn assert_shows(recorder: &PrometheusRecorder, lines: &[&str]) {
     let page = recorder.handle().render();
     for line in lines {
         assert!(page.lines().any(|shown| shown == *line), "no {line} in\n{page}");

@@ -155,6 +155,7 @@ impl Threshold {
     }
 
     /// The latency with no queue, where the rule knows it.
+    #[inline]
     pub(super) fn baseline(&self) -> Option<Nanos> {
         if let Rule::Adaptive(adaptive, _) = &self.rule { adaptive.baseline() } else { None }
     }

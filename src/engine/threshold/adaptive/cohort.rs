@@ -8,7 +8,7 @@ const SIZE: usize = 12;
 /// The first calls to be admitted, which unlike the first to finish are a fair sample.
 #[derive(Debug, Default)]
 pub(super) struct Cohort {
-    first_sequence: u64,
+    last_sequence: u64,
     len: usize,
     members: [Member; SIZE],
 }
@@ -16,6 +16,7 @@ pub(super) struct Cohort {
 #[derive(Clone, Copy, Debug, Default)]
 enum Member {
     Running {
+        sequence: u64,
         since: Nanos,
     },
     Took(Nanos),
@@ -26,20 +27,19 @@ enum Member {
 impl Cohort {
     #[inline]
     pub(super) fn admitted(&mut self, now: Nanos, sequence: u64) {
-        if self.len == 0 {
-            self.first_sequence = sequence;
-        }
         if let Some(member) = self.members.get_mut(self.len) {
-            *member = Member::Running { since: now };
-            self.len += 1;
+            *member = Member::Running { sequence, since: now };
+            (self.len, self.last_sequence) = (self.len + 1, sequence);
         }
     }
 
     /// `latency` is `None` for a call that did not succeed.
     #[inline]
     pub(super) fn ended(&mut self, sequence: u64, latency: Option<Nanos>) {
-        let index = sequence.checked_sub(self.first_sequence).filter(|index| *index < self.len as u64);
-        if let Some(member) = index.and_then(|index| self.members.get_mut(index as usize)) {
+        let is_it = |member: &&mut Member| matches!(member, Member::Running { sequence: its, .. } if *its == sequence);
+        if sequence <= self.last_sequence
+            && let Some(member) = self.members.iter_mut().find(is_it)
+        {
             *member = latency.map_or(Member::Unusable, Member::Took);
             if self.members.iter().all(|member| matches!(member, Member::Unusable)) {
                 *self = Self::default();
@@ -55,7 +55,7 @@ impl Cohort {
     /// still running counts with its age, so that no finished call can look slow beside it by luck.
     pub(super) fn latency(&self, now: Nanos) -> Option<(f64, f64)> {
         let ages = self.members.iter().filter_map(|member| match *member {
-            Member::Running { since } => Some(now.saturating_sub(since)),
+            Member::Running { since, .. } => Some(now.saturating_sub(since)),
             Member::Took(latency) => Some(latency),
             Member::Unusable => None,
         });

@@ -17,11 +17,28 @@ pub(super) struct Calls {
     cursors: usize,
     written_off: usize,
     limits: Limits,
-    /// When a call last succeeded, and the newest bucket that a recent success came from.
-    overtaken: Option<(Nanos, BucketId)>,
+    any_success: Overtaking,
+    /// Only these write calls off at the horizon. Cache hits overtake any queue, however short.
+    usual_success: Overtaking,
     horizon: Horizon,
     next_trial: Nanos,
     settings: Settings,
+}
+
+/// When a call last succeeded, and the newest bucket that a recent success came from.
+#[derive(Clone, Copy, Debug, Default)]
+struct Overtaking(Option<(Nanos, BucketId)>);
+
+impl Overtaking {
+    #[inline]
+    fn note(&mut self, now: Nanos, bucket: BucketId, beat: Nanos) {
+        self.0 = Some((now, self.recent(now, beat).map_or(bucket, |newest| newest.max(bucket))));
+    }
+
+    #[inline]
+    fn recent(self, now: Nanos, beat: Nanos) -> Option<BucketId> {
+        self.0.filter(|(at, _)| now.saturating_sub(*at) <= beat).map(|(_, newest)| newest)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +80,8 @@ impl Calls {
             cursors: 0,
             written_off: 0,
             limits: Limits::default(),
-            overtaken: None,
+            any_success: Overtaking::default(),
+            usual_success: Overtaking::default(),
             horizon: Horizon::default(),
             next_trial: 0,
             settings: Settings::new(config),
@@ -92,7 +110,7 @@ impl Calls {
     #[inline]
     pub(super) fn under_pressure(&self, now: Nanos, no_slot: bool) -> bool {
         // Leading buckets without a cursor are purged at once, so any oldest bucket holds one.
-        self.is_full(now, no_slot) && !self.is_overtaken(now)
+        self.is_full(now, no_slot) && !self.is_overtaken(now, self.any_success)
     }
 
     pub(super) fn trial_is_due(&self, now: Nanos) -> bool {
@@ -124,17 +142,27 @@ impl Calls {
         bucket
     }
 
-    /// Ends a call. Returns `false` if it had been written off.
+    /// Ends a call. `success` has its latency if it succeeded. Returns `false` if it had been written off.
     #[inline]
-    pub(super) fn release(&mut self, now: Nanos, bucket: BucketId, success: bool) -> bool {
+    pub(super) fn release(
+        &mut self,
+        now: Nanos,
+        bucket: BucketId,
+        success: Option<Nanos>,
+        usual: Nanos,
+    ) -> bool {
         if !self.histogram.unpin(bucket) {
             self.written_off = self.written_off.saturating_sub(1);
             return false;
         }
         self.cursors = self.cursors.saturating_sub(1);
-        if success && bucket > self.histogram.oldest_id() {
-            let recent = self.overtaken.filter(|(at, _)| now - at <= self.limits.beat);
-            self.overtaken = Some((now, recent.map_or(bucket, |(_, newest)| newest.max(bucket))));
+        if let Some(latency) = success
+            && bucket > self.histogram.oldest_id()
+        {
+            self.any_success.note(now, bucket, self.limits.beat);
+            if self.horizon.is_usual(latency, usual) {
+                self.usual_success.note(now, bucket, self.limits.beat);
+            }
         }
         self.purge();
         true
@@ -150,14 +178,17 @@ impl Calls {
     /// Writes off the overdue buckets that later calls have overtaken.
     #[inline]
     pub(super) fn write_off(&mut self, now: Nanos, no_slot: bool) {
-        if self.is_overtaken(now) {
+        if self.is_overtaken(now, self.any_success) {
             self.write_off_overtaken(now, no_slot);
         }
     }
 
     fn write_off_overtaken(&mut self, now: Nanos, no_slot: bool) {
-        while self.is_full(now, no_slot || self.histogram.len() - self.cursors >= OVERTAKERS)
-            && self.is_overtaken(now)
+        while self.is_full(
+            now,
+            self.is_overtaken(now, self.usual_success)
+                && (no_slot || self.histogram.len() - self.cursors >= OVERTAKERS),
+        ) && self.is_overtaken(now, self.any_success)
             && let Some(bucket) = self.histogram.remove_oldest_bucket()
         {
             self.cursors -= bucket.cursors;
@@ -177,11 +208,9 @@ impl Calls {
     }
 
     #[inline]
-    fn is_overtaken(&self, now: Nanos) -> bool {
-        let by_later_call = |(at, bucket): (Nanos, BucketId)| {
-            bucket > self.histogram.oldest_id() && now.saturating_sub(at) <= self.limits.beat
-        };
-        self.settings.write_off && self.overtaken.is_some_and(by_later_call)
+    fn is_overtaken(&self, now: Nanos, by: Overtaking) -> bool {
+        self.settings.write_off
+            && by.recent(now, self.limits.beat).is_some_and(|newest| newest > self.histogram.oldest_id())
     }
 
     #[inline]

@@ -26,7 +26,8 @@ impl Engine {
         let (now, success) = (self.now, outcome == Outcome::Success);
         let latency = now - slot.started;
         let (running, before) = (self.slots_taken(), self.threshold.get());
-        let counted = self.calls.release(now, slot.bucket, success);
+        let usual = self.usual_latency().unwrap_or(latency);
+        let counted = self.calls.release(now, slot.bucket, success.then_some(latency), usual);
         self.tally.ended[outcome as usize] += 1;
         if let Some(share) = slot.share {
             self.queue.settle(share, counted.then_some(latency));
@@ -45,7 +46,7 @@ impl Engine {
             self.notices.extend(cause.map(Notice::Threshold));
         }
         if success {
-            self.calls.observe(latency, self.usual_latency().unwrap_or(latency));
+            self.calls.observe(latency, usual);
         }
         if slot.recorded {
             self.record(slot.sequence, (slot.started - slot.arrived, latency), outcome, subject());

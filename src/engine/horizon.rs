@@ -5,10 +5,16 @@ use crate::time::{Nanos, SECOND};
 /// With a step halfway up to each longer call, this leaves about one call in 200 above the mark.
 const DECAY: f64 = 0.999;
 
+/// Long enough to outlast the moments in which only the quick calls of a mix end.
+const MEMORY: f64 = 1_024.0;
+
 /// Follows the slow end of recent successes. A call far beyond it is a long poll, or is stuck.
 #[derive(Debug, Default)]
 pub(super) struct Horizon {
     slow_end: f64,
+    /// Of about the last `MEMORY` successes, of which there have been this many.
+    mean: f64,
+    seen: f64,
     /// The slow end when the horizon last moved.
     published: f64,
 }
@@ -19,11 +25,22 @@ impl Horizon {
         (self.published > 0.0).then_some((2.0 * self.published) as Nanos)
     }
 
+    /// Whether a call took about as long as most or longer, and so was no cache hit or the like.
+    #[inline]
+    pub(super) fn is_usual(&self, latency: Nanos, unqueued: Nanos) -> bool {
+        latency as f64 >= 0.875 * self.mean.min(unqueued as f64)
+    }
+
     /// Takes in a success, written off or not, and tells whether the horizon moved.
     #[inline]
     pub(super) fn observe(&mut self, latency: Nanos, usual: Nanos) -> bool {
         // Below this a slow call is likely to be real work, which has to keep counting.
         if latency > usual.saturating_mul(50).saturating_add(SECOND) {
+            return false;
+        }
+        self.seen = (self.seen + 1.0).min(MEMORY);
+        self.mean += (latency as f64 - self.mean) / self.seen;
+        if !self.is_usual(latency, usual) {
             return false;
         }
         let latency = latency.max(1) as f64;

@@ -1,6 +1,8 @@
 //! `Checking` and `Probing`: lowering the threshold to see whether latency or throughput falls.
 
-use super::{Adaptive, CLEAR, Cause, Decision, Demand, GAIN, Hold, MAX_CUT, PLAIN, QUEUED, Reading, State};
+use super::{
+    Adaptive, CLEAR, Cause, Decision, Demand, GAIN, Hold, MAX_CUT, PLAIN, QUEUED, Reading, State, VAGUE,
+};
 use crate::time::Nanos;
 
 /// An experiment has gone below capacity when throughput is down to this share.
@@ -16,6 +18,9 @@ pub(super) struct Check {
     power: f64,
     /// The latency before the last cut.
     latency: f64,
+    /// Completions per nanosecond, and slots in use, before the last cut.
+    rate: f64,
+    running: f64,
     cuts: u8,
     /// The calls seen since the cuts stopped having an effect.
     waited: f64,
@@ -42,7 +47,8 @@ impl Adaptive {
         let in_use = self.limit.min(reading.running);
         // While a first queue grows, the calls that end are far quicker than those that begin.
         let latency = if self.is_starting() { f64::INFINITY } else { reading.latency };
-        let check = Check { power, latency, cuts: 1, waited: 0.0 };
+        let check =
+            Check { power, latency, rate: reading.rate, running: reading.running, cuts: 1, waited: 0.0 };
         (State::Checking(check), fitting.clamp(in_use / MAX_CUT, 0.7 * in_use), Cause::Queueing)
     }
 
@@ -50,6 +56,8 @@ impl Adaptive {
         self.halve(State::Checking(Check {
             power: reading.power(),
             latency: reading.latency,
+            rate: reading.rate,
+            running: reading.running,
             cuts: 2,
             waited: 0.0,
         }))
@@ -67,14 +75,29 @@ impl Adaptive {
             return Some(self.resume(now, reading, check, demand));
         }
         let plain = excess > PLAIN && (kept / THROUGHPUT_LOST).ln().abs() > PLAIN * reading.error;
-        if !(reading.is_precise() || plain && reading.count >= reading.running && reading.error < 0.2) {
+        let latency_fell = reading.above(LATENCY_FELL * check.latency) < -1.0;
+        // The first window of an incident is short, and the calls that it left running tell more.
+        let rate_before =
+            if check.cuts == 1 { check.rate.max(self.window.settling_rate()) } else { check.rate };
+        let halfway = rate_before * (reading.running / check.running).sqrt();
+        let starved = !latency_fell && excess > 0.0 && (halfway / reading.rate).ln() > reading.error;
+        if !(reading.is_precise()
+            || (plain && reading.error < VAGUE || starved && reading.error < 2.0 * VAGUE)
+                && reading.count >= reading.running)
+        {
             return None;
         }
         if !reading.crowded {
             return Some((State::Open, 2.0 * self.limit, Cause::Headroom));
         }
-        let next = Check { power: check.power.max(reading.power()), latency: reading.latency, ..check };
-        let had_effect = kept > THROUGHPUT_LOST || reading.above(LATENCY_FELL * check.latency) < -1.0;
+        let next = Check {
+            power: check.power.max(reading.power()),
+            latency: reading.latency.min(check.latency),
+            rate: reading.rate,
+            running: reading.running,
+            ..check
+        };
+        let had_effect = kept > THROUGHPUT_LOST && !starved || latency_fell;
         if had_effect && self.limit > self.bounds.min {
             return Some(self.halve(State::Checking(Check { cuts: check.cuts.saturating_add(1), ..next })));
         }
@@ -89,7 +112,12 @@ impl Adaptive {
         // The service is slower, not fuller. If no cut had any effect, it needs more than it had.
         self.baseline.measure(reading.latency * (1.0 + reading.error / 2.0));
         let gain = if check.cuts == 1 { GAIN * GAIN } else { GAIN };
-        let limit = (gain * next.power * reading.latency).min(2.0 * MAX_CUT * self.limit);
+        let slots = (next.power * reading.latency).max(if starved {
+            reading.running * rate_before / reading.rate
+        } else {
+            0.0
+        });
+        let limit = (gain * slots).min(2.0 * MAX_CUT * self.limit);
         Some((State::Climbing { step: GAIN * GAIN }, limit, Cause::Baseline))
     }
 

@@ -1,7 +1,7 @@
 //! `Climbing` and `Holding`: finding the service's capacity from below, and staying at it.
 
 use super::{
-    Adaptive, CLEAR, Cause, Decision, Demand, GAIN, MAX_RAISE, PLAIN, QUEUED, Reading, SLACK, State, VAGUE,
+    Adaptive, CLEAR, Cause, Decision, Demand, GAIN, MAX_RAISE, PLAIN, QUEUED, Reading, SLACK, State,
 };
 use crate::time::{Nanos, SECOND};
 
@@ -66,7 +66,7 @@ impl Adaptive {
         demand: &Demand,
     ) -> Option<Decision> {
         let target = self.target();
-        if reading.crowded && reading.above(QUEUED * target) > PLAIN && reading.error < VAGUE {
+        if reading.crowded && reading.is_plainly_above(QUEUED * target) {
             return Some(self.back_off(reading));
         }
         if !(reading.is_precise() || reading.is_rough() && reading.above(target) < -3.0) {
@@ -77,6 +77,9 @@ impl Adaptive {
         }
         if reading.crowded && reading.latency < CLEAR * self.baseline.latency {
             return Some(self.step_up(reading, GAIN, demand));
+        }
+        if demand.shedding {
+            self.shed_rate = reading.offered;
         }
         let trimmed = self.limit * (target / reading.latency).powf(TRIM);
         hold.above = if reading.latency > target { hold.above.saturating_add(1) } else { 0 };

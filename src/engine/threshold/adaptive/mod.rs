@@ -75,6 +75,8 @@ pub(super) struct Adaptive {
     baseline: Baseline,
     /// Whether calls have been shed since demand was last below capacity.
     incident: bool,
+    /// Arrivals per nanosecond when calls were last shed. Zero once that no longer matters.
+    shed_rate: f64,
     bounds: Bounds,
     last_end: Nanos,
     cohort: Cohort,
@@ -101,6 +103,7 @@ impl Adaptive {
             window: Window::new(),
             baseline: Baseline::default(),
             incident: false,
+            shed_rate: 0.0,
             bounds,
             last_end: 0,
             cohort: Cohort::default(),
@@ -156,7 +159,7 @@ impl Adaptive {
                 return Some(self.begin_probe(hold));
             }
             // The calm calls in the window would hide the onset of overload.
-            State::Open if demand.held_back && !self.window.has_held_back() => self.window.restart(now, 0),
+            State::Open if demand.held_back && !self.window.has_held_back() => self.window.abandon(now),
             _ => {}
         }
         self.window.add(now, call.latency, demand).then(|| self.decide(now, demand))?
@@ -166,7 +169,7 @@ impl Adaptive {
         let reading = &self.window.read(now);
         let decision = match self.state {
             State::Starting(start) => self.start(now, reading, start),
-            State::Open => self.stay_open(reading, demand),
+            State::Open => self.stay_open(now, reading, demand),
             State::Checking(check) => self.check(now, reading, check, demand),
             State::Climbing { step } => self.climb(now, reading, step, demand),
             State::Holding(hold) => self.hold(now, reading, hold, demand),

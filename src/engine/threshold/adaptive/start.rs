@@ -77,7 +77,7 @@ impl Start {
     fn after(&self, reading: &Reading) -> Self {
         let swells = reading.count >= ENOUGH
             && reading.running > (1.25 * self.running).max(SLACK)
-            && reading.occupancy > (1.25 * self.occupancy).max(reading.running / 3.0)
+            && reading.occupancy > (1.25 * self.occupancy).max(reading.running / 5.0)
             && self.fastest.is_some_and(|fastest| reading.rate < 1.1 * fastest.rate);
         Self {
             seen: (self.seen + reading.count).min(1e4),

@@ -1,6 +1,6 @@
 //! What the controller measures between two decisions.
 
-use super::Demand;
+use super::{Demand, PLAIN, VAGUE};
 use crate::statistics::{Group, ServiceStatistics};
 use crate::time::Nanos;
 
@@ -23,6 +23,9 @@ pub(super) struct Window {
     opened: Nanos,
     /// Completions still to ignore, because they began under the previous threshold.
     settling: usize,
+    /// Those that have been ignored since the restart.
+    settled: usize,
+    restarted: Nanos,
     /// The usual relative variance of one sample. A short window may have missed the rare slow call.
     noise: f64,
     /// The latency that `noise` goes with. Beside a longer one, the same spread counts for less.
@@ -64,16 +67,28 @@ pub(super) struct Reading {
 impl Reading {
     /// Whether the window has seen enough calls, and about one latency of time.
     pub(super) fn is_precise(&self) -> bool {
-        (self.error <= PRECISION || self.count >= MOST_SAMPLES) && self.count >= self.round
+        (self.error <= PRECISION && !self.is_blind() || self.count >= MOST_SAMPLES)
+            && self.count >= self.round
     }
 
     pub(super) fn is_rough(&self) -> bool {
-        (self.error <= ROUGH || self.count >= MOST_SAMPLES / 4.0) && self.count >= self.round
+        (self.error <= ROUGH && !self.is_blind() || self.count >= MOST_SAMPLES / 4.0)
+            && self.count >= self.round
+    }
+
+    /// Whether the calls that ended are only those that pass the rest, as cache hits pass a queue.
+    pub(super) fn is_blind(&self) -> bool {
+        self.occupancy < (self.running - 2.0) / 4.0
     }
 
     /// By how many standard errors the latency exceeds `level`.
     pub(super) fn above(&self, level: f64) -> f64 {
         (self.latency / level).ln() / self.error
+    }
+
+    /// Whether the latency exceeds `level` so clearly that a cut need not wait for precision.
+    pub(super) fn is_plainly_above(&self, level: f64) -> bool {
+        self.above(level) > PLAIN * (self.error / VAGUE).max(1.0)
     }
 
     /// Throughput, up to a factor. It stays the same while the threshold only changes a queue.
@@ -100,6 +115,8 @@ impl Window {
             sums: Sums::default(),
             opened: 0,
             settling: 0,
+            settled: 0,
+            restarted: 0,
             noise: 0.25,
             noise_latency: f64::INFINITY,
         }
@@ -107,8 +124,23 @@ impl Window {
 
     /// Starts afresh, after `settling` more completions.
     pub(super) fn restart(&mut self, now: Nanos, settling: usize) {
+        (self.restarted, self.settled) = (now, 0);
         self.statistics.discard_open_group();
         (self.sums, self.opened, self.settling) = (Sums::default(), now, settling);
+    }
+
+    /// How fast the calls from before the restart ended, per nanosecond. Zero if they were few.
+    pub(super) fn settling_rate(&self) -> f64 {
+        let span = self.opened.saturating_sub(self.restarted);
+        if self.settled >= GROUP && span > 0 { self.settled as f64 / span as f64 } else { 0.0 }
+    }
+
+    /// Learns how uneven calls are from a window that ends with no decision.
+    pub(super) fn abandon(&mut self, now: Nanos) {
+        if self.sums.latency.count > 0 {
+            self.learn_noise(&self.read(now));
+        }
+        self.restart(now, 0);
     }
 
     /// Whether a call has been held back since the window opened.
@@ -121,6 +153,7 @@ impl Window {
     pub(super) fn add(&mut self, now: Nanos, latency: Nanos, demand: &Demand) -> bool {
         if self.settling > 0 {
             (self.settling, self.opened) = (self.settling - 1, now);
+            self.settled += 1;
             return false;
         }
         // A paused clock gives calls of no length, which no ratio can be taken of.

@@ -5,18 +5,20 @@
 //! lowers the threshold, and sees whether latency falls or throughput does.
 
 mod baseline;
+mod check;
 mod cohort;
-mod experiment;
 mod hold;
 mod open;
+mod probe;
 mod stall;
 mod start;
 mod window;
 
 use baseline::Baseline;
+use check::Check;
 use cohort::Cohort;
-use experiment::{Check, Probe};
 use hold::Hold;
+use probe::Probe;
 use stall::Timeouts;
 use start::Start;
 use window::{Reading, Window};

@@ -53,7 +53,11 @@ impl Adaptive {
         if reading.is_plainly_above(QUEUED * self.baseline.latency) || reading.is_precise() && excess > 0.0 {
             return Some(self.back_off(reading));
         }
-        let step = if reading.latency < CLEAR * self.baseline.latency { MAX_RAISE } else { GAIN };
+        let step = match reading.latency < CLEAR * self.baseline.latency {
+            true if reading.is_settled() => MAX_RAISE,
+            true => 2.0,
+            false => GAIN,
+        };
         // A queue shows only in the calls that were admitted last, so a whole round has to end.
         let plain = excess < -PLAIN && reading.count >= reading.running && !reading.is_blind();
         (plain || reading.is_precise()).then(|| (State::Open, self.raised(step, demand), Cause::NoQueue))

@@ -6,6 +6,8 @@ use crate::time::Nanos;
 
 /// The controller looks at its window this often. Fewer samples say nothing.
 const GROUP: usize = 8;
+/// Enough samples to have met the slow calls of most mixes.
+const SIZEABLE: f64 = 64.0;
 /// A window is precise once its latency is known to this relative error.
 const PRECISION: f64 = 0.05;
 /// A rough reading, from a quarter of the samples, is enough where waiting costs throughput.
@@ -13,6 +15,7 @@ const ROUGH: f64 = 0.1;
 /// The noisiest window still ends.
 const MOST_SAMPLES: f64 = 4_000.0;
 /// The share of completions with a call held back at which the threshold counts as binding.
+/// Twice that share of their time does as well, since a slot that is freed serves many cache hits.
 const CROWDED: f64 = 0.15;
 
 /// The samples since the last decision.
@@ -37,7 +40,8 @@ struct Sums {
     latency: Group,
     roots: f64,
     running: u64,
-    held_back: u64,
+    /// The calls that ended while another was held back.
+    held_back: Group,
     arrivals: u64,
 }
 
@@ -135,9 +139,9 @@ impl Window {
         if self.settled >= GROUP && span > 0 { self.settled as f64 / span as f64 } else { 0.0 }
     }
 
-    /// Learns how uneven calls are from a window that ends with no decision.
+    /// Ends a window with no decision, but learns from it how uneven calls are.
     pub(super) fn abandon(&mut self, now: Nanos) {
-        if self.sums.latency.count > 0 {
+        if self.sums.latency.count >= SIZEABLE as u64 {
             self.learn_noise(&self.read(now));
         }
         self.restart(now, 0);
@@ -145,7 +149,7 @@ impl Window {
 
     /// Whether a call has been held back since the window opened.
     pub(super) fn has_held_back(&self) -> bool {
-        self.sums.held_back > 0 || self.settling > 0
+        self.sums.held_back.count > 0 || self.settling > 0
     }
 
     /// Adds a sample, and tells whether it closed a group.
@@ -161,7 +165,9 @@ impl Window {
         self.sums.roots += (latency as f64).sqrt();
         self.sums.running += demand.running as u64;
         self.sums.arrivals += demand.arrivals;
-        self.sums.held_back += u64::from(demand.held_back);
+        if demand.held_back {
+            self.sums.held_back.add(latency);
+        }
         let Some(group) = self.statistics.record(latency) else { return false };
         self.sums.latency.count += group.count;
         self.sums.latency.sum += group.sum;
@@ -178,6 +184,7 @@ impl Window {
         let assumed = variance.max(self.noise * (self.noise_latency / latency).min(1.0));
         let rate = count / now.saturating_sub(self.opened).max(1) as f64;
         let running = self.sums.running as f64 / count;
+        let held_back = self.sums.held_back;
         Reading {
             count,
             latency,
@@ -186,7 +193,8 @@ impl Window {
             occupancy: (rate * mean).min(running),
             rate,
             offered: rate * self.sums.arrivals as f64 / count,
-            crowded: self.sums.held_back as f64 > CROWDED * count,
+            crowded: held_back.count as f64 > CROWDED * count
+                || held_back.sum as f64 > 2.0 * CROWDED * count * mean,
             variance,
             round: running * (1.0 + assumed / 4.0),
         }
@@ -204,7 +212,7 @@ impl Window {
 
     pub(super) fn learn_noise(&mut self, reading: &Reading) {
         let weight = match reading.variance > self.noise {
-            true if reading.count >= 8.0 * GROUP as f64 => 0.5,
+            true if reading.count >= SIZEABLE => 0.5,
             _ if reading.is_precise() => 0.2,
             _ => return,
         };

@@ -13,7 +13,7 @@ use tower::util::ServiceFn;
 use tower::{Layer, Service, service_fn};
 use tower_iss::{IssConfig, IssLayer, IssService, LATENCY_BUCKETS};
 
-type Handler<Req, Res> = ServiceFn<fn(Req) -> Ready<Result<Res, Infallible>>>;
+type Handler = ServiceFn<fn(Request<()>) -> Ready<Result<Response<()>, Infallible>>>;
 
 /// Answers at the first poll, or with `WAITS` at the second.
 #[derive(Clone)]
@@ -58,12 +58,12 @@ pub(crate) fn vegas<S>(inner: S) -> tower_acc::ConcurrencyLimit<S, tower_acc::Ve
     tower_acc::ConcurrencyLimitLayer::new(tower_acc::Vegas::builder().build()).layer(inner)
 }
 
-pub(crate) fn http_ok() -> Handler<Request<()>, Response<()>> {
+pub(crate) fn http_ok() -> Handler {
     service_fn(|_| ready(Ok(Response::default())))
 }
 
 /// A layer that exports to a Prometheus recorder of its own.
-pub(crate) fn exporting() -> (IssService<Handler<Request<()>, Response<()>>>, PrometheusHandle) {
+pub(crate) fn exporting() -> (IssService<Handler>, PrometheusHandle) {
     let recorder = PrometheusBuilder::new().set_buckets(LATENCY_BUCKETS).unwrap().build_recorder();
     let mut service = IssLayer::default().layer(http_ok());
     metrics::with_local_recorder(&recorder, || call(&mut service, Request::default()));

@@ -137,8 +137,8 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
 }
 
 /// A call in this lane, or an ordinary one if the lane cannot be had. Times are fixed, for loom's sake.
-fn express(shared: &Arc<Shared>, lane: usize, now: Instant) -> Result<Pass, Admission> {
-    shared.pass_for(lane, now).ok_or_else(|| arrive(shared))
+fn express(shared: &Arc<Shared>, lane: usize, now: Instant) -> Result<Pass, Box<Admission>> {
+    shared.pass_for(lane, now).ok_or_else(|| Box::new(arrive(shared)))
 }
 
 fn open_lanes(shared: &Shared) -> Instant {
@@ -161,7 +161,8 @@ fn two_lanes_never_share_the_last_slot() {
             let (now, other) = (open_lanes(shared), shared.clone());
             let racer = thread::spawn(move || express(&other, 1, now));
             let answers = [express(shared, 0, now), racer.join().unwrap()];
-            let refused = answers.iter().filter(|answer| matches!(answer, Err(Admission::Refused(_))));
+            let ordinary = answers.iter().filter_map(|answer| answer.as_ref().err());
+            let refused = ordinary.filter(|admission| matches!(***admission, Admission::Refused(_)));
             assert_eq!(refused.count(), 1);
         },
     );

@@ -24,17 +24,21 @@ const SETS: [&str; 4] = [
     include_str!("../benches/scenarios/wider.toml"),
 ];
 
-fn assert_verdicts(contender: &str, names: &[&str], passes: bool) {
-    let scenarios = Vec::from_iter(SETS.iter().flat_map(|set| scenario::parse(set).unwrap()));
+fn measure(contender: &str, name: &str) -> (scenario::Scenario, Score) {
+    let mut scenarios = SETS.iter().flat_map(|set| scenario::parse(set).unwrap());
+    let scenario = scenarios.find(|scenario| scenario.name == name).unwrap();
     let (_, build) = contenders::ALL.iter().find(|(name, _)| *name == contender).unwrap();
+    let scores =
+        [1, 2].map(|seed| Score::of(&scenario, &mut trial::run(&scenario, &scenario.calls(seed), *build)));
+    (scenario, Score::mean(&scores))
+}
+
+fn assert_verdicts(contender: &str, names: &[&str], passes: bool) {
     for name in names {
-        let scenario = scenarios.iter().find(|scenario| scenario.name == *name).unwrap();
-        let score = Score::mean(
-            &[1, 2].map(|seed| Score::of(scenario, &mut trial::run(scenario, &scenario.calls(seed), *build))),
-        );
+        let (scenario, score) = measure(contender, name);
         let Score { goodput, p99, calm_refused, refusal } = score;
         assert_eq!(
-            score.passes(scenario),
+            score.passes(&scenario),
             passes,
             "{name}: {goodput:.3}, {p99:.2}x, {calm_refused:.4}, {refusal:.1}x"
         );
@@ -61,7 +65,18 @@ fn the_default_leaves_a_healthy_service_alone() {
 
 #[test]
 fn replicas_that_share_a_backend_keep_its_queue_short() {
-    assert_verdicts("iss", &["four-replicas"], true);
+    assert_verdicts("iss", &["four-replicas", "fleet-capacity-drop"], true);
+}
+
+#[test]
+fn slow_failures_are_not_taken_for_timeouts() {
+    assert_verdicts("iss", &["slow-failures"], true);
+}
+
+#[test]
+fn cache_hits_do_not_hide_a_collapse() {
+    let [guarded, bare] = ["iss", "none"].map(|contender| measure(contender, "hits-hide-overload").1.goodput);
+    assert!(guarded > 0.8 && bare < 0.4, "{guarded:.3} guarded, {bare:.3} bare");
 }
 
 #[test]

@@ -132,8 +132,8 @@ fn refuse<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
 ) -> Poll<Result<M::Response, M::Error>> {
     let StageProjection::Refused { rejection, load } = stage.as_mut().project() else { return Poll::Pending };
     let mut refusal = M::refuse(rejection.clone(), exchange);
-    if let (Ok(response), Some(levels)) = (&mut refusal, load) {
-        M::report_load(response, levels);
+    if let (Ok(response), Some(report)) = (&mut refusal, load) {
+        M::report_load(response, report);
     }
     stage.set(Stage::Done);
     Poll::Ready(refusal)
@@ -153,8 +153,8 @@ fn conclude<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
     exchange.settled = ruled.is_some() || verdict.outcome != Outcome::Success;
     verdict.apply(permit, exchange);
     if let Ok(response) = &mut result {
-        if let Some(levels) = permit.shared().load_report() {
-            M::report_load(response, &levels);
+        if let Some(report) = permit.shared().load_report() {
+            M::report_load(response, &report);
         }
         if let Some(permit) = holder.take_if(|_| M::HOLDS_SLOT) {
             M::hold(response, permit, exchange);

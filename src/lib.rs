@@ -47,6 +47,7 @@ mod event;
 mod future;
 mod handle;
 mod layer;
+mod load_report;
 mod ordered;
 mod outcome;
 mod protocol;

@@ -16,7 +16,7 @@ pub(crate) struct Tally {
 
 /// The figures that go up and down.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Levels {
+pub(crate) struct Levels {
     pub(crate) threshold: usize,
     pub(crate) in_flight: usize,
     pub(crate) waiting: usize,

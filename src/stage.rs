@@ -5,9 +5,9 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use crate::load_report::LoadReport;
 use crate::rejection::Rejection;
 use crate::runtime::{Alarm, Permit, Waiter, run, yield_once};
-use crate::snapshot::Levels;
 
 pin_project! {
     #[project = StageProjection]
@@ -19,7 +19,7 @@ pin_project! {
         Running { #[pin] future: S::Future },
         // Boxed, so that a call which is admitted at once does not carry room for its request.
         Deferred { call: Box<Deferred<S, Req>> },
-        Refused { rejection: Rejection, load: Option<Box<Levels>> },
+        Refused { rejection: Rejection, load: Option<Box<LoadReport>> },
         Failed { error: S::Error },
         Done,
     }

@@ -3,6 +3,7 @@
 use super::queue::Pace;
 use super::{Engine, JobId};
 use crate::config::IssConfig;
+use crate::load_report::LoadReport;
 use crate::snapshot::{Levels, Snapshot};
 use crate::time::{NEVER, Nanos, SECOND, nanos};
 
@@ -25,6 +26,10 @@ impl Engine {
             jobs_running: self.jobs.running(),
             jobs_waiting: self.jobs.waiting(),
         }
+    }
+
+    pub(crate) fn load_report(&self) -> LoadReport {
+        LoadReport { levels: self.levels(), service_time: self.service_time.estimate() }
     }
 
     /// Without the groups, which the runtime keeps.

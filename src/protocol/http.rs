@@ -5,9 +5,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Status
 
 use super::{Exchange, Reading, Route, Sources, Verdict, grpc, headers};
 use crate::class::{Class, Deadline};
+use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
-use crate::snapshot::Levels;
 use crate::time::nanos;
 
 static LOAD_REPORT: HeaderName = HeaderName::from_static("endpoint-load-metrics");
@@ -78,15 +78,11 @@ pub(crate) fn refusal<B: Default>(rejection: Rejection, exchange: Exchange) -> R
     response
 }
 
-/// ORCA in the text form that Envoy reads. A report from the service itself is kept.
-pub(super) fn report_load(fields: &mut HeaderMap, levels: &Levels) {
-    let Levels { in_flight, waiting, threshold, .. } = levels;
-    let report = format!(
-        "TEXT application_utilization={:.3}, named_metrics.in_flight={in_flight}, \
-         named_metrics.waiting={waiting}, named_metrics.threshold={threshold}",
-        levels.utilization()
-    );
-    if let (Ok(report), Ok(entry)) = (HeaderValue::try_from(report), fields.try_entry(&LOAD_REPORT)) {
+/// A report from the service itself is kept.
+pub(super) fn report_load(fields: &mut HeaderMap, report: &LoadReport) {
+    if let (Ok(report), Ok(entry)) =
+        (HeaderValue::try_from(report.to_string()), fields.try_entry(&LOAD_REPORT))
+    {
         drop(entry.or_try_insert(report));
     }
 }

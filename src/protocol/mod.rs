@@ -22,10 +22,10 @@ pub use rules::{Classifier, OutcomeRule, Unset};
 pub(crate) use rules::{Classify, Judge};
 
 use crate::class::{Class, Priority};
+use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
-use crate::snapshot::Levels;
 use crate::time::Nanos;
 
 /// How a layer's mode treats a service with these request, response and error types. Sealed.
@@ -58,7 +58,7 @@ pub trait Protocol<Req, Res, E> {
     fn refuse(rejection: Rejection, exchange: Exchange) -> Result<Self::Response, Self::Error>;
 
     /// Adds a load report, if the response can carry one.
-    fn report_load(_response: &mut Self::Response, _levels: &Levels) {}
+    fn report_load(_response: &mut Self::Response, _report: &LoadReport) {}
 
     /// Hands the slot to the response, in a mode that holds it.
     fn hold(_response: &mut Self::Response, _permit: Permit, _exchange: Exchange) {}

@@ -7,10 +7,10 @@ use http_body::Body;
 use tower::BoxError;
 
 use super::{Exchange, HeldBody, PlainRequest, Protocol, Reading, Sources, Verdict, http, plain};
+use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
-use crate::snapshot::Levels;
 
 /// The default mode. HTTP and gRPC calls are refused with a response, and a [`PlainRequest`] with an error.
 #[derive(Debug)]
@@ -54,8 +54,8 @@ impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>,
         Ok(http::refusal(rejection, exchange))
     }
 
-    fn report_load(response: &mut Self::Response, levels: &Levels) {
-        http::report_load(response.headers_mut(), levels);
+    fn report_load(response: &mut Self::Response, report: &LoadReport) {
+        http::report_load(response.headers_mut(), report);
     }
 }
 
@@ -139,8 +139,8 @@ where
         M::refuse(rejection, exchange).map(|response| response.map(HeldBody::new))
     }
 
-    fn report_load(response: &mut Self::Response, levels: &Levels) {
-        http::report_load(response.headers_mut(), levels);
+    fn report_load(response: &mut Self::Response, report: &LoadReport) {
+        http::report_load(response.headers_mut(), report);
     }
 
     fn hold(response: &mut Self::Response, permit: Permit, exchange: Exchange) {

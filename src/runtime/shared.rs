@@ -16,7 +16,8 @@ use super::groups::Groups;
 use super::state::{Effect, State};
 use crate::config::{ConfigError, IssConfig};
 use crate::engine::Engine;
-use crate::snapshot::{Levels, Snapshot};
+use crate::load_report::LoadReport;
+use crate::snapshot::Snapshot;
 use crate::telemetry::{Changes, Telemetry, contain};
 use crate::time::{Nanos, nanos};
 
@@ -109,10 +110,10 @@ impl Shared {
         Snapshot { groups: self.groups.snapshot(), ..self.read(Engine::snapshot) }
     }
 
-    /// The levels for a load report, if the settings ask for one.
+    /// A load report, if the settings ask for one.
     #[inline]
-    pub(crate) fn load_report(&self) -> Option<Box<Levels>> {
-        self.reports_load().then(|| Box::new(self.read(Engine::levels)))
+    pub(crate) fn load_report(&self) -> Option<Box<LoadReport>> {
+        self.reports_load().then(|| Box::new(self.read(Engine::load_report)))
     }
 
     #[inline]

@@ -55,11 +55,10 @@ async fn a_refusal_has_its_status_a_hint_and_a_load_report() {
         let refused = sockets::get(address, "/a", &[]).await.unwrap();
         assert_eq!(refused.status(), status);
         assert!((1..=5).contains(&refused.headers()["retry-after"].to_str().unwrap().parse::<u8>().unwrap()));
-        let report = "TEXT application_utilization=1.000, named_metrics.in_flight=1, named_metrics.waiting=0, named_metrics.threshold=1";
-        assert_eq!(
-            [&served, &refused].map(|response| &response.headers()["endpoint-load-metrics"]),
-            [report; 2]
-        );
+        for response in [served, refused] {
+            let report = response.headers()["endpoint-load-metrics"].to_str().unwrap();
+            assert!(report.starts_with("TEXT application_utilization=1.000, "), "{report}");
+        }
     }
 }
 

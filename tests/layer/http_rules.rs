@@ -112,3 +112,19 @@ fn retry_after_is_spread_over_whole_seconds() {
     };
     assert!(std::collections::BTreeSet::from_iter((0..20).map(hint)).len() >= 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_load_report_gives_a_rate_once_a_call_has_been_timed() {
+    let service = layer(fixed(4).load_report(true)).layer(service_fn(async |_: Request<()>| {
+        tokio::time::sleep(ms(20)).await;
+        Ok::<_, Infallible>(Response::new(()))
+    }));
+    for rate in ["", " rps_fractional=50.000,"] {
+        let response = service.clone().oneshot(Request::default()).await.unwrap();
+        let report = format!(
+            "TEXT application_utilization=0.250,{rate} named_metrics.in_flight=1, \
+             named_metrics.waiting=0, named_metrics.threshold=4"
+        );
+        assert_eq!(response.headers()["endpoint-load-metrics"], report);
+    }
+}

@@ -10,6 +10,8 @@ use axum::Router;
 use axum::extract::Request;
 use axum::routing::{get, get_service};
 use load::{Figures, Server};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use tower::{BoxError, service_fn};
 use tower_iss::IssLayer;
 
@@ -17,7 +19,7 @@ const WORK: Duration = Duration::from_millis(2);
 const CALM_SECS: f64 = 2.0;
 const LOAD_SECS: f64 = 8.0;
 
-/// A name, whether it is HTTP/2, the server's worker threads, and the paths that calls take in turn.
+/// A name, whether it is HTTP/2, the server's worker threads, and the paths that calls take at random.
 const CASES: [(&str, bool, usize, &[&str]); 6] = [
     ("http1", false, 1, &["/spin"]),
     ("http2", true, 1, &["/spin"]),
@@ -60,7 +62,8 @@ async fn main() -> Result<(), BoxError> {
     {
         let run_at = async |app: Router, capacity: f64, load: f64| -> Result<Figures, BoxError> {
             let arrivals = load::arrivals(&[(CALM_SECS, 0.3 * capacity), (LOAD_SECS, load * capacity)]);
-            let calls = arrivals.into_iter().zip(paths.iter().copied().cycle());
+            let mut rng = SmallRng::seed_from_u64(1);
+            let calls = arrivals.into_iter().map(|at| (at, paths[rng.random_range(0..paths.len())]));
             let samples = load::drive(&Server::start(app, workers)?, http2, calls).await;
             Ok(Figures::of(&samples, CALM_SECS..CALM_SECS + LOAD_SECS))
         };

@@ -203,6 +203,10 @@ impl Engine {
             let Some(place) = oldest.filter(|place| self.has_expired(*place)) else { break };
             self.expire(place);
         }
+        if self.queue.is_wasteful(self.now, call, &pace) {
+            self.queue.lost(self.now, call.priority, &pace);
+            return Err(obstacle);
+        }
         if self.queue.len() >= self.config.queue_capacity {
             let victim = self.queue.victim(call.priority, call.tenant, &pace);
             let Some((priority, waiter)) = victim.and_then(|place| self.queue.remove(place)) else {

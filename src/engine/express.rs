@@ -7,8 +7,14 @@ use crate::config::Policy;
 use crate::outcome::Outcome;
 use crate::time::Nanos;
 
-const UNCLASSIFIED: Call<'static> =
-    Call { key: 0, priority: Priority::Normal, tenant: None, deadline: None, expected: None };
+const UNCLASSIFIED: Call<'static> = Call {
+    key: 0,
+    priority: Priority::Normal,
+    tenant: None,
+    deadline: None,
+    expected: None,
+    computes_for: 0,
+};
 
 impl Engine {
     /// How many more calls may run without asking, because the answer is sure to be yes.

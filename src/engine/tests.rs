@@ -50,8 +50,14 @@ impl Model {
                 );
                 let deadline =
                     rng.random_bool(0.2).then(|| engine.now() + rng.random_range(0..200) * MILLISECOND);
-                let arrival =
-                    engine.arrive(&Call { key, priority, tenant: tenant.as_ref(), deadline, expected: None });
+                let arrival = engine.arrive(&Call {
+                    key,
+                    priority,
+                    tenant: tenant.as_ref(),
+                    deadline,
+                    expected: None,
+                    computes_for: 0,
+                });
                 self.read_notices(engine);
                 match arrival {
                     Arrival::Admitted(slot) => self.admit(slot, None),

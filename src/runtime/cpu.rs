@@ -15,6 +15,8 @@ const SLOW: Nanos = 20_000;
 const MOST_PER_CALL: Nanos = 2 * MILLISECOND;
 const YIELD_ABOVE: Nanos = 6 * MOST_PER_CALL;
 const MOST_CREDIT: Nanos = 4 * YIELD_ABOVE;
+/// About this many calls make up the moving mean.
+const MEAN_OF: Nanos = 32;
 
 /// Has the task polled again after the others that are ready. The caller returns `Pending`.
 pub(crate) fn yield_once(cx: &mut Context<'_>) {
@@ -25,12 +27,20 @@ pub(crate) fn yield_once(cx: &mut Context<'_>) {
 #[derive(Debug, Default)]
 pub(super) struct CpuWatch {
     credit: AtomicU64,
+    /// A moving mean of how long calls hold their threads, kept while there is credit.
+    mean_held: AtomicU64,
 }
 
 impl CpuWatch {
     #[inline]
     pub(super) fn asks_for_yield(&self) -> bool {
         self.credit.load(Relaxed) > YIELD_ABOVE
+    }
+
+    /// How long recent calls have held their threads. Zero unless that has been a sustained run.
+    #[inline]
+    pub(super) fn computes_for(&self) -> Nanos {
+        if self.asks_for_yield() { self.mean_held.load(Relaxed) } else { 0 }
     }
 
     /// Whether recent calls have held their threads.
@@ -53,6 +63,10 @@ impl CpuWatch {
         // Two threads can lose each other's sample, which only delays the verdict by one call.
         if after != before {
             self.credit.store(after, Relaxed);
+        }
+        if after > 0 {
+            let mean = self.mean_held.load(Relaxed);
+            self.mean_held.store(mean - mean / MEAN_OF + held / MEAN_OF, Relaxed);
         }
     }
 }

@@ -28,12 +28,12 @@ impl Shared {
             Grouping::Known(group) if deadline.is_some() => group.mean(),
             _ => None,
         };
-        let now = self.now();
+        let (now, computes_for) = (self.now(), self.cpu.computes_for());
         let mut state = self.lock_beside_lanes();
         self.express.keep_spare(&mut state, 1);
         state.engine.set_time(now);
         let (key, priority, tenant) = (state.mailboxes.vacant_key(), labels.priority, labels.tenant.as_ref());
-        let arrival = state.engine.arrive(&Call { key, priority, tenant, deadline, expected });
+        let arrival = state.engine.arrive(&Call { key, priority, tenant, deadline, expected, computes_for });
         if let Arrival::Queued(place) = arrival {
             state.mailboxes.insert(Mailbox::Waiting(place, None));
         }

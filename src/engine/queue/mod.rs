@@ -2,6 +2,8 @@
 
 mod strain;
 mod tenants;
+#[cfg(test)]
+mod tests;
 
 pub(super) use strain::Pace;
 use strain::Strain;
@@ -12,6 +14,10 @@ use crate::time::{MILLISECOND, NEVER, Nanos};
 
 /// While shedding, a tenant that asks for little may wait up to this many times longer.
 const MAX_LENIENCE: usize = 8;
+/// Handlers count as computing if that takes over one part in this many of a usual service time.
+const COMPUTING_SHARE: Nanos = 4;
+/// Enough waiters to fill every slot this many times keep such handlers busy.
+const SPARE_ROUNDS: usize = 2;
 
 /// A call that asks for a slot.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +29,8 @@ pub(crate) struct Call<'a> {
     pub(crate) deadline: Option<Nanos>,
     /// The mean service time of the call's group.
     pub(crate) expected: Option<Nanos>,
+    /// How long recent calls have held their threads. Zero unless that is long.
+    pub(crate) computes_for: Nanos,
 }
 
 /// Where a waiter stands in the queue.
@@ -94,7 +102,16 @@ impl Queue {
     /// Notes a call that found no slot, whether or not it then gets a place.
     pub(super) fn arrived(&mut self, now: Nanos, priority: Priority) {
         let lane = &mut self.lanes[priority];
-        lane.strain.arrived(now, lane.tenants.len() == 0);
+        lane.strain.arrived(now, lane.tenants.len());
+    }
+
+    /// Whether a call that has just arrived should not wait at all. Where handlers compute, waiters
+    /// that will be refused anyway take the processor from those that are served.
+    pub(super) fn is_wasteful(&self, now: Nanos, call: &Call<'_>, pace: &Pace) -> bool {
+        let Lane { tenants, strain } = &self.lanes[call.priority];
+        pace.latency.is_some_and(|latency| call.computes_for > latency / COMPUTING_SHARE)
+            && tenants.waiting(tenants.find(call.tenant)) / SPARE_ROUNDS >= pace.threshold
+            && (strain.is_shedding(now, pace) || strain.is_runaway(tenants.len(), pace))
     }
 
     /// Notes a call that was refused, or gave up, for want of a slot.

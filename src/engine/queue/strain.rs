@@ -4,6 +4,8 @@ use crate::time::Nanos;
 
 /// Fewer calls than this, queued without a break, are a blip.
 const STANDING_CALLS: u32 = 16;
+/// After this many service times the threshold has had its chance to rise.
+const SETTLED_ROUNDS: Nanos = 32;
 
 /// The state of one priority's queue.
 ///
@@ -15,6 +17,8 @@ pub(super) struct Strain {
     arrivals: u32,
     first_arrival: Nanos,
     last_arrival: Nanos,
+    /// The most calls that have waited since the queue was last empty.
+    peak: usize,
     /// Losses add to it and calls that need not wait pay it off.
     debt: usize,
     last_loss: Nanos,
@@ -32,16 +36,27 @@ pub(crate) struct Pace {
 }
 
 impl Strain {
-    pub(super) fn arrived(&mut self, now: Nanos, queue_was_empty: bool) {
-        if queue_was_empty {
-            (self.arrivals, self.first_arrival) = (0, now);
+    pub(super) fn arrived(&mut self, now: Nanos, waiting: usize) {
+        if waiting == 0 {
+            (self.arrivals, self.first_arrival, self.peak) = (0, now, 0);
         }
+        self.peak = self.peak.max(waiting);
         (self.arrivals, self.last_arrival) = (self.arrivals.saturating_add(1), now);
     }
 
     pub(super) fn is_standing(&self, pace: &Pace) -> bool {
         self.arrivals >= STANDING_CALLS
             && pace.latency.is_some_and(|latency| (self.last_arrival - self.first_arrival) / 2 > latency)
+    }
+
+    /// Whether the queue has long been growing, and at the rate it moves holds more than `max_wait` of work.
+    pub(super) fn is_runaway(&self, waiting: usize, pace: &Pace) -> bool {
+        let stood = self.last_arrival - self.first_arrival;
+        let left = (self.arrivals as usize).saturating_sub(waiting);
+        waiting >= self.peak
+            && stood > pace.max_wait / 4
+            && pace.latency.is_some_and(|latency| stood / SETTLED_ROUNDS > latency)
+            && waiting as f64 * stood as f64 > left as f64 * pace.max_wait as f64
     }
 
     pub(super) fn is_shedding(&self, now: Nanos, pace: &Pace) -> bool {

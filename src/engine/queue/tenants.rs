@@ -191,7 +191,7 @@ impl Tenants {
         id.and_then(|id| self.flows.get(id)).is_some_and(|flow| flow.known)
     }
 
-    fn waiting(&self, id: Option<FlowId>) -> usize {
+    pub(super) fn waiting(&self, id: Option<FlowId>) -> usize {
         id.and_then(|id| self.flows.get(id)).map_or(0, |flow| flow.waiters.len())
     }
 

@@ -64,6 +64,11 @@ fn the_default_leaves_a_healthy_service_alone() {
 }
 
 #[test]
+fn slow_calls_that_join_a_healthy_mix_are_not_taken_for_a_queue() {
+    assert_verdicts("iss", &["polls-come-to-count", "slow-polls-count", "mix-changes"], true);
+}
+
+#[test]
 fn replicas_that_share_a_backend_keep_its_queue_short() {
     assert_verdicts("iss", &["four-replicas", "fleet-capacity-drop"], true);
 }

@@ -16,6 +16,8 @@ pub(super) struct Calls {
     histogram: Histogram,
     cursors: usize,
     written_off: usize,
+    /// Written-off calls of a kind that counts from now on, because the horizon has leapt.
+    returning: usize,
     limits: Limits,
     any_success: Overtaking,
     /// Only these write calls off at the horizon. Cache hits overtake any queue, however short.
@@ -79,6 +81,7 @@ impl Calls {
             histogram: Histogram::new(Shape::new(1, 0, 1)),
             cursors: 0,
             written_off: 0,
+            returning: 0,
             limits: Limits::default(),
             any_success: Overtaking::default(),
             usual_success: Overtaking::default(),
@@ -103,6 +106,11 @@ impl Calls {
     #[inline]
     pub(super) fn written_off(&self) -> usize {
         self.written_off
+    }
+
+    #[inline]
+    pub(super) fn returning(&self) -> usize {
+        self.returning
     }
 
     /// Whether the cache is full with a cursor in its oldest bucket, and no write-off is due.
@@ -153,6 +161,7 @@ impl Calls {
     ) -> bool {
         if !self.histogram.unpin(bucket) {
             self.written_off = self.written_off.saturating_sub(1);
+            self.returning = self.returning.saturating_sub(1);
             return false;
         }
         self.cursors = self.cursors.saturating_sub(1);
@@ -171,6 +180,9 @@ impl Calls {
     #[inline]
     pub(super) fn observe(&mut self, latency: Nanos, usual: Nanos) {
         if self.horizon.observe(latency, usual) {
+            if latency / 2 > self.limits.horizon {
+                self.returning = self.written_off;
+            }
             self.fit();
         }
     }

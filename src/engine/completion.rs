@@ -96,6 +96,7 @@ impl Engine {
             paused: self.pause.blocks(self.now, usize::MAX).is_some(),
             running,
             waiting: self.queue.len(),
+            returning: self.calls.returning(),
             held_back,
             shedding,
             mean: self.service_time.mean_nanos(),

@@ -68,6 +68,8 @@ pub(super) struct Demand {
     /// Slots in use, that call's included.
     pub(super) running: usize,
     pub(super) waiting: usize,
+    /// Written-off calls whose successors will take slots.
+    pub(super) returning: usize,
     /// Calls that have arrived since the last success.
     pub(super) arrivals: u64,
     /// Whether calls wait for a slot, or one has found none since the last call ended.

@@ -60,7 +60,7 @@ impl Baseline {
     /// Learns from a precise window in which no call was held back.
     pub(super) fn follow(&mut self, reading: &Reading, new_mix: bool) {
         let ratio = reading.latency / self.latency;
-        let agrees = reading.above(self.latency).abs() < 2.0 && !new_mix;
+        let agrees = reading.agrees_with(self.latency) && !new_mix;
         if ratio < 1.0 {
             self.calm_rate += 0.1 * (reading.offered - self.calm_rate);
         }
@@ -86,6 +86,13 @@ impl Baseline {
             self.set(found, Trust::Confirmed);
         } else {
             self.doubts += 1;
+        }
+    }
+
+    /// Notes that the service has changed, so that the next probe comes soon, and is believed.
+    pub(super) fn distrust(&mut self) {
+        if self.is_confirmed() {
+            (self.trust, self.doubts) = (Trust::Measured, 0);
         }
     }
 

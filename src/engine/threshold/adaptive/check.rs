@@ -1,6 +1,8 @@
 //! `Checking`: lowering the threshold to see whether latency or throughput falls.
 
-use super::{Adaptive, CLEAR, Cause, Decision, Demand, GAIN, MAX_CUT, PLAIN, QUEUED, Reading, State, VAGUE};
+use super::{
+    Adaptive, CLEAR, Cause, Climb, Decision, Demand, GAIN, MAX_CUT, PLAIN, QUEUED, Reading, State, VAGUE,
+};
 use crate::time::Nanos;
 
 /// An experiment has gone below capacity when throughput is down to this share.
@@ -22,6 +24,8 @@ pub(super) struct Check {
     rate: f64,
     running: f64,
     cuts: u8,
+    /// The lowest latency since the first cut, with its error added. No baseline is higher.
+    lowest: f64,
     /// The calls seen since the cuts stopped having an effect.
     waited: f64,
 }
@@ -43,7 +47,7 @@ struct Effect {
 impl Check {
     fn begin(reading: &Reading, power: f64, cuts: u8) -> Self {
         let Reading { latency, rate, running, .. } = *reading;
-        Self { power, latency, rate, running, cuts, waited: 0.0 }
+        Self { power, latency, rate, running, cuts, lowest: f64::INFINITY, waited: 0.0 }
     }
 
     /// `settling_rate` is how fast the calls from before the cut ended.
@@ -70,6 +74,7 @@ impl Check {
             starved,
             next: Self {
                 latency: reading.latency.min(reference.latency),
+                lowest: self.lowest.min(reading.latency * (1.0 + reading.error)),
                 waited: self.waited,
                 ..Self::begin(reading, power, self.cuts)
             },
@@ -124,6 +129,8 @@ impl Adaptive {
             return Some(self.halve(State::Checking(Check { cuts: check.cuts.saturating_add(1), ..next })));
         }
         let patience = match check.cuts {
+            // A window this long has given them their time, and another would starve the service.
+            2.. if reading.count > 4.0 * PATIENCE => 0.0,
             _ if self.incident || self.baseline.is_surge(reading) => PATIENCE,
             1 => 0.0,
             // There was a queue, so other replicas may still be cutting.
@@ -137,11 +144,18 @@ impl Adaptive {
                 (waiting, self.limit, Cause::Probe)
             });
         }
-        // The service is slower, not fuller. If no cut had any effect, it needs more than it had.
-        self.baseline.measure(reading.latency * (1.0 + reading.error / 2.0));
+        Some(self.accept_slower(reading, check, slots))
+    }
+
+    /// Ends a check that has shown the service to be slower, not fuller.
+    fn accept_slower(&mut self, reading: &Reading, check: Check, slots: f64) -> Decision {
+        self.window.forget_noise(reading);
+        self.baseline.measure((reading.latency * (1.0 + reading.error / 2.0)).min(check.lowest));
+        let slots = slots * (self.baseline.latency / reading.latency).min(1.0);
+        // If no cut had any effect, the service needs more than it had.
         let gain = if check.cuts == 1 { GAIN * GAIN } else { GAIN };
         let limit = (gain * slots).min(2.0 * MAX_CUT * self.limit);
-        Some((State::Climbing { step: GAIN * GAIN }, limit, Cause::Baseline))
+        (State::Climbing(Climb { step: GAIN * GAIN, clear: self.limit }), limit, Cause::Baseline)
     }
 
     /// Ends a check that has brought latency back to where the baseline can explain it.

@@ -16,6 +16,14 @@ const PINNED_WINDOWS: u8 = 3;
 const PROBE_SPACING: f64 = 14.0;
 
 #[derive(Clone, Copy, Debug)]
+pub(super) struct Climb {
+    /// The factor of the next step.
+    pub(super) step: f64,
+    /// The last threshold that formed no queue.
+    pub(super) clear: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Hold {
     /// Throughput, as `Reading::power` gives it: the recent average, and the best of those.
     pub(super) power: f64,
@@ -40,7 +48,7 @@ impl Adaptive {
         &mut self,
         now: Nanos,
         reading: &Reading,
-        step: f64,
+        Climb { step, clear }: Climb,
         demand: &Demand,
     ) -> Option<Decision> {
         let ratio = reading.latency / self.baseline.latency;
@@ -53,7 +61,7 @@ impl Adaptive {
         } else if ratio < CLEAR {
             Some(self.step_up(reading, step, demand))
         } else {
-            let limit = self.limit * (self.target() / reading.latency).clamp(1.0 / step, 1.1);
+            let limit = (self.limit * (self.target() / reading.latency).clamp(1.0 / step, 1.1)).max(clear);
             Some((State::Holding(self.begin_hold(now, reading, limit)), limit, Cause::Holding))
         }
     }
@@ -136,7 +144,8 @@ impl Adaptive {
         if reading.is_rough() && reading.above(0.8 * self.baseline.latency) < -PLAIN && reading.is_settled() {
             self.baseline.lower(reading.latency * (1.0 + reading.error));
         }
-        (State::Climbing { step: (step * step).min(MAX_RAISE) }, self.raised(step, demand), Cause::NoQueue)
+        let climb = Climb { step: (step * step).min(MAX_RAISE), clear: self.limit.min(reading.running) };
+        (State::Climbing(climb), self.raised(step, demand), Cause::NoQueue)
     }
 
     /// Probes fall on a wall-clock grid of powers of four. Replicas that share a backend then back

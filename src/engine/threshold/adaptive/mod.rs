@@ -10,6 +10,7 @@ mod cohort;
 mod hold;
 mod open;
 mod probe;
+mod reading;
 mod stall;
 mod start;
 mod window;
@@ -17,11 +18,13 @@ mod window;
 use baseline::Baseline;
 use check::Check;
 use cohort::Cohort;
-use hold::Hold;
+use hold::{Climb, Hold};
+use open::room_for_returning;
 use probe::Probe;
+use reading::Reading;
 use stall::Timeouts;
 use start::Start;
-use window::{Reading, Window};
+use window::Window;
 
 use super::{Cause, Demand, Ended};
 use crate::outcome::Outcome;
@@ -56,7 +59,7 @@ enum State {
     /// Latency rose, and the threshold was cut to see whether latency follows.
     Checking(Check),
     /// Calls are held back though there is no queue, so the threshold rises in growing steps.
-    Climbing { step: f64 },
+    Climbing(Climb),
     /// At capacity, keeping a short queue in the service.
     Holding(Hold),
     /// Measuring the baseline again, by halving the threshold until throughput falls.
@@ -160,11 +163,14 @@ impl Adaptive {
             State::Holding(hold) if hold.probe_is_due(now, self.baseline.latency, demand) => {
                 return Some(self.begin_probe(hold));
             }
+            State::Open if self.lacks_room_for_returning(demand) => {
+                return Some((State::Open, self.limit + room_for_returning(demand), Cause::Headroom));
+            }
             // The calm calls in the window would hide the onset of overload.
             State::Open if demand.held_back && !self.window.has_held_back() => self.window.abandon(now),
             _ => {}
         }
-        self.window.add(now, call.latency, demand).then(|| self.decide(now, demand))?
+        self.window.add(now, call.latency, self.baseline.latency, demand).then(|| self.decide(now, demand))?
     }
 
     fn decide(&mut self, now: Nanos, demand: &Demand) -> Option<Decision> {
@@ -173,12 +179,19 @@ impl Adaptive {
             State::Starting(start) => self.start(now, reading, start),
             State::Open => self.stay_open(now, reading, demand),
             State::Checking(check) => self.check(now, reading, check, demand),
-            State::Climbing { step } => self.climb(now, reading, step, demand),
+            State::Climbing(climb) => self.climb(now, reading, climb, demand),
             State::Holding(hold) => self.hold(now, reading, hold, demand),
             State::Probing(probe) => self.probe(now, reading, probe),
             State::Stalled { .. } => Some(self.begin_check_from_steady(reading)),
         }?;
+        let restricts = !matches!(self.state, State::Open | State::Starting(_));
+        if restricts && reading.is_rough() && self.window.is_new_mix(reading) {
+            self.baseline.distrust();
+        }
         self.window.learn_noise(reading);
+        if reading.is_rough() && reading.agrees_with(self.baseline.latency) {
+            self.window.note_calm();
+        }
         Some(decision)
     }
 

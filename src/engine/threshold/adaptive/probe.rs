@@ -1,7 +1,7 @@
 //! `Probing`: measuring the baseline again, by halving the threshold until throughput falls.
 
 use super::check::{PATIENCE, THROUGHPUT_LOST};
-use super::{Adaptive, Cause, Decision, Hold, PLAIN, Reading, State};
+use super::{Adaptive, Cause, Decision, Hold, PLAIN, Reading, State, VAGUE};
 use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +12,15 @@ pub(super) struct Probe {
     /// The threshold and the hold that the probe interrupts.
     limit: f64,
     hold: Hold,
+}
+
+impl Probe {
+    /// Whether a further cut has plainly gone below capacity. A rough reading would then be dear.
+    fn starves(&self, reading: &Reading) -> bool {
+        let turned_over = reading.count >= 2.0 * reading.running && !reading.is_blind();
+        let lost = (THROUGHPUT_LOST * self.power / reading.power()).ln() > 1.5 * reading.error;
+        self.lowest.is_finite() && turned_over && lost && reading.error < VAGUE && !reading.is_rough()
+    }
 }
 
 impl Adaptive {
@@ -29,7 +38,7 @@ impl Adaptive {
         let as_expected = reading.is_rough() && excess.abs() < 1.5;
         let plainly_lower = reading.is_rough() && excess < -PLAIN;
         let long_enough = reading.is_precise() || reading.is_rough() && reading.count >= PATIENCE;
-        if !as_expected && !plainly_lower && !long_enough {
+        if !as_expected && !plainly_lower && !long_enough && !probe.starves(reading) {
             if reading.is_rough() {
                 self.state = State::Probing(Probe {
                     lowest: probe.lowest.min(reading.latency * (1.0 + reading.error)),

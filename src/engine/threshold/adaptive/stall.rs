@@ -45,6 +45,7 @@ impl Adaptive {
         let fails = call.outcome == Outcome::Failure;
         self.timeouts.last_failure = fails.then_some(call.latency as f64).or(self.timeouts.last_failure);
         if call.latency as f64 <= late.max(if fails { 2.0 * self.timeouts.usual_failure } else { 0.0 }) {
+            self.window.add_unanswered();
             return None;
         }
         self.timeouts.timed_out += 1.0;

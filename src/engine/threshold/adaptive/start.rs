@@ -7,6 +7,10 @@ use crate::time::Nanos;
 const ENOUGH: f64 = 24.0;
 /// A healthy service fills up for a window or two after its slow calls begin to end. A queue goes on.
 const SWELLING_WINDOWS: u8 = 3;
+/// A service that ends this share of what arrives has no queue that grows.
+const KEEPS_UP: f64 = 0.9;
+/// Calls with this relative variance are of several kinds: those of one kind stay near 1 or below.
+const MIXED: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Start {
@@ -59,6 +63,11 @@ impl Adaptive {
         // Where calls share the workers, the first ones slow down too. Then throughput tells.
         let thrashing = start.fastest.filter(|fastest| is_thrashing(reading, fastest));
         if slower || thrashing.is_some() || next.swelling >= SWELLING_WINDOWS && self.cohort.has_ended() {
+            // A healthy mix shows the same signs when its slow calls begin to end.
+            if reading.ended_share > KEEPS_UP && reading.variance > MIXED && reading.count >= ENOUGH {
+                self.baseline.guess(reading.latency, reading.offered);
+                return Some((State::Open, self.roomy(reading).max(2.0 * reading.running), Cause::Headroom));
+            }
             self.baseline
                 .measure(thrashing.map_or(first, |fastest| first.min(fastest.latency)).min(reading.latency));
             return Some(self.back_off(reading));
@@ -103,7 +112,10 @@ impl Start {
 /// Whether many more calls in flight have brought longer latency, and clearly less throughput.
 fn is_thrashing(reading: &Reading, earlier: &Reading) -> bool {
     let chance = 2.0 * (1.0 / reading.count + 1.0 / earlier.count).sqrt();
-    reading.running > 2.0 * (earlier.running + SLACK)
+    // Long polls pile up too, but the other calls keep ending.
+    let only_polls = reading.ended_share >= 0.75 && reading.occupancy <= reading.running / 4.0;
+    !only_polls
+        && reading.running > 2.0 * (earlier.running + SLACK)
         && reading.above(earlier.latency) > 3.0
         && (earlier.rate / reading.rate).ln() > chance
 }

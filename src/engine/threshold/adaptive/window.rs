@@ -1,22 +1,17 @@
 //! What the controller measures between two decisions.
 
-use super::{Demand, PLAIN, VAGUE};
+use super::Demand;
+use super::reading::{GROUP, Reading};
 use crate::statistics::{Group, ServiceStatistics};
 use crate::time::Nanos;
 
-/// The controller looks at its window this often. Fewer samples say nothing.
-const GROUP: usize = 8;
 /// Enough samples to have met the slow calls of most mixes.
 const SIZEABLE: f64 = 64.0;
-/// A window is precise once its latency is known to this relative error.
-const PRECISION: f64 = 0.05;
-/// A rough reading, from a quarter of the samples, is enough where waiting costs throughput.
-const ROUGH: f64 = 0.1;
-/// The noisiest window still ends.
-const MOST_SAMPLES: f64 = 4_000.0;
 /// The share of completions with a call held back at which the threshold counts as binding.
 /// Twice that share of their time does as well, since a slot that is freed serves many cache hits.
 const CROWDED: f64 = 0.15;
+/// The variance to assume of calls that have not been seen yet.
+const FIRST_NOISE: f64 = 0.25;
 
 /// The samples since the last decision.
 #[derive(Debug)]
@@ -33,6 +28,8 @@ pub(super) struct Window {
     noise: f64,
     /// The latency that `noise` goes with. Beside a longer one, the same spread counts for less.
     noise_latency: f64,
+    /// What `noise` was when latency was last at the baseline.
+    calm_noise: f64,
 }
 
 #[derive(Debug, Default)]
@@ -43,73 +40,12 @@ struct Sums {
     /// The calls that ended while another was held back.
     held_back: Group,
     arrivals: u64,
-}
-
-/// A window, summed up. Times are in nanoseconds.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Reading {
-    pub(super) count: f64,
-    /// The square of the mean square root. Unlike the mean it is not ruled by a few slow calls,
-    /// and unlike the median or the minimum it is not ruled by cache hits.
-    pub(super) latency: f64,
-    /// The relative standard error of `latency`.
-    pub(super) error: f64,
-    /// Slots in use.
-    pub(super) running: f64,
-    /// Slots used by the sampled calls, by Little's law. It lags `running` while a queue grows.
-    pub(super) occupancy: f64,
-    /// Completions per nanosecond.
-    pub(super) rate: f64,
-    /// Arrivals per nanosecond, refused ones too.
-    pub(super) offered: f64,
-    pub(super) crowded: bool,
-    variance: f64,
-    /// The calls that end while the slots turn over once. Quick ones do so many times.
-    round: f64,
-}
-
-impl Reading {
-    /// Whether the window has seen enough calls, and about one latency of time.
-    pub(super) fn is_precise(&self) -> bool {
-        (self.error <= PRECISION && !self.is_blind() || self.count >= MOST_SAMPLES)
-            && self.count >= self.round
-    }
-
-    pub(super) fn is_rough(&self) -> bool {
-        (self.error <= ROUGH && !self.is_blind() || self.count >= MOST_SAMPLES / 4.0)
-            && self.count >= self.round
-    }
-
-    /// Whether the calls that ended are only those that pass the rest, as cache hits pass a queue.
-    pub(super) fn is_blind(&self) -> bool {
-        self.occupancy < (self.running - 2.0) / 4.0
-    }
-
-    /// By how many standard errors the latency exceeds `level`.
-    pub(super) fn above(&self, level: f64) -> f64 {
-        (self.latency / level).ln() / self.error
-    }
-
-    /// Whether the latency exceeds `level` so clearly that a cut need not wait for precision.
-    pub(super) fn is_plainly_above(&self, level: f64) -> bool {
-        self.above(level) > PLAIN * (self.error / VAGUE).max(1.0)
-    }
-
-    /// Throughput, up to a factor. It stays the same while the threshold only changes a queue.
-    pub(super) fn power(&self) -> f64 {
-        self.running / self.latency
-    }
-
-    /// Whether the calls that ended account for the slots in use.
-    pub(super) fn is_settled(&self) -> bool {
-        self.occupancy > 0.8 * self.running
-    }
-
-    /// About how long settling and a precise window take.
-    pub(super) fn duration(&self) -> f64 {
-        let samples = (self.count * (self.error / PRECISION).powi(2)).min(MOST_SAMPLES);
-        (samples.max(self.running).max(GROUP as f64) + 2.0 * self.running) / self.rate
-    }
+    /// Calls that ended early with no success.
+    unanswered: u64,
+    /// Calls that took about as long as the baseline: neither a cache hit, nor slow, nor queued.
+    prompt: u64,
+    prompt_in_open_group: bool,
+    groups_with_prompt: u64,
 }
 
 impl Window {
@@ -121,8 +57,9 @@ impl Window {
             settling: 0,
             settled: 0,
             restarted: 0,
-            noise: 0.25,
+            noise: FIRST_NOISE,
             noise_latency: f64::INFINITY,
+            calm_noise: FIRST_NOISE,
         }
     }
 
@@ -152,9 +89,13 @@ impl Window {
         self.sums.held_back.count > 0 || self.settling > 0
     }
 
+    pub(super) fn add_unanswered(&mut self) {
+        self.sums.unanswered += 1;
+    }
+
     /// Adds a sample, and tells whether it closed a group.
     #[inline]
-    pub(super) fn add(&mut self, now: Nanos, latency: Nanos, demand: &Demand) -> bool {
+    pub(super) fn add(&mut self, now: Nanos, latency: Nanos, baseline: f64, demand: &Demand) -> bool {
         if self.settling > 0 {
             (self.settling, self.opened) = (self.settling - 1, now);
             self.settled += 1;
@@ -163,12 +104,16 @@ impl Window {
         // A paused clock gives calls of no length, which no ratio can be taken of.
         let latency = latency.max(1);
         self.sums.roots += (latency as f64).sqrt();
+        let prompt = (0.4 * baseline..1.4 * baseline * self.spread().min(2.0)).contains(&(latency as f64));
+        self.sums.prompt += u64::from(prompt);
+        self.sums.prompt_in_open_group |= prompt;
         self.sums.running += demand.running as u64;
         self.sums.arrivals += demand.arrivals;
         if demand.held_back {
             self.sums.held_back.add(latency);
         }
         let Some(group) = self.statistics.record(latency) else { return false };
+        self.sums.groups_with_prompt += u64::from(std::mem::take(&mut self.sums.prompt_in_open_group));
         self.sums.latency.count += group.count;
         self.sums.latency.sum += group.sum;
         true
@@ -185,6 +130,8 @@ impl Window {
         let rate = count / now.saturating_sub(self.opened).max(1) as f64;
         let running = self.sums.running as f64 / count;
         let held_back = self.sums.held_back;
+        let prompt_share = self.sums.prompt as f64 / count;
+        let groups = count / GROUP as f64;
         Reading {
             count,
             latency,
@@ -196,6 +143,11 @@ impl Window {
             crowded: held_back.count as f64 > CROWDED * count
                 || held_back.sum as f64 > 2.0 * CROWDED * count * mean,
             variance,
+            ended_share: (count + self.sums.unanswered as f64) / self.sums.arrivals as f64,
+            prompt_share,
+            stays_prompt: groups >= 2.0
+                && prompt_share > 0.3
+                && self.sums.groups_with_prompt as f64 >= 0.75 * groups,
             round: running * (1.0 + assumed / 4.0),
         }
     }
@@ -205,9 +157,23 @@ impl Window {
         reading.variance > 1.5 * self.noise + 0.3
     }
 
+    /// The same, against the last calm time. `noise` has followed any change since then.
+    pub(super) fn is_more_uneven_than_calm(&self, reading: &Reading) -> bool {
+        reading.variance > 1.5 * self.calm_noise + 0.5
+    }
+
+    pub(super) fn note_calm(&mut self) {
+        self.calm_noise = self.noise;
+    }
+
     /// The usual mean over the usual `latency`: near 1, unless a few calls take most of the time.
     pub(super) fn spread(&self) -> f64 {
         1.0 + self.noise / 4.0
+    }
+
+    /// The service has changed, so how uneven its calls were says little now.
+    pub(super) fn forget_noise(&mut self, reading: &Reading) {
+        self.noise = self.noise.min(2.0 * reading.variance + FIRST_NOISE);
     }
 
     pub(super) fn learn_noise(&mut self, reading: &Reading) {

@@ -13,6 +13,8 @@ mod probe;
 mod reading;
 mod stall;
 mod start;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use baseline::Baseline;

@@ -17,9 +17,10 @@ pub(super) fn room_for_returning(demand: &Demand) -> f64 {
 }
 
 impl Adaptive {
+    /// Never true at the maximum, where each vain raise would restart the window.
     #[inline]
     pub(super) fn lacks_room_for_returning(&self, demand: &Demand) -> bool {
-        self.limit < 1.25 * demand.returning as f64
+        self.limit < 1.25 * demand.returning as f64 && self.limit < self.bounds.max
     }
 
     pub(super) fn stay_open(&mut self, now: Nanos, reading: &Reading, demand: &Demand) -> Option<Decision> {

@@ -74,7 +74,7 @@ impl Check {
             starved,
             next: Self {
                 latency: reading.latency.min(reference.latency),
-                lowest: self.lowest.min(reading.latency * (1.0 + reading.error)),
+                lowest: self.lowest.min(reading.latency_at_most()),
                 waited: self.waited,
                 ..Self::begin(reading, power, self.cuts)
             },

@@ -142,7 +142,7 @@ impl Adaptive {
         self.baseline.seen_again();
         // Right after a step up the quick calls end first, so only a settled window can lower it.
         if reading.is_rough() && reading.above(0.8 * self.baseline.latency) < -PLAIN && reading.is_settled() {
-            self.baseline.lower(reading.latency * (1.0 + reading.error));
+            self.baseline.lower(reading.latency_at_most());
         }
         let climb = Climb { step: (step * step).min(MAX_RAISE), clear: self.limit.min(reading.running) };
         (State::Climbing(climb), self.raised(step, demand), Cause::NoQueue)

@@ -45,7 +45,7 @@ impl Adaptive {
     /// Whether latency rose because slow calls joined the mix. A queue would delay the usual calls
     /// too, and would not make calls more uneven.
     fn has_new_slow_calls(&self, reading: &Reading) -> bool {
-        reading.stays_prompt
+        reading.stays_on_time
             && reading.latency > GAIN * self.baseline.latency
             && self.window.is_more_uneven_than_calm(reading)
     }

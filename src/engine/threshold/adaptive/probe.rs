@@ -40,10 +40,8 @@ impl Adaptive {
         let long_enough = reading.is_precise() || reading.is_rough() && reading.count >= PATIENCE;
         if !as_expected && !plainly_lower && !long_enough && !probe.starves(reading) {
             if reading.is_rough() {
-                self.state = State::Probing(Probe {
-                    lowest: probe.lowest.min(reading.latency * (1.0 + reading.error)),
-                    ..probe
-                });
+                self.state =
+                    State::Probing(Probe { lowest: probe.lowest.min(reading.latency_at_most()), ..probe });
             }
             return None;
         }

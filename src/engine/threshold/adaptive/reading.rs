@@ -34,9 +34,9 @@ pub(super) struct Reading {
     /// The calls that ended, but for timeouts, over those that arrived.
     pub(super) ended_share: f64,
     /// The share of calls that took about as long as the baseline.
-    pub(super) prompt_share: f64,
+    pub(super) on_time_share: f64,
     /// Whether such calls ended all through the window, and not only before a queue formed.
-    pub(super) stays_prompt: bool,
+    pub(super) stays_on_time: bool,
     /// The calls that end while the slots turn over once. Quick ones do so many times.
     pub(super) round: f64,
 }
@@ -55,7 +55,12 @@ impl Reading {
 
     /// Whether the calls that ended are only those that pass the rest, as cache hits pass a queue.
     pub(super) fn is_blind(&self) -> bool {
-        self.occupancy < (self.running - 2.0) / 4.0 && self.prompt_share <= 0.25
+        self.occupancy < (self.running - 2.0) / 4.0 && self.on_time_share <= 0.25
+    }
+
+    /// The latency with its error added.
+    pub(super) fn latency_at_most(&self) -> f64 {
+        self.latency * (1.0 + self.error)
     }
 
     /// By how many standard errors the latency exceeds `level`.

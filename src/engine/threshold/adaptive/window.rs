@@ -43,9 +43,9 @@ struct Sums {
     /// Calls that ended early with no success.
     unanswered: u64,
     /// Calls that took about as long as the baseline: neither a cache hit, nor slow, nor queued.
-    prompt: u64,
-    prompt_in_open_group: bool,
-    groups_with_prompt: u64,
+    on_time: u64,
+    on_time_in_open_group: bool,
+    groups_with_on_time: u64,
 }
 
 impl Window {
@@ -104,16 +104,16 @@ impl Window {
         // A paused clock gives calls of no length, which no ratio can be taken of.
         let latency = latency.max(1);
         self.sums.roots += (latency as f64).sqrt();
-        let prompt = (0.4 * baseline..1.4 * baseline * self.spread().min(2.0)).contains(&(latency as f64));
-        self.sums.prompt += u64::from(prompt);
-        self.sums.prompt_in_open_group |= prompt;
+        let on_time = (0.4 * baseline..1.4 * baseline * self.spread().min(2.0)).contains(&(latency as f64));
+        self.sums.on_time += u64::from(on_time);
+        self.sums.on_time_in_open_group |= on_time;
         self.sums.running += demand.running as u64;
         self.sums.arrivals += demand.arrivals;
         if demand.held_back {
             self.sums.held_back.add(latency);
         }
         let Some(group) = self.statistics.record(latency) else { return false };
-        self.sums.groups_with_prompt += u64::from(std::mem::take(&mut self.sums.prompt_in_open_group));
+        self.sums.groups_with_on_time += u64::from(std::mem::take(&mut self.sums.on_time_in_open_group));
         self.sums.latency.count += group.count;
         self.sums.latency.sum += group.sum;
         true
@@ -130,7 +130,7 @@ impl Window {
         let rate = count / now.saturating_sub(self.opened).max(1) as f64;
         let running = self.sums.running as f64 / count;
         let held_back = self.sums.held_back;
-        let prompt_share = self.sums.prompt as f64 / count;
+        let on_time_share = self.sums.on_time as f64 / count;
         let groups = count / GROUP as f64;
         Reading {
             count,
@@ -144,10 +144,10 @@ impl Window {
                 || held_back.sum as f64 > 2.0 * CROWDED * count * mean,
             variance,
             ended_share: (count + self.sums.unanswered as f64) / self.sums.arrivals as f64,
-            prompt_share,
-            stays_prompt: groups >= 2.0
-                && prompt_share > 0.3
-                && self.sums.groups_with_prompt as f64 >= 0.75 * groups,
+            on_time_share,
+            stays_on_time: groups >= 2.0
+                && on_time_share > 0.3
+                && self.sums.groups_with_on_time as f64 >= 0.75 * groups,
             round: running * (1.0 + assumed / 4.0),
         }
     }

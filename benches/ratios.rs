@@ -1,85 +1,120 @@
 //! The cost of a call as a ratio to its yardstick: `cargo bench --bench ratios`.
 //!
-//! The two sides take turns, so that a machine whose speed drifts slows both alike. Each figure is
-//! the median of its rounds.
+//! A call is an HTTP request that is pending once, over several routes with ids in their paths, on a
+//! clone of the service as in axum. The cost with no limiter is taken off both sides. The sides take
+//! turns, so that a machine whose speed drifts slows both alike, and each figure is a median of rounds.
 
 #[path = "support/calls.rs"]
 mod calls;
 
-use std::hint::black_box;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
 
-use calls::{Echo, call, exporting, http_ok, refusing, vegas};
+use calls::{Handler, call, exporting, requests, vegas};
 use futures::{FutureExt, StreamExt};
-use http::Request;
-use tower::{BoxError, Layer, Service};
-use tower_iss::IssLayer;
+use http::{Request, Response};
+use tower::{Layer, Service, service_fn};
+use tower_iss::{IssLayer, Priority, Tenant};
 
 const ROUNDS: usize = 201;
-const CALLS: u32 = 10_000;
+const CALLS: usize = 10_000;
 
 fn main() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let _context = runtime.enter();
-    let iss = || IssLayer::default().layer(Echo::<false>);
-    let iss_waiting = || IssLayer::default().layer(Echo::<true>);
+    let (iss, acc) = (IssLayer::default().layer(Handler), vegas(Handler));
+    let (plain, mut classed) = (requests(), requests());
+    for request in &mut classed {
+        request.extensions_mut().insert(Priority::High);
+        request.extensions_mut().insert(Tenant::new("acme"));
+    }
     println!("{:<58}{:>8}{:>11}{:>8}", "case / yardstick", "ns", "yardstick", "ratio");
-    compare("ready / tower-acc", alone(iss()), alone(vegas(Echo::<false>)));
-    compare("ready, two threads / tower-acc", in_two_threads(iss()), in_two_threads(vegas(Echo::<false>)));
-    compare("pending once / tower-acc", alone(iss_waiting()), alone(vegas(Echo::<true>)));
+    compare("one thread / tower-acc", || net(&iss, &plain), || net(&acc, &plain));
     compare(
-        "pending once, two threads / tower-acc",
-        in_two_threads(iss_waiting()),
-        in_two_threads(vegas(Echo::<true>)),
+        "two threads / tower-acc",
+        || in_two_threads(|| net(&iss, &requests())),
+        || in_two_threads(|| net(&acc, &requests())),
+    );
+    compare(
+        "calls a second, two threads / one (a call's ns, reversed)",
+        || 2.0 * net(&iss, &plain),
+        || in_two_threads(|| net(&iss, &requests())),
+    );
+    compare("with a priority and a tenant / without", || net(&iss, &classed), || net(&iss, &plain));
+    let (exported, exporter) = exporting();
+    compare(
+        "with a Prometheus recorder / without",
+        || (exporter.run_upkeep(), net(&exported, &plain)).1,
+        || net(&iss, &plain),
     );
 
-    let ((mut service, exporter), mut peer) = (exporting(), vegas(http_ok()));
-    let exported = || {
-        exporter.run_upkeep();
-        time(|| call(&mut service, Request::default()))
-    };
-    compare("HTTP with Prometheus / tower-acc", exported, || time(|| call(&mut peer, Request::default())));
-
-    let (service, _holder) = refusing();
-    let mut refused = alone(service);
-    let boxing = || time(|| drop(black_box(BoxError::from(black_box(std::io::Error::from_raw_os_error(0))))));
-    compare("refused, less boxing an error / ready", || refused() - boxing(), alone(iss()));
+    let layer = IssLayer::default();
+    let (healthy, flooding, done) = (layer.layer(Handler), AtomicBool::new(false), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| flood(&layer, &flooding, &done));
+        flooding.store(true, Ordering::Relaxed);
+        while layer.handle().snapshot().rejected_total() < 10_000 {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let beside = |floods| (flooding.store(floods, Ordering::Relaxed), net(&healthy, &plain)).1;
+        compare("while another thread's route is shed / usual", || beside(true), || beside(false));
+        done.store(true, Ordering::Relaxed);
+    });
 
     let layer = IssLayer::default();
-    let (mut recorded, mut events) = (alone(layer.layer(Echo::<false>)), layer.handle().events());
-    compare("ready, with a listener / without", &mut recorded, alone(iss()));
-    while events.next().now_or_never().is_some() {}
-    let read = || recorded() + time(|| assert!(events.next().now_or_never().is_some()));
-    compare("the same, and reading the record / without", read, alone(iss()));
+    let (recorded, mut events) = (layer.layer(Handler), layer.handle().events());
+    let read = || (net(&recorded, &plain), while events.next().now_or_never().is_some() {}).0;
+    compare("with a listener / without", read, || net(&iss, &plain));
 }
 
-/// Nanoseconds for each step.
-fn time(mut step: impl FnMut()) -> f64 {
+/// Nanoseconds that the limiter adds to each call.
+fn net<S: Service<Request<()>> + Clone>(service: &S, requests: &[Request<()>]) -> f64 {
+    time(service, requests) - time(&Handler, requests)
+}
+
+fn time<S: Service<Request<()>> + Clone>(service: &S, requests: &[Request<()>]) -> f64 {
     let began = Instant::now();
-    (0..CALLS).for_each(|_| step());
-    began.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
+    requests.iter().cycle().take(CALLS).for_each(|request| call(&mut service.clone(), request.clone()));
+    began.elapsed().as_secs_f64() * 1e9 / CALLS as f64
 }
 
-fn alone(mut service: impl Service<u64>) -> impl FnMut() -> f64 {
-    move || time(|| call(&mut service, 1))
+fn in_two_threads(measure: impl Fn() -> f64 + Sync) -> f64 {
+    let arrived = AtomicUsize::new(0);
+    let run = || {
+        arrived.fetch_add(1, Ordering::AcqRel);
+        while arrived.load(Ordering::Acquire) < 2 {
+            std::thread::yield_now();
+        }
+        measure()
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(run);
+        (run() + other.join().unwrap()) / 2.0
+    })
 }
 
-fn in_two_threads(service: impl Service<u64> + Clone + Send) -> impl FnMut() -> f64 {
-    move || {
-        let arrived = &AtomicUsize::new(0);
-        let run = |service| {
-            arrived.fetch_add(1, Ordering::AcqRel);
-            while arrived.load(Ordering::Acquire) < 2 {
-                std::thread::yield_now();
-            }
-            alone(service)()
-        };
-        let (first, second) = (service.clone(), service.clone());
-        std::thread::scope(|scope| {
-            let other = scope.spawn(move || run(first));
-            (run(second) + other.join().unwrap()) / 2.0
+/// Calls a route that has hung, as fast as it can while `flooding`, and otherwise only spins.
+fn flood(layer: &IssLayer, flooding: &AtomicBool, done: &AtomicBool) {
+    let hangs = AtomicBool::new(false);
+    let mut service = layer.layer(service_fn(|_: Request<()>| {
+        let hangs = hangs.load(Ordering::Relaxed);
+        std::future::poll_fn(move |_| {
+            if hangs { std::task::Poll::Pending } else { Ok::<_, ()>(Response::new(())).into() }
         })
+    }));
+    let mut send = || Box::pin(service.call(Request::get("/hung").body(()).unwrap()));
+    (0..100).for_each(|_| drop(send().now_or_never()));
+    hangs.store(true, Ordering::Relaxed);
+    let (cx, mut waiting) = (&mut Context::from_waker(Waker::noop()), std::collections::VecDeque::new());
+    let _stuck = send();
+    std::thread::sleep(Duration::from_secs(6));
+    while !done.load(Ordering::Relaxed) {
+        if flooding.load(Ordering::Relaxed) {
+            let mut call = send();
+            waiting.extend(call.as_mut().poll(cx).is_pending().then_some(call));
+            drop(if waiting.len() > 20_000 { waiting.pop_front() } else { None });
+        }
     }
 }
 

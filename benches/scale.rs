@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::Either;
 use tower::{Layer, Service, service_fn};
-use tower_iss::{IssConfig, IssLayer};
+use tower_iss::{IssConfig, IssConfigBuilder, IssLayer};
 
 const ROUNDS: usize = 7;
 const OPERATIONS: usize = 200_000;
@@ -26,6 +26,23 @@ async fn main() {
         "queue, wait and finish: {few:.0} ns among 10,000 waiters, {many:.0} ns among 100,000: {:.2}x",
         many / few
     );
+
+    for (name, step) in [
+        ("a release behind expired waiters", release as fn(usize) -> f64),
+        ("the end of a call that holds up records", completion),
+        ("cancelling a waiting job", cancel),
+    ] {
+        let best = |size| {
+            (0..ROUNDS)
+                .map(|_| std::thread::spawn(move || step(size)).join().unwrap())
+                .fold(f64::MAX, f64::min)
+        };
+        let (usual, tenfold) = (best(10_000), best(100_000));
+        println!(
+            "{name}: {usual:.1} µs among 10,000, {tenfold:.1} µs among 100,000: {:.2}x",
+            tenfold / usual
+        );
+    }
 
     let mut service = IssLayer::default().layer(service_fn(|n: u64| ready(Ok::<_, Infallible>(n))));
     let mut calls = |count| (0..count).for_each(|n| assert!(service.call(n).now_or_never().is_some()));
@@ -65,4 +82,57 @@ fn waiter_cost(waiters: usize) -> f64 {
         assert!(queue.pop_front().unwrap().poll_unpin(cx).is_ready());
     }
     began.elapsed().as_nanos() as f64 / OPERATIONS as f64
+}
+
+fn micros(step: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    step();
+    began.elapsed().as_secs_f64() * 1e6
+}
+
+/// Enters a runtime that nobody runs, so that the layer's timer does none of the work.
+fn with_idle_runtime(measure: impl FnOnce() -> f64) -> f64 {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _context = runtime.enter();
+    measure()
+}
+
+fn hanging(config: IssConfigBuilder) -> (IssLayer, impl FnMut() -> Box<dyn Send>) {
+    let layer = IssLayer::new(config.build().unwrap());
+    let mut service = layer.layer(service_fn(|_: u64| pending::<Result<(), Infallible>>()));
+    (layer, move || Box::new(service.call(0)))
+}
+
+fn release(waiters: usize) -> f64 {
+    const WAIT: Duration = Duration::from_millis(600);
+    with_idle_runtime(|| {
+        let (layer, mut call) =
+            hanging(IssConfig::builder().fixed_threshold(1).queue_capacity(waiters).max_wait(WAIT));
+        let (running, _waiting) = (call(), Vec::from_iter((0..waiters).map(|_| call())));
+        assert_eq!(layer.handle().snapshot().waiting(), waiters);
+        std::thread::sleep(WAIT);
+        micros(|| drop(running))
+    })
+}
+
+/// At most 10,000 records wait behind one call, so the larger size only has a larger cache.
+fn completion(records: usize) -> f64 {
+    with_idle_runtime(|| {
+        let (layer, mut call) = hanging(IssConfig::builder().event_capacity(2 * records));
+        let _listener = layer.handle().events();
+        (0..records).for_each(|_| drop(call()));
+        let running = call();
+        (0..9_999).for_each(|_| drop(call()));
+        micros(|| drop(running))
+    })
+}
+
+/// The mean, as all are cancelled from the middle outwards.
+fn cancel(jobs: usize) -> f64 {
+    with_idle_runtime(|| {
+        let (layer, _) = hanging(IssConfig::builder().max_workers(1).job_queue_capacity(jobs));
+        let mut tickets = Vec::from_iter((0..jobs).map(|_| layer.handle().submit(pending::<()>()).unwrap()));
+        tickets.rotate_left(jobs / 2);
+        micros(|| tickets.iter().for_each(|ticket| ticket.cancel())) / jobs as f64
+    })
 }

@@ -106,8 +106,16 @@ impl serde::Serialize for Tenant {
 }
 
 /// The longest start of `text` that fits in `bytes`.
-pub(crate) fn truncated(text: &str, bytes: usize) -> &str {
+fn truncated(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
+/// A name that stays one plain value in any exporter's format and in a log.
+pub(crate) fn label(name: &str) -> Cow<'_, str> {
+    const MAX_BYTES: usize = 128;
+    let name = truncated(name, MAX_BYTES);
+    let special = |c: char| c.is_control() || c == '"' || c == '\\';
+    if name.contains(special) { name.replace(special, "_").into() } else { name.into() }
 }
 
 /// When the caller stops caring. It bounds the wait, and never cancels a call that runs.

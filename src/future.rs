@@ -9,8 +9,8 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use crate::outcome::Outcome;
-use crate::protocol::{Auto, Exchange, Judge, Protocol, Unset, Verdict};
-use crate::runtime::{Pass, Permit, run};
+use crate::protocol::{Auto, Exchange, Judge, Protocol, Unset};
+use crate::runtime::{Permit, run};
 use crate::stage::{Deferred, Stage, StageParts, StageProjection};
 
 pin_project! {
@@ -25,8 +25,6 @@ pin_project! {
         // After the stage, so that the inner future is dropped before its slot passes on.
         // `None` for an exempt call.
         permit: Option<Permit>,
-        // In place of the permit until the first poll, for a call in an express lane.
-        pass: Option<Pass>,
         exchange: Exchange,
         rule: O,
         mode: PhantomData<fn() -> M>,
@@ -36,12 +34,7 @@ pin_project! {
 impl<S: Service<Req>, Req, M, O> ResponseFuture<S, Req, M, O> {
     #[inline]
     pub(crate) fn new(stage: Stage<S, Req>, permit: Option<Permit>, exchange: Exchange, rule: O) -> Self {
-        Self { stage, permit, pass: None, exchange, rule, mode: PhantomData }
-    }
-
-    #[inline]
-    pub(crate) fn express(stage: Stage<S, Req>, pass: Pass, exchange: Exchange, rule: O) -> Self {
-        Self { stage, permit: None, pass: Some(pass), exchange, rule, mode: PhantomData }
+        Self { stage, permit, exchange, rule, mode: PhantomData }
     }
 }
 
@@ -54,50 +47,14 @@ where
     type Output = Result<M::Response, M::Error>;
 
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.as_mut().project();
-        let (future, pass) = match (this.stage.as_mut().project(), &mut *this.pass) {
-            (StageProjection::Running { future }, Some(pass)) => (future, pass),
-            (StageProjection::Refused { .. }, _) => return refuse::<S, Req, M>(this.stage, *this.exchange),
-            _ => return self.poll_ordinary(cx),
-        };
-        let Poll::Ready(result) = pass.run(|| future.poll(cx)) else {
-            (*this.permit, *this.pass) = (pass.take_permit(), None);
-            this.permit.iter_mut().for_each(|permit| permit.polled(true));
-            return Poll::Pending;
-        };
-        this.stage.set(Stage::Done);
-        let (ruled, (result, verdict)) =
-            pass.run(|| (this.rule.judge(&result), M::conclude(result, *this.exchange)));
-        let outcome = ruled.unwrap_or(verdict.outcome);
-        if outcome == Outcome::Success {
-            pass.succeed();
-        } else if let Some(mut permit) = pass.take_permit() {
-            Verdict { outcome, ..verdict }.apply(&mut permit, *this.exchange);
-        }
-        *this.pass = None;
-        Poll::Ready(result)
-    }
-}
-
-impl<S, Req, M, O> ResponseFuture<S, Req, M, O>
-where
-    S: Service<Req>,
-    M: Protocol<Req, S::Response, S::Error>,
-    O: Judge<S::Response, S::Error>,
-{
-    #[inline]
-    fn poll_ordinary(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<M::Response, M::Error>> {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let Some(mut pass) = this.pass.take() {
-            *this.permit = pass.take_permit();
-        }
         let result = loop {
             match this.stage.as_mut().project() {
                 StageProjection::Running { future } => {
                     let poll = run(this.permit, || future.poll(cx));
                     if let Some(permit) = this.permit {
-                        permit.polled(poll.is_pending());
+                        permit.polled();
                     }
                     let result = ready!(poll);
                     this.stage.set(Stage::Done);
@@ -149,7 +106,8 @@ fn conclude<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
     let ruled = if holder.is_some() { run(holder, || rule.judge(&result)) } else { None };
     let (mut result, mut verdict) = run(holder, || M::conclude(result, exchange));
     let Some(permit) = holder else { return result };
-    verdict.outcome = ruled.unwrap_or(verdict.outcome);
+    (verdict.outcome, verdict.broken) =
+        ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
     exchange.settled = ruled.is_some() || verdict.outcome != Outcome::Success;
     verdict.apply(permit, exchange);
     if let Ok(response) = &mut result {
@@ -166,9 +124,6 @@ fn conclude<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
 
 impl<S: Service<Req>, Req, M, O> fmt::Debug for ResponseFuture<S, Req, M, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture")
-            .field("holds_slot", &(self.permit.is_some() || self.pass.is_some()))
-            .field("express", &self.pass.is_some())
-            .finish_non_exhaustive()
+        f.debug_struct("ResponseFuture").field("holds_slot", &self.permit.is_some()).finish_non_exhaustive()
     }
 }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use crate::class::Priority;
 use crate::config::{ConfigError, IssConfig};
+use crate::events::{Events, ListenerBuilder};
+use crate::jobs::{self, Ticket};
 use crate::rejection::Rejection;
-use crate::runtime::{Drain, Events, ListenerBuilder, Shared, Ticket};
+use crate::runtime::{Drain, Shared};
 use crate::snapshot::Snapshot;
 
 /// Watches and controls an [`IssLayer`](crate::IssLayer). It is cheap to clone, and outlives the layer.
@@ -88,7 +90,7 @@ impl IssHandle {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        self.shared.submit(priority, job)
+        jobs::submit(self.shared.clone(), priority, job)
     }
 
     /// A record of each call admitted from now on, in the order of admission.

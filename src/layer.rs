@@ -10,6 +10,7 @@ use tower_layer::Layer;
 use crate::class::Class;
 use crate::config::IssConfig;
 use crate::handle::IssHandle;
+use crate::local::LocalArc;
 use crate::outcome::Outcome;
 use crate::protocol::{
     Auto, Classifier, Classify, HoldStreams, OutcomeRule, Sources, Unset, WithErrors, WithHttpErrors,
@@ -38,8 +39,8 @@ use crate::service::IssService;
 /// The type parameters are the mode, the classifier and the outcome rule. The methods set them.
 #[must_use]
 pub struct IssLayer<M = Auto, C = Unset, O = Unset> {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) sources: Option<Arc<Sources>>,
+    pub(crate) shared: LocalArc<Shared>,
+    pub(crate) sources: Option<LocalArc<Sources>>,
     pub(crate) classifier: C,
     pub(crate) rule: O,
     mode: PhantomData<fn() -> M>,
@@ -48,7 +49,13 @@ pub struct IssLayer<M = Auto, C = Unset, O = Unset> {
 impl IssLayer {
     /// A layer with a threshold, a queue and statistics of its own.
     pub fn new(config: IssConfig) -> Self {
-        Self { shared: Shared::new(config), sources: None, classifier: Unset, rule: Unset, mode: PhantomData }
+        Self {
+            shared: LocalArc::new(Shared::new(config)),
+            sources: None,
+            classifier: Unset,
+            rule: Unset,
+            mode: PhantomData,
+        }
     }
 }
 
@@ -75,7 +82,7 @@ impl<C, O> IssLayer<Auto, C, O> {
 impl<M, C, O> IssLayer<M, C, O> {
     /// A handle to watch and control this layer.
     pub fn handle(&self) -> IssHandle {
-        IssHandle::new(self.shared.clone())
+        IssHandle::new(self.shared.arc().clone())
     }
 
     /// Holds each slot until the response body ends or is dropped, and reads `grpc-status` from
@@ -93,8 +100,9 @@ impl<M, C, O> IssLayer<M, C, O> {
         C: Classify<Req> + Send + Sync + 'static,
     {
         self.rebuild(|earlier, rule| {
-            let both = move |request: &Req| classify(request).or(earlier.classify(request, Class::new()));
-            (Classifier(Arc::new(both)), rule)
+            let both =
+                move |request: &Req| classify(request).or(earlier.classify(request).unwrap_or_default());
+            (Classifier(LocalArc::new(Arc::new(both))), rule)
         })
     }
 
@@ -115,7 +123,7 @@ impl<M, C, O> IssLayer<M, C, O> {
         self,
         rule: impl Fn(&Result<Res, E>) -> Option<Outcome> + Send + Sync + 'static,
     ) -> IssLayer<M, C, OutcomeRule<Res, E>> {
-        self.rebuild(|classifier, _| (classifier, OutcomeRule(Arc::new(rule))))
+        self.rebuild(|classifier, _| (classifier, OutcomeRule(LocalArc::new(Arc::new(rule)))))
     }
 
     /// Trusts this header for a call's priority: `low`, `normal`, `high` or `critical`, in any case.
@@ -142,7 +150,9 @@ impl<M, C, O> IssLayer<M, C, O> {
     }
 
     fn with_sources(mut self, change: impl FnOnce(&mut Sources)) -> Self {
-        change(Arc::make_mut(self.sources.get_or_insert_default()));
+        let mut sources = self.sources.as_deref().cloned().unwrap_or_default();
+        change(&mut sources);
+        self.sources = Some(LocalArc::new(Arc::new(sources)));
         self
     }
 

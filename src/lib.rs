@@ -43,11 +43,15 @@ mod cache;
 mod class;
 mod config;
 mod engine;
-mod event;
+mod events;
 mod future;
 mod handle;
+mod hash;
+mod host;
+mod jobs;
 mod layer;
 mod load_report;
+mod local;
 mod ordered;
 mod outcome;
 mod protocol;
@@ -65,9 +69,12 @@ mod time;
 pub use cache::{AddError, Cursor, TimedQueueCache};
 pub use class::{Class, Deadline, Priority, Tenant};
 pub use config::{ConfigError, IssConfig, IssConfigBuilder};
-pub use event::{CallRecord, Event, Gap, Missed};
+pub use events::{
+    Backup, Batches, CallRecord, Event, Events, Gap, ListenerBuilder, Missed, TooManyListeners,
+};
 pub use future::ResponseFuture;
 pub use handle::IssHandle;
+pub use jobs::{JobError, JobState, Ticket};
 pub use layer::IssLayer;
 pub use ordered::{Delivery, OrderedBuffer};
 pub use outcome::Outcome;
@@ -77,11 +84,9 @@ pub use protocol::{
 pub use rejection::{Reason, Rejection};
 #[cfg(feature = "respond-async")]
 pub use respond_async::{RespondAsyncFuture, RespondAsyncLayer, RespondAsyncService};
-pub use runtime::{
-    Backup, Batches, Drain, Events, JobError, JobState, ListenerBuilder, Ticket, TooManyListeners,
-};
+pub use runtime::Drain;
 pub use service::IssService;
-pub use snapshot::{GroupSnapshot, Snapshot};
+pub use snapshot::{BottleneckSnapshot, GroupSnapshot, Snapshot};
 pub use statistics::ServiceStatistics;
 pub use telemetry::LATENCY_BUCKETS;
 

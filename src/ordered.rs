@@ -24,6 +24,8 @@ const DEFAULT_BOUND: usize = 10_000;
 pub struct OrderedBuffer<T> {
     delivered: u64,
     bound: usize,
+    /// Events that `step` has yet to deliver because the bound was reached.
+    owed: usize,
     /// `None` is a filtered event.
     waiting: BTreeMap<u64, Option<T>>,
 }
@@ -46,7 +48,7 @@ impl<T> OrderedBuffer<T> {
 
     /// Like [`new`](Self::new), with everything up to `counter` taken as delivered.
     pub fn starting_after(counter: u64, bound: usize) -> Self {
-        Self { delivered: counter, bound, waiting: BTreeMap::new() }
+        Self { delivered: counter, bound, owed: 0, waiting: BTreeMap::new() }
     }
 
     /// Adds an event, and passes whatever can now leave to `deliver`.
@@ -97,6 +99,38 @@ impl<T> OrderedBuffer<T> {
 
     pub(crate) fn set_bound(&mut self, bound: usize) {
         self.bound = bound;
+    }
+
+    /// Like `push`, for a caller that cannot take all that may follow at once, and calls `step` instead.
+    pub(crate) fn hold(
+        &mut self,
+        counter: u64,
+        event: T,
+        mut deliver: impl FnMut(Delivery<T>),
+    ) -> Result<(), T> {
+        if !self.expects(counter) {
+            return Err(event);
+        } else if counter - 1 == self.delivered {
+            self.emit(counter, Some(event), &mut deliver);
+        } else {
+            self.waiting.insert(counter, Some(event));
+            if self.waiting.len() >= self.bound {
+                self.owed = self.owed.max((self.waiting.len() / 10).max(1));
+            }
+        }
+        Ok(())
+    }
+
+    /// Delivers one event or gap, and tells whether there was one. Counters up to `given_up` are not waited for.
+    pub(crate) fn step(&mut self, given_up: u64, mut deliver: impl FnMut(Delivery<T>)) -> bool {
+        let before = self.delivered;
+        if self.lowest().is_some_and(|lowest| self.owed > 0 || lowest <= given_up || lowest - 1 == before) {
+            self.owed = self.owed.saturating_sub(1);
+            self.deliver_lowest(&mut deliver);
+        } else {
+            self.report_gap_through(given_up, &mut deliver);
+        }
+        self.delivered != before
     }
 
     fn expects(&self, counter: u64) -> bool {

@@ -92,7 +92,7 @@ impl Reason {
     /// Plain ASCII with no `%`, so that it is a valid `grpc-message` as it stands.
     pub(crate) fn message(self) -> &'static str {
         match self {
-            Self::Backpressure => "backpressure, the oldest bucket of a full cache holds a cursor",
+            Self::Backpressure => "overloaded, earlier work is not finishing",
             Self::QueueFull => "overloaded, the queue is full",
             Self::WaitedTooLong => "overloaded, waited too long",
             Self::Deadline => "overloaded, the deadline cannot be met",

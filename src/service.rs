@@ -2,16 +2,15 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use tower::load::Load;
 use tower_service::Service;
 
-use crate::class::Deadline;
 use crate::future::ResponseFuture;
-use crate::protocol::{Auto, Classify, Exchange, Judge, Protocol, Reading, Route, Sources, Unset};
-use crate::runtime::{Admission, Grouping, Labels, Shared, run};
+use crate::local::LocalArc;
+use crate::protocol::{Auto, Classify, Exchange, Facts, Judge, Protocol, Sources, Unset};
+use crate::runtime::{Admission, Shared, arrive, run};
 use crate::stage::Stage;
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
@@ -19,22 +18,14 @@ use crate::stage::Stage;
 /// It is always ready: admission happens in `call`, which then readies the inner service.
 pub struct IssService<S, M = Auto, C = Unset, O = Unset> {
     pub(crate) inner: S,
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) sources: Option<Arc<Sources>>,
+    pub(crate) shared: LocalArc<Shared>,
+    pub(crate) sources: Option<LocalArc<Sources>>,
     pub(crate) classifier: C,
     pub(crate) rule: O,
     pub(crate) mode: PhantomData<fn() -> M>,
 }
 
 static NO_SOURCES: Sources = Sources { priority: None, tenant: None, deadline: None, routes: false };
-
-/// All that admission needs to know about a request, with nothing borrowed from it.
-pub(crate) struct Application {
-    labels: Labels,
-    deadline: Option<Deadline>,
-    exempt: bool,
-    exchange: Exchange,
-}
 
 impl<S, M, C, O> IssService<S, M, C, O> {
     /// The inner service.
@@ -53,46 +44,44 @@ impl<S, M, C, O> IssService<S, M, C, O> {
     }
 
     /// What the request and the user's classifier say about a call.
-    #[inline]
-    pub(crate) fn read<'a, Req>(&self, request: &'a Req) -> Reading<'a>
+    #[inline(always)]
+    pub(crate) fn read<'a, Req>(&self, request: &'a Req) -> Facts<'a>
     where
         S: Service<Req>,
         M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
     {
-        let reading = M::read(request, self.sources.as_deref().unwrap_or(&NO_SOURCES));
-        Reading { class: self.classifier.classify(request, reading.class), ..reading }
+        let mut facts =
+            M::read(request, self.sources.as_deref().unwrap_or(&NO_SOURCES), self.shared.is_client());
+        self.classifier.classify(request).into_iter().for_each(|class| facts.overrule(class));
+        facts
     }
 
+    /// Asks for a slot. An exempt call needs none.
     #[inline(always)]
-    pub(crate) fn application(&self, Reading { class, route, exchange }: Reading<'_>) -> Application {
-        let group = match (class.group.as_deref(), route) {
-            _ if class.exempt => Grouping::None,
-            (Some(name), _) | (None, Some(Route::Matched(name))) => self.shared.named_group(name),
-            (None, Some(Route::Claimed(path))) => self.shared.claimed_group(path),
-            (None, None) => Grouping::None,
-        };
-        let labels = Labels { priority: class.priority.unwrap_or_default(), tenant: class.tenant, group };
-        Application { labels, deadline: class.deadline, exempt: class.exempt, exchange }
+    pub(crate) fn apply(&self, facts: Facts<'_>) -> (Option<Admission>, Exchange) {
+        if facts.exempt {
+            self.shared.start_exporting();
+            return (None, facts.exchange);
+        }
+        (Some(arrive(&self.shared, &facts.applicant())), facts.exchange)
     }
 
     #[inline(always)]
     pub(crate) fn start<Req>(
         &mut self,
         request: Req,
-        application: Application,
+        (admission, exchange): (Option<Admission>, Exchange),
     ) -> ResponseFuture<S, Req, M, O>
     where
         S: Service<Req> + Clone,
         O: Clone,
     {
-        let Application { labels, deadline, exempt, exchange } = application;
         let rule = self.rule.clone();
-        if exempt {
-            self.shared.start_exporting();
+        let Some(admission) = admission else {
             return ResponseFuture::new(self.call_inner(request), None, exchange, rule);
-        }
-        match self.shared.arrive(labels, deadline) {
+        };
+        match admission {
             Admission::Admitted(permit) => {
                 let yields = permit.should_yield();
                 let mut permit = Some(permit);
@@ -154,30 +143,20 @@ where
     // Inlined throughout: each move of these large values through memory stalls the processor.
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let reading = self.read(&request);
-        let application = if reading.is_unclassified() {
-            let exchange = { reading }.exchange;
-            if !M::HOLDS_SLOT
-                && let Some(mut pass) = self.shared.express_pass()
-            {
-                let stage = pass.run(|| self.call_inner(request));
-                return ResponseFuture::express(stage, pass, exchange, self.rule.clone());
-            }
-            Application { labels: Labels::default(), deadline: None, exempt: false, exchange }
-        } else {
-            self.application(reading)
-        };
+        let application = self.apply(self.read(&request));
         self.start(request, application)
     }
 }
 
-/// Running and waiting calls over the threshold, plus 1 under pressure. Infinite while draining.
+/// Running and waiting calls over the threshold of the fullest bottleneck, or of the whole layer if
+/// there is none, plus 1 under pressure. Infinite while draining.
 impl<S, M, C, O> Load for IssService<S, M, C, O> {
     type Metric = f64;
 
     fn load(&self) -> f64 {
-        self.shared
-            .read(|engine| if engine.is_draining() { f64::INFINITY } else { engine.levels().utilization() })
+        self.shared.read_exact(|engine| {
+            if engine.is_draining() { f64::INFINITY } else { engine.load_report().levels.utilization() }
+        })
     }
 }
 

@@ -24,6 +24,7 @@ pub(crate) struct Levels {
     pub(crate) written_off: usize,
     pub(crate) jobs_running: usize,
     pub(crate) jobs_waiting: usize,
+    pub(crate) bottlenecks: usize,
 }
 
 impl Levels {
@@ -45,10 +46,12 @@ pub struct Snapshot {
     pub(crate) tally: Tally,
     pub(crate) shadow_rejected: u64,
     pub(crate) groups: Vec<GroupSnapshot>,
+    pub(crate) bottlenecks: Vec<BottleneckSnapshot>,
 }
 
 impl Snapshot {
-    /// How many calls and jobs may run at once.
+    /// How many calls may run before any is held back: a stated threshold, or else the
+    /// bottlenecks' thresholds and the free routes' room.
     pub fn threshold(&self) -> usize {
         self.levels.threshold
     }
@@ -126,6 +129,30 @@ impl Snapshot {
     /// The groups of calls, by name.
     pub fn groups(&self) -> &[GroupSnapshot] {
         &self.groups
+    }
+
+    /// Where calls are being held back. Empty when all is well.
+    pub fn bottlenecks(&self) -> &[BottleneckSnapshot] {
+        &self.bottlenecks
+    }
+}
+
+/// Routes that share a queue, or one that has stopped answering or is refusing calls.
+#[derive(Clone, Debug)]
+pub struct BottleneckSnapshot {
+    pub(crate) routes: Vec<Arc<str>>,
+    pub(crate) threshold: usize,
+}
+
+impl BottleneckSnapshot {
+    /// The names of its routes.
+    pub fn routes(&self) -> &[Arc<str>] {
+        &self.routes
+    }
+
+    /// How many of their calls may run at once.
+    pub fn threshold(&self) -> usize {
+        self.threshold
     }
 }
 

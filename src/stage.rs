@@ -67,7 +67,9 @@ impl<S: Service<Req>, Req> Deferred<S, Req> {
         match permit.take_if(|permit| !permit.may_wait(&mut self.alarm, cx)) {
             Some(permit) => {
                 let load = permit.shared().load_report();
-                Poll::Ready(Err(Stage::Refused { rejection: permit.give_up(), load }))
+                Poll::Ready(Err(permit
+                    .give_up()
+                    .map_or(Stage::Done, |rejection| Stage::Refused { rejection, load })))
             }
             None => Poll::Pending,
         }

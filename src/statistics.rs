@@ -23,12 +23,12 @@ use crate::time::{Nanos, nanos};
 /// ```
 #[derive(Clone, Debug)]
 pub struct ServiceStatistics {
-    open: Group,
+    open: Sums,
     samples_per_group: u64,
     mean: Option<Nanos>,
     groups: usize,
-    closed: VecDeque<Group>,
-    total: Group,
+    closed: VecDeque<Sums>,
+    total: Sums,
 }
 
 impl ServiceStatistics {
@@ -37,18 +37,18 @@ impl ServiceStatistics {
         // Room for any usual number of groups, so that adding a sample never allocates.
         const RESERVED: usize = 1_024;
         Self {
-            open: Group::default(),
+            open: Sums::default(),
             samples_per_group: samples_per_group.max(1) as u64,
             mean: None,
             groups: groups.max(1),
             closed: VecDeque::with_capacity(groups.clamp(1, RESERVED)),
-            total: Group::default(),
+            total: Sums::default(),
         }
     }
 
     /// Adds a sample, and tells whether it closed a group. A sample is capped at 584 years.
     pub fn add(&mut self, sample: Duration) -> bool {
-        self.record(nanos(sample)).is_some()
+        self.record(nanos(sample))
     }
 
     /// The mean of the closed groups, or `None` before the first one closes.
@@ -67,32 +67,13 @@ impl ServiceStatistics {
         self.mean.or_else(|| self.open.mean())
     }
 
-    /// Adds a sample, and returns the group that it closed.
     #[inline]
-    pub(crate) fn record(&mut self, sample: Nanos) -> Option<Group> {
+    pub(crate) fn record(&mut self, sample: Nanos) -> bool {
         self.open.add(sample);
-        (self.open.count >= self.samples_per_group).then(|| self.close_group())
+        (self.open.count >= self.samples_per_group).then(|| self.close_group()).is_some()
     }
 
-    /// The same as `record` for each sample, a group at a time.
-    pub(crate) fn record_all(&mut self, mut samples: &[u16]) {
-        while !samples.is_empty() {
-            let room = self.samples_per_group.saturating_sub(self.open.count).max(1);
-            let (next, rest) = samples.split_at(room.min(samples.len() as u64) as usize);
-            self.open.count += next.len() as u64;
-            self.open.sum += u128::from(next.iter().map(|sample| u64::from(*sample)).sum::<u64>());
-            if self.open.count >= self.samples_per_group {
-                self.close_group();
-            }
-            samples = rest;
-        }
-    }
-
-    pub(crate) fn discard_open_group(&mut self) {
-        self.open = Group::default();
-    }
-
-    fn close_group(&mut self) -> Group {
+    fn close_group(&mut self) {
         if self.closed.len() >= self.groups
             && let Some(oldest) = self.closed.pop_front()
         {
@@ -104,7 +85,6 @@ impl ServiceStatistics {
         self.total.count += group.count;
         self.total.sum += group.sum;
         self.mean = self.total.mean();
-        group
     }
 }
 
@@ -116,20 +96,20 @@ impl Default for ServiceStatistics {
 
 /// The sums of some samples.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Group {
-    pub(crate) count: u64,
-    pub(crate) sum: u128,
+struct Sums {
+    count: u64,
+    sum: u128,
 }
 
-impl Group {
+impl Sums {
     #[inline]
-    pub(crate) fn add(&mut self, sample: Nanos) {
+    fn add(&mut self, sample: Nanos) {
         self.count += 1;
         self.sum += u128::from(sample);
     }
 
     #[inline]
-    pub(crate) fn mean(&self) -> Option<Nanos> {
+    fn mean(&self) -> Option<Nanos> {
         match Nanos::try_from(self.sum) {
             Ok(sum) => sum.checked_div(self.count),
             Err(_) => self.sum.checked_div(self.count.into()).map(|mean| mean as Nanos),

@@ -4,15 +4,22 @@
 #[path = "../benches/scenarios"]
 mod harness {
     pub(crate) mod backend;
-    pub(crate) mod clock;
     pub(crate) mod contenders;
     pub(crate) mod scenario;
     pub(crate) mod score;
     pub(crate) mod trial;
 }
 
+#[path = "../benches/support"]
+mod support {
+    pub(crate) mod clock;
+    pub(crate) mod executor;
+    pub(crate) mod schedule;
+}
+
 use harness::score::Score;
-use harness::{backend, clock, contenders, scenario, trial};
+use harness::{backend, contenders, scenario, trial};
+use support::{clock, executor, schedule};
 
 type Request = http::Request<String>;
 type Response = http::Response<String>;

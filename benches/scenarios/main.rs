@@ -1,55 +1,64 @@
-//! Limiters against simulated overload, in virtual time. Linux only.
+//! Limiters in front of one simulated resource, in virtual time. Linux only.
 //!
-//! `cargo bench --bench scenarios -- [arena|fleet|classes|wider] [scenario...] [contender...]`
+//! `cargo bench --bench scenarios -- [arena|fleet|classes|wider] [scenario...] [contender...] [--check]`
 //! `FIRST_SEED` and `SEEDS` choose the seeds, which are 1 to 3 unless set.
 
 mod backend;
+#[path = "../support/clock.rs"]
 mod clock;
+#[path = "../support/command.rs"]
+mod command;
 mod contenders;
+#[path = "../support/executor.rs"]
+mod executor;
 mod scenario;
+#[path = "../support/schedule.rs"]
+mod schedule;
 mod score;
 mod trial;
 
-use std::{env, error::Error, fs, path::Path};
+use std::{error::Error, fs, path::Path};
 
+use command::Command;
 use score::Score;
 
 type Request = http::Request<String>;
 type Response = http::Response<String>;
 
+/// The manual lists the scenarios that fall short, and `--check` holds all others to the bars.
+const MANUAL: &str = include_str!("../../docs/figures.md");
+
 fn main() -> Result<(), Box<dyn Error>> {
-    if !cfg!(target_os = "linux") {
-        return Err("virtual time works on Linux only".into());
-    }
-    let mut args = env::args().skip(1).filter(|arg| !arg.starts_with('-')).peekable();
+    let mut command = Command::read()?;
     let path =
         |set: &str| Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("benches/scenarios/{set}.toml"));
-    let set = args.next_if(|set| path(set).exists()).unwrap_or("arena".into());
-    let scenarios = scenario::parse(&fs::read_to_string(path(&set))?)?;
-    let names: Vec<String> = args.collect();
-    let scenarios = chosen(scenarios.iter().collect(), |s| &s.name, &names);
-    let contenders = chosen(contenders::ALL.iter().collect(), |c| c.0, &names);
-    let known =
-        |name: &String| scenarios.iter().any(|s| s.name == *name) || contenders.iter().any(|c| c.0 == name);
-    if let Some(name) = names.iter().find(|name| !known(name)) {
-        return Err(format!("no scenario or contender is called {name}").into());
-    }
-    let first_seed: u64 = env::var("FIRST_SEED").map_or(Ok(1), |seed| seed.parse())?;
-    let seeds: u64 = env::var("SEEDS").map_or(Ok(3), |seeds| seeds.parse())?;
+    let names_set = command.words.first().is_some_and(|set| path(set).exists());
+    let set = if names_set { command.words.remove(0) } else { "arena".into() };
+    let (mut scenarios, mut contenders) =
+        (scenario::parse(&fs::read_to_string(path(&set))?)?, contenders::ALL.to_vec());
+    command.choose(&mut scenarios, |scenario| &scenario.name, &mut contenders)?;
+    let seeds = command::seeds(3)?;
+    let results = command::on_all_cores(&scenarios, |scenario| {
+        let runs = Vec::from_iter(seeds.clone().map(|seed| scenario.calls(seed)));
+        Vec::from_iter(contenders.iter().map(|(_, build)| {
+            let score = |calls: &Vec<_>| Score::of(scenario, &mut trial::run(scenario, calls, *build));
+            Score::mean(&Vec::from_iter(runs.iter().map(score)))
+        }))
+    });
 
-    let mut totals = vec![(0, f64::MAX); contenders.len()];
     println!(
         "{:<24}{:<22}{:>8}{:>8}{:>14}{:>9}",
         "scenario", "contender", "goodput", "p99", "calm refused", "refusal"
     );
-    for scenario in &scenarios {
-        let runs: Vec<_> = (first_seed..first_seed + seeds).map(|seed| scenario.calls(seed)).collect();
-        for ((name, build), (passed, worst)) in contenders.iter().zip(&mut totals) {
-            let score = |calls: &Vec<_>| Score::of(scenario, &mut trial::run(scenario, calls, *build));
-            let score = Score::mean(&runs.iter().map(score).collect::<Vec<_>>());
+    let (mut totals, mut unexpected) = (vec![(0, f64::MAX); contenders.len()], Vec::new());
+    for (scenario, scores) in scenarios.iter().zip(&results) {
+        for (((name, _), score), (passed, worst)) in contenders.iter().zip(scores).zip(&mut totals) {
             let passes = score.passes(scenario);
-            *passed += usize::from(passes);
-            *worst = worst.min(score.goodput);
+            (*passed, *worst) = (*passed + usize::from(passes), worst.min(score.goodput));
+            unexpected.extend(
+                (!passes && !MANUAL.contains(&format!("\n| `{}` |", scenario.name)))
+                    .then_some(&scenario.name),
+            );
             println!(
                 "{:<24}{name:<22}{:>7.1}%{:>7.2}x{:>13.2}%{:>8.1}x  {}",
                 scenario.name,
@@ -64,11 +73,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for ((name, _), (passed, worst)) in contenders.iter().zip(totals) {
         println!("{name} passes {passed} of {}; worst goodput {:.0}%", scenarios.len(), worst * 100.0);
     }
+    if command.checks && !unexpected.is_empty() {
+        return Err(format!("the manual counts these as passed: {unexpected:?}").into());
+    }
     Ok(())
-}
-
-/// The items that the command line names, or all of them if it names none.
-fn chosen<'a, T>(all: Vec<&'a T>, name: fn(&T) -> &str, names: &[String]) -> Vec<&'a T> {
-    let named: Vec<_> = all.iter().copied().filter(|item| names.iter().any(|n| n == name(item))).collect();
-    if named.is_empty() { all } else { named }
 }

@@ -1,21 +1,14 @@
 //! One contender against one list of calls, open loop, in virtual time.
 
-use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use tower::ServiceExt;
 
 use crate::contenders::{Build, Guarded};
+use crate::executor::{self, MAX_STEP, settle};
 use crate::scenario::{Call, Kind, Scenario};
 use crate::{backend::Backend, clock};
-
-/// Tokio's timers tick once a millisecond, so time never jumps further.
-const MAX_STEP: f64 = 1e-3;
-
-thread_local!(static POLLS: Cell<u64> = const { Cell::new(0) });
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Verdict {
@@ -31,11 +24,8 @@ pub(crate) struct Outcome {
 }
 
 pub(crate) fn run(scenario: &Scenario, calls: &[Call], build: Build) -> Vec<Outcome> {
-    clock::set(0.0);
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_time().event_interval(u32::MAX).build().unwrap();
     let (report, outcomes) = mpsc::channel();
-    runtime.block_on(async {
+    executor::block_on(async {
         let backend = Backend::new(scenario.thrash);
         let replica = |_| build(Backend::service(backend.clone()), &scenario.phases[0]);
         let replicas: Vec<_> = (0..scenario.replicas.unwrap_or(1)).map(replica).collect();
@@ -54,7 +44,7 @@ pub(crate) fn run(scenario: &Scenario, calls: &[Call], build: Build) -> Vec<Outc
                 backend.lock().unwrap().advance();
                 while let Some(call) = arrivals.next_if(|call| call.at <= clock::now()) {
                     let service = in_turn.next().unwrap().clone();
-                    tokio::spawn(counted(client(service, call, timeout, report.clone())));
+                    executor::spawn(client(service, call, timeout, report.clone()));
                 }
                 settle().await;
             }
@@ -77,26 +67,5 @@ async fn client(service: Guarded, call: Call, timeout: f64, report: mpsc::Sender
     };
     if call.kind != Kind::Impatient {
         let _ = report.send(Outcome { call, verdict, latency: clock::now() - call.at });
-    }
-}
-
-async fn counted(task: impl Future<Output = ()>) {
-    let mut task = pin!(task);
-    poll_fn(|cx| {
-        POLLS.set(POLLS.get() + 1);
-        task.as_mut().poll(cx)
-    })
-    .await;
-}
-
-/// Runs tasks and due timers until nothing moves.
-async fn settle() {
-    tokio::task::yield_now().await;
-    for _ in 0..64 {
-        let before = POLLS.get();
-        tokio::task::yield_now().await;
-        if POLLS.get() == before {
-            break;
-        }
     }
 }

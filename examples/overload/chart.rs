@@ -4,13 +4,13 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use tower::BoxError;
 
-use crate::load::{Figures, TIMEOUT};
-use crate::{PHASES, Run, SECONDS};
+use crate::load::{Figures, Sample, TIMEOUT};
+use crate::{FLOODED, PHASES, Run, SECONDS, STEADY};
 
 const BARE: RGBColor = RGBColor(213, 94, 0);
 const GUARDED: RGBColor = RGBColor(0, 114, 178);
 const REFERENCE: RGBColor = RGBColor(120, 120, 120);
-const STEP_SECS: f64 = 0.25;
+const STEP_SECS: f64 = 0.5;
 
 type Line<'a> = (&'a str, RGBColor, Vec<(f64, f64)>);
 
@@ -18,34 +18,33 @@ pub(crate) fn draw(path: &str, bare: &Run, guarded: &Run, capacity: f64) -> Resu
     let root = SVGBackend::new(path, (860, 660)).into_drawing_area();
     root.fill(&WHITE)?;
     let panels = root.split_evenly((3, 1));
-    let both = |figure: fn(&Figures) -> f64| {
-        vec![(bare.name, BARE, series(bare, figure)), (guarded.name, GUARDED, series(guarded, figure))]
+    let both = |path: &str, figure: fn(&Figures) -> f64| {
+        Vec::from(
+            [(bare, BARE), (guarded, GUARDED)]
+                .map(|(run, colour)| (run.name, colour, series(&run.of(path), figure))),
+        )
     };
-    let mut goodput = both(|figures| figures.goodput);
+    let mut goodput = both(FLOODED, |figures| figures.goodput);
     goodput.insert(0, ("capacity", REFERENCE, vec![(0.0, capacity), (SECONDS, capacity)]));
-    panel(&panels[0], "Answers a second (shaded: load at three times capacity)", 1.25 * capacity, goodput)?;
+    panel(&panels[0], "/search, flooded (shaded): answers a second", 1.25 * capacity, goodput)?;
 
-    let timeout_ms = TIMEOUT.as_secs_f64() * 1e3;
     // With no answer at all, every client has waited for its whole timeout.
-    let p99 = both(|figures| figures.percentile(99).min(TIMEOUT.as_secs_f64() * 1e3));
-    panel(&panels[1], "p99 latency in ms (clients give up at 1,000)", 1.05 * timeout_ms, p99)?;
-
-    // The threshold starts in the thousands, until the first calls have been measured.
-    let settled: Vec<_> =
-        guarded.thresholds.iter().copied().filter(|(_, threshold)| *threshold < 1e3).collect();
-    let top = settled.iter().map(|(_, threshold)| *threshold).fold(1.0, f64::max);
+    let p99 = |figures: &Figures| figures.percentile(99).min(TIMEOUT.as_secs_f64() * 1e3);
+    let top = 1.05 * TIMEOUT.as_secs_f64() * 1e3;
     panel(
-        &panels[2],
-        "Threshold: calls that may run at once",
-        1.15 * top,
-        vec![(guarded.name, GUARDED, settled)],
+        &panels[1],
+        "/login, on the same pool: p99 in ms (clients give up at 1,000)",
+        top,
+        both(STEADY[0].0, p99),
     )?;
+    let unrelated = both(STEADY[1].0, |figures| figures.goodput);
+    panel(&panels[2], "/about, unrelated: answers a second", 3.0 * STEADY[1].1, unrelated)?;
     Ok(root.present()?)
 }
 
-fn series(run: &Run, figure: fn(&Figures) -> f64) -> Vec<(f64, f64)> {
+fn series(samples: &[Sample], figure: fn(&Figures) -> f64) -> Vec<(f64, f64)> {
     let starts = (0..(SECONDS / STEP_SECS) as u32).map(|step| f64::from(step) * STEP_SECS);
-    starts.map(|at| (at + STEP_SECS / 2.0, figure(&Figures::of(&run.samples, at..at + STEP_SECS)))).collect()
+    starts.map(|at| (at + STEP_SECS / 2.0, figure(&Figures::of(samples, at..at + STEP_SECS)))).collect()
 }
 
 fn panel(

@@ -1,4 +1,4 @@
-//! Overloads a real axum server, once bare and once behind `IssLayer`, and draws both runs.
+//! Floods one route of a real axum server, once bare and once behind `IssLayer`, and draws both runs.
 //!
 //! `cargo run --release --example overload [-- picture.svg]`
 
@@ -17,7 +17,7 @@ use load::{Figures, Sample, Server};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, interval, sleep};
+use tokio::time::{Instant, sleep};
 use tower::BoxError;
 use tower_iss::{IssConfig, IssLayer};
 
@@ -27,6 +27,9 @@ const QUERY_MS: Range<u64> = 10..31;
 const PHASES: [(&str, Range<f64>, f64); 3] =
     [("calm", 0.0..3.0, 0.5), ("overload", 3.0..12.0, 3.0), ("calm", 12.0..15.0, 0.5)];
 const SECONDS: f64 = PHASES[2].1.end;
+const FLOODED: &str = "/search";
+/// Steady routes, with their calls a second. The first shares the flooded route's pool.
+const STEADY: [(&str, f64); 2] = [("/login", 40.0), ("/about", 100.0)];
 
 /// Like a database: a bounded pool that finishes a query even if the client has left.
 struct Pool {
@@ -53,11 +56,15 @@ async fn handler(State(pool): State<Arc<Pool>>) -> &'static str {
     tokio::spawn(pool.query()).await.map_or("failed", |()| "ok")
 }
 
-/// One run: its calls, and the threshold over time.
 struct Run {
     name: &'static str,
     samples: Vec<Sample>,
-    thresholds: Vec<(f64, f64)>,
+}
+
+impl Run {
+    fn of(&self, path: &str) -> Vec<Sample> {
+        self.samples.iter().filter(|sample| sample.path == path).cloned().collect()
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -68,27 +75,28 @@ async fn main() -> Result<(), BoxError> {
     let bare = run("bare", None, capacity).await?;
     let guarded = run("tower-iss", Some(IssLayer::new(IssConfig::default())), capacity).await?;
 
+    println!("\nDuring the flood. /login shares the pool with {FLOODED}, and /about does not.\n");
     println!(
-        "\n{:<11}{:<10}{:>9}{:>13}{:>9}{:>9}{:>7}{:>11}",
-        "", "", "goodput", "of capacity", "p50", "p99", "shed", "timed out"
+        "{:<11}{:<10}{:>9}{:>10}{:>9}{:>9}{:>7}{:>11}",
+        "", "", "goodput", "answered", "p50", "p99", "shed", "timed out"
     );
     for run in [&bare, &guarded] {
-        for (phase, seconds, _) in PHASES {
-            let figures = Figures::of(&run.samples, seconds);
+        let mut on_pool = 0.0;
+        for path in [FLOODED, STEADY[0].0, STEADY[1].0] {
+            let figures = Figures::of(&run.of(path), PHASES[1].1.clone());
             let Figures { goodput, shed, timed_out, .. } = figures;
-            let ms = |rank| {
-                Some(figures.percentile(rank))
-                    .filter(|ms| !ms.is_nan())
-                    .map_or("-".into(), |ms| format!("{ms:.0} ms"))
-            };
-            let share = 100.0 * goodput / capacity;
+            let [p50, p99] = [50, 99]
+                .map(|rank| figures.percentile(rank))
+                .map(|ms| if ms.is_nan() { "-".into() } else { format!("{ms:.0} ms") });
+            let calls = run.of(path).iter().filter(|sample| PHASES[1].1.contains(&sample.at)).count();
+            let answered = 100.0 * (calls - shed - timed_out) as f64 / calls as f64;
             println!(
-                "{:<11}{phase:<10}{goodput:>7.0}/s{share:>12.0}%{:>9}{:>9}{shed:>7}{timed_out:>11}",
-                run.name,
-                ms(50),
-                ms(99)
+                "{:<11}{path:<10}{goodput:>7.0}/s{answered:>9.0}%{p50:>9}{p99:>9}{shed:>7}{timed_out:>11}",
+                run.name
             );
+            on_pool += if path == STEADY[1].0 { 0.0 } else { goodput };
         }
+        println!("{:<11}the pool's answers: {:.0}% of its capacity", run.name, 100.0 * on_pool / capacity);
     }
     chart::draw(&picture, &bare, &guarded, capacity)
         .map_err(|error| format!("cannot write {picture}: {error}"))?;
@@ -105,26 +113,21 @@ async fn measure_capacity() -> f64 {
 }
 
 async fn run(name: &'static str, layer: Option<IssLayer>, capacity: f64) -> Result<Run, BoxError> {
-    let handle = layer.as_ref().map(IssLayer::handle);
-    let app = Router::new().route("/", get(handler)).with_state(Pool::new());
+    let on_pool = Router::new().route(FLOODED, get(handler)).route(STEADY[0].0, get(handler));
+    let app = on_pool.with_state(Pool::new()).route(STEADY[1].0, get(|| sleep(Duration::from_millis(2))));
     let server = Server::start(if let Some(layer) = layer { app.layer(layer) } else { app }, 1)?;
-    let arrivals =
-        load::arrivals(&PHASES.map(|(_, seconds, load)| (seconds.end - seconds.start, load * capacity)));
-    let watch = async {
-        let (mut ticks, mut thresholds) = (interval(Duration::from_millis(50)), Vec::new());
-        for tick in 0..(20.0 * SECONDS) as u32 {
-            ticks.tick().await;
-            let at = f64::from(tick) / 20.0;
-            thresholds.extend(handle.as_ref().map(|handle| (at, handle.snapshot().threshold() as f64)));
-            if let Some((phase, _, load)) =
-                PHASES.iter().find(|(_, seconds, _)| tick % 60 == 0 && seconds.contains(&at))
-            {
-                println!("{name:>9}: {at:>2.0} of {SECONDS} s, {phase} at {load} times capacity");
-            }
+    let flood = PHASES.map(|(_, seconds, load)| (seconds.end - seconds.start, load * capacity - STEADY[0].1));
+    let mut calls = Vec::from_iter(load::arrivals(&flood).into_iter().map(|at| (at, FLOODED)));
+    for (path, rate) in STEADY {
+        calls.extend(load::arrivals(&[(SECONDS, rate)]).into_iter().map(|at| (at, path)));
+    }
+    calls.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let announce = async {
+        for (phase, seconds, load) in PHASES {
+            println!("{name:>9}: {:>2.0} of {SECONDS} s, {phase} at {load} times capacity", seconds.start);
+            sleep(Duration::from_secs_f64(seconds.end - seconds.start)).await;
         }
-        thresholds
     };
-    let (samples, thresholds) =
-        tokio::join!(load::drive(&server, false, arrivals.iter().map(|at| (*at, "/"))), watch);
-    Ok(Run { name, samples, thresholds })
+    let (samples, ()) = tokio::join!(load::drive(&server, false, calls), announce);
+    Ok(Run { name, samples })
 }

@@ -61,7 +61,10 @@ pub(crate) enum Verdict {
     TimedOut,
 }
 
+#[derive(Clone)]
 pub(crate) struct Sample {
+    #[allow(dead_code, reason = "not every program has several paths")]
+    pub(crate) path: &'static str,
     /// When the call was due, in seconds from the start.
     pub(crate) at: f64,
     pub(crate) latency: Duration,
@@ -83,7 +86,7 @@ pub(crate) fn arrivals(phases: &[(f64, f64)]) -> Vec<f64> {
 pub(crate) async fn drive(
     server: &Server,
     http2: bool,
-    calls: impl IntoIterator<Item = (f64, &str)>,
+    calls: impl IntoIterator<Item = (f64, &'static str)>,
 ) -> Vec<Sample> {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
@@ -106,7 +109,7 @@ pub(crate) async fn drive(
                 Ok(Some(_)) => Verdict::Shed,
                 Ok(None) | Err(_) => Verdict::TimedOut,
             };
-            Sample { at, latency: due.elapsed(), verdict }
+            Sample { path, at, latency: due.elapsed(), verdict }
         });
     }
     tasks.join_all().await

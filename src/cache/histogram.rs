@@ -42,7 +42,7 @@ pub(crate) struct Histogram {
 
 impl Histogram {
     pub(crate) fn new(shape: Shape) -> Self {
-        Self { buckets: VecDeque::with_capacity(64), first: 0, len: 0, shape }
+        Self { buckets: VecDeque::with_capacity(16), first: 0, len: 0, shape }
     }
 
     /// The number of items in all buckets.

@@ -1,307 +1,392 @@
-//! Who gets in: new calls, waiters and jobs.
+//! Who gets in: new calls and waiters.
 
-use super::queue::{Share, Waiter};
-use super::{Arrival, Call, Engine, JobId, Notice, Place, Slot};
-use crate::class::Priority;
+use super::call::{Arrival, Call, Ending, Refusal, Slot};
+use super::gates::{Beside, Entry};
+use super::hint::Hints;
+use super::ids::{GroupId, RouteId, TenantId};
+use super::notice::Notice;
+use super::patience::{Patience, patience};
+use super::queue::{Queue, Shedding, Waiter};
+use super::routes::Address;
+use super::shadow::Shadow;
+use super::traffic::{Resolved, Traffic};
+use super::view::View;
+use crate::config::IssConfig;
 use crate::outcome::Outcome;
 use crate::rejection::{Reason, Rejection};
 use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
-/// The most waiters and jobs that one dispatch answers, which bounds the time under the lock.
-const DISPATCH_STEPS: usize = 32;
-/// Each arrival clears this many expired waiters, since timers tick only once a millisecond.
-const SWEEP_STEPS: usize = 4;
+/// Each arrival looks at this many of the oldest waiters, since timers tick only once a millisecond.
+const REVIEWS_PER_ARRIVAL: usize = 4;
+/// While calls come, every route is brought up to date this often, and never more often than the second.
+const SWEEP_EVERY: Nanos = 500 * MILLISECOND;
+const SWEEP_AT_MOST_EVERY: Nanos = 50 * MILLISECOND;
+/// A caller that leaves after this many usual latencies in the queue has timed out.
+const LONG_WAIT: Nanos = 3;
 
-/// How the next call can get in.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Entry {
-    Ordinary,
-    Trial,
+#[derive(Debug)]
+pub(crate) struct Engine {
+    traffic: Traffic,
+    queue: Queue,
+    hints: Hints,
+    shadow: Shadow,
+    is_draining: bool,
+    sweep_at: Nanos,
 }
 
 impl Engine {
-    #[inline(always)]
-    pub(crate) fn arrive(&mut self, call: &Call<'_>) -> Arrival {
-        if self.draining {
-            return Arrival::Refused(self.refuse(Reason::Draining));
+    /// `epoch` is the wall clock at time zero.
+    pub(crate) fn new(config: IssConfig, epoch: Nanos) -> Self {
+        Self {
+            traffic: Traffic::new(config, epoch),
+            queue: Queue::default(),
+            hints: Hints::new(epoch),
+            shadow: Shadow::default(),
+            is_draining: false,
+            sweep_at: NEVER,
         }
-        self.arrivals += 1;
-        if self.queue.len() + self.jobs.waiting() > 0 {
-            self.dispatch();
-        } else {
-            self.calls.write_off(self.now, !self.has_slot());
+    }
+
+    #[inline]
+    pub(crate) fn view(&self) -> View<'_> {
+        let Self { traffic, queue, shadow, is_draining, sweep_at, .. } = self;
+        View { traffic, queue, shadow, is_draining: *is_draining, sweep_at: *sweep_at }
+    }
+
+    #[inline]
+    pub(crate) fn notices(&mut self) -> &mut Vec<Notice> {
+        self.traffic.notices()
+    }
+
+    /// Moves the engine's time on. Every other method acts at that time.
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Nanos) {
+        self.traffic.set_time(now);
+    }
+
+    #[inline]
+    pub(crate) fn set_beside(&mut self, beside: Beside) {
+        self.traffic.set_beside(beside);
+    }
+
+    /// Applies new settings. Running calls keep their slots, and waiters their places and waits.
+    pub(crate) fn configure(&mut self, config: IssConfig) {
+        self.traffic.configure(config);
+        self.note_activity();
+    }
+
+    pub(crate) fn drain(&mut self) {
+        self.is_draining = true;
+    }
+
+    pub(crate) fn resolve(&mut self, address: &Address<'_>) -> Resolved {
+        self.traffic.resolve(address)
+    }
+
+    pub(crate) fn arrive(&mut self, call: &Call) -> Arrival {
+        self.note_activity();
+        if self.is_draining {
+            return Arrival::Refused(self.refuse(call, Reason::Draining));
         }
-        let entry = self.entry();
-        if self.config.shadow {
-            self.shadow(call, entry.err());
-            return Arrival::Admitted(self.admit_at_once(call, Entry::Ordinary));
+        self.traffic.arrived(call.route);
+        let gates = self.traffic.gates();
+        let (now, line, entry) =
+            (gates.now, gates.routes.get(call.route).bottleneck(), gates.entry(call.route));
+        let expected = || gates.mean_of(call.route).unwrap_or(0);
+        let latest_start = call.deadline.map_or(NEVER, |deadline| deadline.saturating_sub(expected()));
+        let expires = now.saturating_add(gates.max_wait(call.route)).min(latest_start);
+        let waiter = Waiter { call: *call, line, arrived: now, latest_start, expires };
+        if gates.config.shadow {
+            let refusal = self.shadow.judge(&gates, call.route, latest_start);
+            self.notices().extend(refusal.map(Notice::WouldRefuse));
+            entry.err().inspect(|_| self.traffic.held_back(call.route));
+            return Arrival::Admitted(self.admit(&waiter, Entry::Ordinary));
         }
         match entry {
-            Ok(entry) if self.queue.len() == 0 => {
-                if self.latest_start(call) <= self.now && self.queue.is_shedding(self.now, &self.pace()) {
-                    return Arrival::Refused(self.refuse(Reason::Deadline));
+            Ok(entry) if self.queue.len_of(line) == 0 => {
+                if latest_start <= now
+                    && self.queue.shedding(now, line, call, &gates.pace(call.route)) == Shedding::Yes
+                {
+                    return Arrival::Refused(self.refuse(call, Reason::Deadline));
                 }
-                Arrival::Admitted(self.admit_at_once(call, entry))
+                self.queue.relieved(line, call.route);
+                call.tenant.inspect(|tenant| self.queue.served_at_once(*tenant));
+                Arrival::Admitted(self.admit(&waiter, entry))
             }
-            _ => match self.defer(call, entry.err().unwrap_or(Reason::QueueFull)) {
-                Ok(place) => Arrival::Queued(place),
-                Err(reason) => Arrival::Refused(self.refuse(reason)),
-            },
+            _ => self.defer(waiter, entry.err().unwrap_or(Reason::QueueFull)),
         }
     }
 
-    /// Gives free slots to waiters and jobs. Returns `true` if it stopped with more to do.
+    /// Counts a call of a free route, which began at `started` without asking.
     #[inline]
-    pub(crate) fn dispatch(&mut self) -> bool {
-        self.calls.write_off(self.now, !self.has_slot());
-        self.queue.len() + self.jobs.waiting() > 0 && (0..DISPATCH_STEPS).all(|_| self.dispatch_one())
+    pub(crate) fn began(&mut self, resolved: &Resolved, tenant: Option<TenantId>, started: Nanos) -> Slot {
+        tenant.inspect(|tenant| self.queue.served_at_once(*tenant));
+        self.traffic.admit_free(resolved, started)
     }
 
-    /// Refuses the waiter if its time is up. Otherwise returns when it should ask again.
-    pub(crate) fn review(&mut self, place: Place) -> Nanos {
-        let expires = self.queue.expiry(self.now, place, &self.pace()).unwrap_or(NEVER);
-        if expires <= self.now {
-            self.expire(place);
-        }
-        // Each waiter watches for the next trial, but the more there are, the less often.
-        let soonest = self.now.saturating_add(self.queue.len() as Nanos * MILLISECOND / 20);
-        expires.min(self.next_change().max(soonest))
+    /// Follows a batch of such calls.
+    pub(crate) fn handed_in(&mut self) {
+        self.traffic.brake_if_due();
+        self.note_activity();
     }
 
-    /// Removes a waiter whose caller has left.
-    pub(crate) fn abandon(&mut self, place: Place) {
-        let Some((priority, waiter)) = self.queue.remove(place) else { return };
-        self.tally.ended[Outcome::Cancelled as usize] += 1;
-        let pace = self.pace();
-        // A caller that leaves after a long wait has timed out.
-        if pace.latency.is_some_and(|latency| (self.now - waiter.arrived) / 3 > latency) {
-            self.queue.lost(self.now, priority, &pace);
-        }
-    }
-
-    pub(crate) fn submit(&mut self, priority: Priority) -> Result<JobId, Rejection> {
-        if self.draining {
-            return Err(self.rejection(Reason::Draining));
-        }
-        let capacity = self.config.job_queue_capacity.unwrap_or(self.config.queue_capacity);
-        let starts_now = self.jobs.waiting() == 0 && self.job_goes_next(priority);
-        if self.jobs.waiting() >= capacity && !starts_now {
-            return Err(self.job_rejection());
-        }
-        Ok(self.jobs.push(priority))
-    }
-
-    pub(crate) fn job_rejection(&mut self) -> Rejection {
-        let first_leaves = self.jobs.estimate(self.now, 1).unwrap_or(SECOND);
-        self.rejection_after(Reason::QueueFull, first_leaves)
-    }
-
-    /// Whether a new call would have to wait.
-    #[cfg(feature = "respond-async")]
-    pub(crate) fn would_defer(&self) -> bool {
-        !self.config.shadow && !self.draining && (self.queue.len() > 0 || self.entry().is_err())
-    }
-
-    /// Makes a refusal, and counts it.
+    /// Ends a call at the time `ended`, and gives its group.
     #[inline]
-    pub(super) fn refuse(&mut self, reason: Reason) -> Rejection {
-        self.tally.rejected[reason as usize] += 1;
-        self.rejection(reason)
+    pub(crate) fn finish(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
+        let group = self.release(slot, ending, ended);
+        self.traffic.count_ended(group, ending.outcome);
+        group
     }
 
+    /// Ends a call whose inner service was not ready in time. It counts as refused.
+    pub(crate) fn give_up(&mut self, slot: &Slot) -> Refusal {
+        let group = self.release(slot, &Outcome::Cancelled.into(), self.traffic.now());
+        self.refuse_in(slot.entry.route, group, Reason::WaitedTooLong)
+    }
+
+    /// Removes a waiter whose caller has left, and gives its group.
+    pub(crate) fn abandon(&mut self, key: usize) -> Option<GroupId> {
+        let waiter = self.unqueue(key)?;
+        if self.has_waited_long(&waiter) {
+            self.lost(&waiter);
+            self.traffic.count_loss(waiter.call.route);
+        }
+        let group = self.traffic.group_of(waiter.call.group);
+        self.traffic.count_ended(group, Outcome::Cancelled);
+        group
+    }
+
+    /// Counts a job that has run.
+    pub(crate) fn job_ended(&mut self) {
+        self.traffic.reevaluate_if_due(false, self.queue.len());
+    }
+
+    /// A refusal of a job, which may come back after `base`.
+    pub(crate) fn reject_job(&mut self, reason: Reason, base: Option<Nanos>) -> Rejection {
+        self.hints.rejection(self.traffic.gates().config, reason, base.unwrap_or(SECOND))
+    }
+
+    /// Does what the time calls for, short of answering waiters.
     #[inline]
-    pub(crate) fn rejection(&mut self, reason: Reason) -> Rejection {
-        let mean = self.service_time.estimate();
-        let backlog = self.hints.backlog(self.now, mean, self.queue.len(), self.threshold.get());
-        let paused = self.pause.blocks(self.now, self.slots_taken()).map_or(0, |until| until - self.now);
-        self.rejection_after(reason, backlog.max(paused))
+    pub(crate) fn advance(&mut self) {
+        let now = self.traffic.now();
+        if now >= self.sweep_at {
+            self.sweep_at = self.traffic.sweep().max(now.saturating_add(SWEEP_AT_MOST_EVERY));
+            let bottlenecks = self.traffic.gates().bottlenecks;
+            self.queue.retain_lines(|id| bottlenecks.get(Some(id)).is_some());
+            self.shadow.retain_lines(|id| bottlenecks.get(Some(id)).is_some());
+        }
+        for (line, ..) in self.queue.heads() {
+            let first =
+                self.traffic.gates().bottlenecks.get(line).and_then(|bottleneck| bottleneck.routes().next());
+            self.traffic.advance(first.unwrap_or(RouteId::OVERFLOW));
+        }
     }
 
+    /// Makes pressure show that time alone has brought.
+    pub(crate) fn find_pressure(&mut self) {
+        self.traffic.find_pressure();
+    }
+
+    /// Gives one waiter a slot, a refusal or a later review. Returns `false` if none needs any.
     #[inline]
-    fn rejection_after(&mut self, reason: Reason, base: Nanos) -> Rejection {
-        let (retry_after, spread_secs) = self.hints.spread(base);
-        let (http_status, grpc_code) = (self.config.http_status, self.config.grpc_code as u8);
-        Rejection { reason, retry_after, spread_secs, http_status, grpc_code }
-    }
-
-    /// How the next call can get in, or what stands in its way.
-    #[inline(always)]
-    fn entry(&self) -> Result<Entry, Reason> {
-        if self.running() >= self.config.ceiling {
-            Err(Reason::Ceiling)
-        } else if self.log_presses() {
-            Err(Reason::Backpressure)
-        } else if self.pause.blocks(self.now, self.slots_taken()).is_some() {
-            Err(Reason::Pushback)
-        } else if self.calls_press() {
-            let may_pass = self.has_slot() || !self.threshold.is_fixed();
-            if may_pass && self.calls.trial_is_due(self.now) {
-                Ok(Entry::Trial)
-            } else {
-                Err(Reason::Backpressure)
-            }
-        } else if self.has_slot() {
-            Ok(Entry::Ordinary)
-        } else {
-            Err(Reason::QueueFull)
-        }
-    }
-
-    #[inline]
-    fn latest_start(&self, call: &Call<'_>) -> Nanos {
-        call.deadline.map_or(NEVER, |deadline| {
-            deadline.saturating_sub(call.expected.or_else(|| self.service_time.estimate()).unwrap_or(0))
-        })
-    }
-
-    #[inline(always)]
-    pub(super) fn admit_at_once(&mut self, call: &Call<'_>, entry: Entry) -> Slot {
-        self.queue.bypassed(call.priority, call.tenant);
-        let expires = self.now.saturating_add(self.max_wait()).min(call.deadline.unwrap_or(NEVER));
-        self.admit(entry, self.now, expires, None)
-    }
-
-    #[inline]
-    fn admit(&mut self, entry: Entry, arrived: Nanos, expires: Nanos, share: Option<Share>) -> Slot {
-        self.sequence += 1;
-        let (now, sequence, shadow) = (self.now, self.sequence, self.config.shadow);
-        self.threshold.admitted(now, sequence, self.calls.cursors());
-        Slot {
-            sequence,
-            arrived,
-            started: now,
-            expires: if shadow { NEVER } else { expires },
-            shadow,
-            bucket: self.calls.admit(now, entry == Entry::Trial),
-            share,
-            recorded: self.log.as_mut().is_some_and(|log| log.admitted(now, sequence)),
-        }
-    }
-
-    /// Finds a place for a call that `obstacle` keeps out.
-    #[inline]
-    fn defer(&mut self, call: &Call<'_>, obstacle: Reason) -> Result<Place, Reason> {
-        self.turned_away |= obstacle == Reason::QueueFull;
-        if obstacle == Reason::Ceiling || self.max_wait() == 0 {
-            return Err(obstacle);
-        }
-        self.enqueue(call, obstacle)
-    }
-
-    fn enqueue(&mut self, call: &Call<'_>, obstacle: Reason) -> Result<Place, Reason> {
-        let latest_start = self.latest_start(call);
-        if latest_start <= self.now {
-            return Err(Reason::Deadline);
-        }
-        let pace = self.pace();
-        if self.pause.blocks(self.now, 0).is_some_and(|until| until - self.now > pace.max_wait) {
-            return Err(obstacle);
-        }
-        self.queue.arrived(self.now, call.priority);
-        for _ in 0..SWEEP_STEPS {
-            let oldest = self.queue.oldest_of(call.priority, call.tenant);
-            let Some(place) = oldest.filter(|place| self.has_expired(*place)) else { break };
-            self.expire(place);
-        }
-        if self.queue.is_wasteful(self.now, call, &pace) {
-            self.queue.lost(self.now, call.priority, &pace);
-            return Err(obstacle);
-        }
-        if self.queue.len() >= self.config.queue_capacity {
-            let victim = self.queue.victim(call.priority, call.tenant, &pace);
-            let Some((priority, waiter)) = victim.and_then(|place| self.queue.remove(place)) else {
-                self.queue.lost(self.now, call.priority, &pace);
-                return Err(obstacle);
-            };
-            self.turn_away(priority, &waiter, obstacle);
-        }
-        Ok(self.queue.push(self.now, call, latest_start, &pace))
-    }
-
-    fn dispatch_one(&mut self) -> bool {
-        if self.jobs.top_priority().is_some_and(|priority| self.job_goes_next(priority)) {
-            return self
-                .jobs
-                .start_next(self.now)
-                .map(|job| self.notices.push(Notice::JobStarted(job)))
-                .is_some();
-        }
-        let Ok(entry) = (if self.config.shadow { Ok(Entry::Ordinary) } else { self.entry() }) else {
-            return false;
-        };
-        let Some(place) = self.queue.next(self.now, &self.pace()) else { return false };
-        if self.has_expired(place) && !self.config.shadow {
-            self.expire(place);
-        } else if let Some((waiter, share)) = self.queue.serve(place, self.service_time.estimate()) {
-            let slot = self.admit(entry, waiter.arrived, waiter.expires, Some(share));
-            self.notices.push(Notice::Decided(waiter.key, Ok(slot)));
+    pub(crate) fn dispatch_one(&mut self) -> bool {
+        let Some((review_at, overdue)) = self.queue.first_review() else { return false };
+        let gates = self.traffic.gates();
+        let is_open = |line| gates.config.shadow || gates.layer_entry().is_ok() && gates.line_is_open(line);
+        let heads = self.queue.heads().filter(|(line, ..)| is_open(*line));
+        let head = heads.max_by_key(|(_, rank, last_served)| (*rank, std::cmp::Reverse(*last_served)));
+        match head.and_then(|(line, ..)| self.queue.next(gates.now, line, |route| gates.pace(route))) {
+            Some(key) => self.grant(key),
+            None if review_at <= gates.now => drop(self.review(overdue)),
+            None => return false,
         }
         true
     }
 
-    /// Jobs leave one slot to direct calls, and against waiters of their own priority take half.
-    fn job_goes_next(&self, priority: Priority) -> bool {
-        let (running, threshold) = (self.jobs.running(), self.threshold.get());
-        let share = match self.queue.top_priority().map(|waiting| priority.cmp(&waiting)) {
-            None | Some(std::cmp::Ordering::Greater) => threshold.saturating_sub(1).max(1),
-            Some(std::cmp::Ordering::Equal) => threshold / 2,
-            Some(std::cmp::Ordering::Less) => 0,
-        };
-        let has_room =
-            running < share && self.slots_taken() < threshold && self.running() < self.config.ceiling;
-        running < self.config.max_workers && (has_room || self.config.shadow)
-    }
-
-    fn has_expired(&self, place: Place) -> bool {
-        self.queue.expiry(self.now, place, &self.pace()).is_some_and(|expires| expires <= self.now)
-    }
-
-    fn expire(&mut self, place: Place) {
-        let Some((priority, waiter)) = self.queue.remove(place) else { return };
-        let reason = match self.entry() {
-            _ if waiter.latest_start <= self.now => Reason::Deadline,
-            Ok(_) | Err(Reason::QueueFull) => Reason::WaitedTooLong,
-            Err(obstacle) => obstacle,
-        };
-        self.turn_away(priority, &waiter, reason);
-    }
-
-    fn turn_away(&mut self, priority: Priority, waiter: &Waiter, reason: Reason) {
-        let pace = self.pace();
-        // One client's tight deadline is no sign that the others wait in vain.
-        if reason != Reason::Deadline
-            || pace.latency.is_some_and(|latency| (self.now - waiter.arrived) / 3 > latency)
-        {
-            self.queue.lost(self.now, priority, &pace);
+    pub(crate) fn review_if_due(&mut self, key: usize) {
+        if self.queue.is_due(self.traffic.now(), key) {
+            self.review(key);
         }
-        let rejection = self.refuse(reason);
-        self.notices.push(Notice::Decided(waiter.key, Err(rejection)));
     }
 
-    /// Counts the call if it would have been refused: calls beyond the threshold stand for a queue.
-    fn shadow(&mut self, call: &Call<'_>, obstacle: Option<Reason>) {
-        let Some(obstacle) = obstacle else {
-            self.shadow_full_since = None;
-            return;
-        };
-        self.turned_away = true;
-        let full_for = self.now - *self.shadow_full_since.get_or_insert(self.now);
-        let would_wait = self.slots_taken().saturating_sub(self.threshold.get());
-        let reason = if obstacle == Reason::Ceiling
-            || self.max_wait() == 0
-            || would_wait >= self.config.queue_capacity
+    /// Answers a waiter if its time is up, and otherwise says when to look again. Tells whether it still waits.
+    fn review(&mut self, key: usize) -> bool {
+        let Some(waiter) = self.follow_route(key) else { return false };
+        let patience = patience(&self.traffic.gates(), &self.queue, &waiter);
+        if patience.until > self.traffic.now() {
+            self.queue.review_at(key, patience.review_at);
+            return true;
+        }
+        self.end_wait(&waiter, &patience);
+        false
+    }
+
+    /// Gives a slot to the waiter whose turn it is, unless it has run out of time or is in the wrong line.
+    fn grant(&mut self, key: usize) {
+        let Some(waiter) = self.queue.get(key) else { return };
+        self.traffic.restrict(waiter.call.route);
+        let gates = self.traffic.gates();
+        if gates.config.shadow {
+            return self.serve(&waiter, Entry::Ordinary);
+        }
+        let entry = gates.entry(waiter.call.route).ok();
+        match entry.filter(|_| gates.routes.get(waiter.call.route).bottleneck() == waiter.line) {
+            None => drop(self.review(key)),
+            Some(entry) => match patience(&gates, &self.queue, &waiter) {
+                late if late.until <= gates.now && late.refusal.is_some() => self.end_wait(&waiter, &late),
+                _ => self.serve(&waiter, entry),
+            },
+        }
+    }
+
+    /// Finds a place for a call that `obstacle` keeps out.
+    fn defer(&mut self, waiter: Waiter, obstacle: Reason) -> Arrival {
+        let (call, line, now) = (&waiter.call, waiter.line, waiter.arrived);
+        self.traffic.held_back(call.route);
+        let gates = self.traffic.gates();
+        let outlasts_wait = |until| until > now.saturating_add(gates.max_wait(call.route));
+        if obstacle == Reason::Ceiling
+            || gates.routes.get(call.route).paused_until(now).is_some_and(outlasts_wait)
         {
-            obstacle
-        } else if self.latest_start(call) <= self.now {
-            Reason::Deadline
-        } else if full_for < self.max_wait() {
+            return Arrival::Refused(
+                self.refuse(call, if obstacle == Reason::Ceiling { obstacle } else { Reason::Pushback }),
+            );
+        }
+        let pace = gates.pace(call.route);
+        self.queue.arrived(now, line, call, &pace);
+        for _ in 0..REVIEWS_PER_ARRIVAL {
+            if self.queue.oldest_like(line, call).is_none_or(|oldest| self.review(oldest)) {
+                break;
+            }
+        }
+        let patience = patience(&self.traffic.gates(), &self.queue, &waiter);
+        let is_wasteful = patience.refusal.is_some() && self.queue.is_wasteful(now, line, call, &pace);
+        if waiter.expires > now && !is_wasteful && self.make_place(&waiter, obstacle) {
+            self.traffic.count_waiter(call.route, 1);
+            self.queue.push(waiter);
+            self.queue.review_at(call.key, patience.review_at);
+            return Arrival::Queued;
+        }
+        if patience.refusal.is_none() {
+            let slot = self.admit(&waiter, Entry::Ordinary);
+            if !patience.is_spared {
+                self.traffic.forced(call.route, 0);
+            }
+            return Arrival::Admitted(slot);
+        }
+        if waiter.latest_start <= now && pace.max_wait > 0 {
+            return Arrival::Refused(self.refuse(call, Reason::Deadline));
+        }
+        self.lost(&waiter);
+        Arrival::Refused(self.refuse(call, obstacle))
+    }
+
+    /// Whether the queue has a place for a call, if need be that of one with a weaker claim.
+    fn make_place(&mut self, waiter: &Waiter, obstacle: Reason) -> bool {
+        let gates = self.traffic.gates();
+        if self.queue.len() < gates.config.queue_capacity {
+            return true;
+        }
+        let victim = self.queue.victim(waiter.line, &waiter.call, |route| gates.pace(route));
+        let Some(victim) = victim.and_then(|key| self.queue.get(key)) else { return false };
+        let reason = if victim.line == waiter.line { obstacle } else { Reason::QueueFull };
+        let patience = patience(&gates, &self.queue, &victim);
+        self.end_wait(&victim, &Patience { refusal: patience.refusal.and(Some(reason)), ..patience });
+        true
+    }
+
+    /// Moves a waiter to its route's line, if the route has changed bottlenecks.
+    fn follow_route(&mut self, key: usize) -> Option<Waiter> {
+        let waiter = self.queue.get(key)?;
+        let line = self.traffic.gates().routes.get(waiter.call.route).bottleneck();
+        if line != waiter.line {
+            self.queue.remove(key);
+            self.queue.push(Waiter { line, ..waiter });
+            self.traffic.advance(waiter.call.route);
+        }
+        Some(Waiter { line, ..waiter })
+    }
+
+    /// Refuses a waiter, or with no reason lets it in though there is no slot.
+    fn end_wait(&mut self, waiter: &Waiter, patience: &Patience) {
+        let Some(reason) = patience.refusal else {
+            self.serve(waiter, Entry::Ordinary);
+            if !patience.is_spared {
+                self.traffic.forced(waiter.call.route, waiter.arrived);
+            }
             return;
-        } else if obstacle == Reason::QueueFull {
-            Reason::WaitedTooLong
-        } else {
-            obstacle
         };
-        self.shadow_rejected += 1;
-        self.notices.push(Notice::WouldRefuse(reason));
+        self.unqueue(waiter.call.key);
+        // One client's tight deadline is no sign that the others wait in vain.
+        if reason != Reason::Deadline || self.has_waited_long(waiter) {
+            self.lost(waiter);
+        }
+        let refusal = self.refuse(&waiter.call, reason);
+        self.notices().push(Notice::Decided(waiter.call.key, Err(refusal)));
+    }
+
+    fn serve(&mut self, waiter: &Waiter, entry: Entry) {
+        let Call { key, route, .. } = waiter.call;
+        let charge = self.queue.serve(key, self.traffic.gates().cost_of(route));
+        let slot = Slot { charge, ..self.admit(waiter, entry) };
+        self.traffic.count_waiter(route, -1);
+        self.notices().push(Notice::Decided(key, Ok(slot)));
+    }
+
+    fn admit(&mut self, waiter: &Waiter, entry: Entry) -> Slot {
+        let Waiter { call, arrived, .. } = *waiter;
+        Slot {
+            arrived,
+            deadline: call.deadline.unwrap_or(NEVER),
+            ..self.traffic.admit(call.route, call.group, entry)
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
+        let (group, counted) = self.traffic.release(slot, ending, ended);
+        if let Some(charge) = &slot.charge {
+            self.queue.settle(charge, counted.then_some(ended.saturating_sub(slot.started)));
+        }
+        self.traffic.reevaluate_if_due(slot.charge.is_none(), self.queue.len());
+        self.note_activity();
+        group
+    }
+
+    fn unqueue(&mut self, key: usize) -> Option<Waiter> {
+        self.queue.remove(key).inspect(|waiter| self.traffic.count_waiter(waiter.call.route, -1))
+    }
+
+    fn has_waited_long(&self, waiter: &Waiter) -> bool {
+        let gates = self.traffic.gates();
+        gates
+            .usual_of(waiter.call.route)
+            .is_some_and(|usual| (gates.now - waiter.arrived) / LONG_WAIT > usual)
+    }
+
+    fn lost(&mut self, waiter: &Waiter) {
+        let gates = self.traffic.gates();
+        self.queue.lost(gates.now, waiter.line, &waiter.call, &gates.pace(waiter.call.route));
+    }
+
+    fn refuse(&mut self, call: &Call, reason: Reason) -> Refusal {
+        let group = self.traffic.group_of(call.group);
+        self.refuse_in(call.route, group, reason)
+    }
+
+    /// Makes a refusal, and counts it.
+    fn refuse_in(&mut self, route: RouteId, group: Option<GroupId>, reason: Reason) -> Refusal {
+        self.traffic.count_refused(route, group, reason);
+        let gates = self.traffic.gates();
+        let waiting = self.queue.len_of(gates.routes.get(route).bottleneck());
+        let backlog = self.hints.backlog(gates.now, gates.mean_of(route), waiting, gates.threshold_of(route));
+        let paused = gates.routes.get(route).paused_until(gates.now).map_or(0, |until| until - gates.now);
+        Refusal { rejection: self.hints.rejection(gates.config, reason, backlog.max(paused)), group }
+    }
+
+    #[inline]
+    fn note_activity(&mut self) {
+        self.sweep_at = self.sweep_at.min(self.traffic.now().saturating_add(SWEEP_EVERY));
     }
 }

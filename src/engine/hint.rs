@@ -1,5 +1,7 @@
 //! When a refused client should come back.
 
+use crate::config::IssConfig;
+use crate::rejection::{Reason, Rejection};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
 const SHORTEST: Nanos = 10 * MILLISECOND;
@@ -18,11 +20,6 @@ pub(super) struct Hints {
 impl Hints {
     pub(super) fn new(seed: u64) -> Self {
         Self { spread: seed.wrapping_mul(GOLDEN), refused: [0; 2], second: 0 }
-    }
-
-    #[inline]
-    pub(super) fn refused_lately(&self, now: Nanos) -> bool {
-        self.refused[0] > 0 && now / SECOND <= self.second + 1
     }
 
     /// The time to serve the waiters and a second's refusals, since those will be back too.
@@ -44,12 +41,18 @@ impl Hints {
         mean.map_or(SECOND, |mean| mean.saturating_add(mean.saturating_mul(calls) / threshold.max(1) as u64))
     }
 
-    /// One to two times `base`, and 0 to 2 more seconds for HTTP.
+    /// A rejection whose hint is one to two times `base`, and 0 to 2 more seconds for HTTP.
     #[inline]
-    pub(super) fn spread(&mut self, base: Nanos) -> (Nanos, u8) {
+    pub(super) fn rejection(&mut self, config: &IssConfig, reason: Reason, base: Nanos) -> Rejection {
         self.spread = self.spread.wrapping_add(GOLDEN);
         let base = base.clamp(SHORTEST, LONGEST);
         let fraction = self.spread >> 48;
-        (base + ((base * fraction) >> 16), ((3 * fraction) >> 16) as u8)
+        Rejection {
+            reason,
+            retry_after: base + ((base * fraction) >> 16),
+            spread_secs: ((3 * fraction) >> 16) as u8,
+            http_status: config.http_status,
+            grpc_code: config.grpc_code as u8,
+        }
     }
 }

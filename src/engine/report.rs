@@ -10,21 +10,24 @@ pub(super) struct Cadence {
     direct_calls: u32,
     reevaluations: u32,
     last_report: Option<Nanos>,
+    last_threshold: Option<usize>,
 }
 
 impl Cadence {
     /// Counts a call that ended, and tells whether a re-evaluation is due.
     #[inline]
     pub(super) fn ended(&mut self, direct: bool) -> bool {
-        !direct || self.ended_directly(1) > 0
+        self.direct_calls = (self.direct_calls + u32::from(direct)) % DIRECT_CALLS_PER_REEVALUATION;
+        !direct || self.direct_calls == 0
     }
 
-    /// Counts calls that did not wait, and tells how many re-evaluations are due.
-    #[inline]
-    pub(super) fn ended_directly(&mut self, calls: u32) -> u32 {
-        let total = self.direct_calls + calls;
-        self.direct_calls = total % DIRECT_CALLS_PER_REEVALUATION;
-        total / DIRECT_CALLS_PER_REEVALUATION
+    /// The threshold in the last report.
+    pub(super) fn last_threshold(&self) -> Option<usize> {
+        self.last_threshold
+    }
+
+    pub(super) fn reported(&mut self, threshold: usize) {
+        self.last_threshold = Some(threshold);
     }
 
     /// Counts a re-evaluation, and tells whether it is reported.

@@ -1,4 +1,4 @@
-//! Seeded runs of the engine, beside a naive model that only keeps lists.
+//! Seeded runs of the engine beside a naive model that only keeps lists, and its queue in front of one worker.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,18 +7,36 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::{Arrival, Call, Engine, JobId, Notice, Place, Slot};
-use crate::class::{Priority, Tenant};
+use super::ids::TenantId;
+use super::{Address, Arrival, Beside, Call, Ending, Engine, Grouping, Notice, RouteId, Slot};
+use crate::class::Priority;
 use crate::config::{IssConfig, Policy};
 use crate::outcome::Outcome;
-use crate::time::MILLISECOND;
+use crate::time::{MILLISECOND, Nanos, SECOND};
+
+fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
+    let route = engine.resolve(&Address { text: route, ..Address::default() }).route;
+    Call {
+        key,
+        route,
+        group: Grouping::None,
+        priority: Priority::Normal,
+        tenant: None,
+        deadline: None,
+        computes_for: 0,
+    }
+}
+
+fn settle(engine: &mut Engine) {
+    engine.advance();
+    while engine.dispatch_one() {}
+}
 
 #[derive(Default)]
 struct Model {
     running: Vec<Slot>,
-    waiting: BTreeMap<usize, (Priority, Place)>,
-    jobs_running: Vec<JobId>,
-    jobs_waiting: Vec<JobId>,
+    waiting: BTreeMap<usize, RouteId>,
+    jobs: usize,
     arrived: u64,
     admitted: u64,
     ended: u64,
@@ -26,148 +44,238 @@ struct Model {
 }
 
 fn random_config(rng: &mut SmallRng) -> IssConfig {
-    let builder = match rng.random_range(0..3) {
+    let builder = match rng.random_range(0..4) {
         0 => IssConfig::builder().fixed_threshold(rng.random_range(1..8)),
         1 => IssConfig::builder().threshold_range(1, rng.random_range(1..12)),
+        2 => IssConfig::builder(),
         _ => IssConfig::classic().into_builder().threshold_range(1, 6).samples_per_group(2),
     };
-    let builder = builder.queue_capacity(rng.random_range(0..12)).ceiling(rng.random_range(4..30));
-    let builder = builder.max_wait(Duration::from_millis(rng.random_range(0..4) * 100)).max_workers(3);
-    let builder = if rng.random() { builder.cache_capacity(rng.random_range(5..40)) } else { builder };
-    builder.write_off(rng.random()).strict_fifo(rng.random()).build().unwrap()
+    let builder = builder.queue_capacity(rng.random_range(0..12)).ceiling(rng.random_range(4..60));
+    let builder =
+        builder.max_wait(Duration::from_millis(rng.random_range(0..4) * 300)).slow_start(rng.random());
+    let builder =
+        if rng.random_bool(0.3) { builder.cache_capacity(rng.random_range(5..40)) } else { builder };
+    builder
+        .write_off(rng.random_bool(0.7))
+        .strict_fifo(rng.random())
+        .shadow(rng.random_bool(0.1))
+        .build()
+        .unwrap()
 }
 
 impl Model {
     fn act(&mut self, engine: &mut Engine, rng: &mut SmallRng) {
-        let priority = *Priority::ALL.choose(rng).unwrap();
-        let waiter = self.waiting.keys().nth(rng.random_range(0..self.waiting.len().max(1))).copied();
+        let (now, waiter) = (
+            engine.view().now(),
+            self.waiting.keys().nth(rng.random_range(0..self.waiting.len().max(1))).copied(),
+        );
         match (rng.random_range(0..20), waiter) {
-            (0..8, _) => {
+            (0..9, _) => {
                 self.arrived += 1;
-                let (key, tenant) = (
-                    self.arrived as usize,
-                    rng.random_bool(0.7).then(|| Tenant::new(rng.random_range(0..5).to_string())),
-                );
-                let deadline =
-                    rng.random_bool(0.2).then(|| engine.now() + rng.random_range(0..200) * MILLISECOND);
-                let arrival = engine.arrive(&Call {
-                    key,
-                    priority,
-                    tenant: tenant.as_ref(),
-                    deadline,
-                    expected: None,
-                    computes_for: 0,
-                });
+                let call = Call {
+                    priority: *Priority::ALL.choose(rng).unwrap(),
+                    tenant: rng.random_bool(0.7).then(|| TenantId(rng.random_range(1..6))),
+                    deadline: rng.random_bool(0.2).then(|| now + rng.random_range(0..200) * MILLISECOND),
+                    ..call(engine, ["a", "b", "c"].choose(rng).unwrap(), self.arrived as usize)
+                };
+                let arrival = engine.arrive(&call);
                 self.read_notices(engine);
                 match arrival {
-                    Arrival::Admitted(slot) => self.admit(slot, None),
-                    Arrival::Queued(place) => assert!(self.waiting.insert(key, (priority, place)).is_none()),
+                    Arrival::Admitted(slot) => self.admit(slot),
+                    Arrival::Queued => assert!(self.waiting.insert(call.key, call.route).is_none()),
                     Arrival::Refused(_) => self.refused += 1,
                 }
             }
-            (8..15, _) if !self.running.is_empty() => {
+            (9..17, _) if !self.running.is_empty() => {
                 // The first few are seldom picked, so that some calls hang.
                 let lowest = if rng.random_bool(0.05) { 0 } else { self.running.len() / 2 };
                 let slot = self.running.remove(rng.random_range(lowest..self.running.len()));
                 let outcome =
                     if rng.random_bool(0.7) { Outcome::Success } else { *Outcome::ALL.choose(rng).unwrap() };
-                engine.finish(&slot, outcome, || (None, priority, None));
+                let pause = (outcome == Outcome::Overload && rng.random_bool(0.2))
+                    .then(|| rng.random_range(1..500) * MILLISECOND);
+                engine.finish(&slot, &Ending { pause, ..outcome.into() }, now);
                 self.ended += 1;
             }
-            (15, Some(key)) => {
-                engine.abandon(self.waiting.remove(&key).unwrap().1);
+            (17, Some(key)) => {
+                self.waiting.remove(&key);
+                engine.abandon(key);
                 self.ended += 1;
             }
-            (16, Some(key)) => {
-                assert!(engine.review(self.waiting[&key].1) > engine.now() || !engine.notices.is_empty())
-            }
-            (17, _) => self.jobs_waiting.extend(engine.submit(priority).ok()),
-            (18 | 19, _) => {
-                let jobs = if rng.random() { &mut self.jobs_running } else { &mut self.jobs_waiting };
-                jobs.pop().inspect(|job| engine.end_job(*job, true));
+            (18, _) => {
+                let room = engine.view().job_room();
+                self.jobs = if room.has_slot && room.is_below_ceiling && self.jobs == 0 { 1 } else { 0 };
+                engine.set_beside(Beside {
+                    job_slots: self.jobs,
+                    jobs_running: self.jobs,
+                    listener_presses: false,
+                });
             }
             _ => {}
         }
-        while engine.dispatch() {}
+        self.settle(engine);
+    }
+
+    fn settle(&mut self, engine: &mut Engine) {
+        settle(engine);
         self.read_notices(engine);
     }
 
-    fn admit(&mut self, slot: Slot, priority: Option<Priority>) {
+    /// Moves the time on as the timer does, and checks that no earlier tick would have found a waiter to let in.
+    fn sleep(&mut self, engine: &mut Engine, until: Nanos) {
+        while engine.view().next_time() <= until {
+            let next = engine.view().next_time();
+            assert!(next > engine.view().now(), "the timer would spin");
+            self.assert_none_could_run(engine, next - 1);
+            engine.set_time(next);
+            self.settle(engine);
+        }
+        self.assert_none_could_run(engine, until);
+    }
+
+    fn assert_none_could_run(&mut self, engine: &mut Engine, time: Nanos) {
+        engine.set_time(time);
+        engine.advance();
+        assert!(!self.could_run(engine), "a waiter slept while it could run");
+        self.settle(engine);
+    }
+
+    fn could_run(&self, engine: &Engine) -> bool {
+        let (view, gates) = (engine.view(), engine.view().traffic.gates());
+        let is_in_line = |key| {
+            view.queue
+                .get(key)
+                .is_some_and(|waiter| waiter.line == gates.routes.get(waiter.call.route).bottleneck())
+        };
+        self.waiting.iter().any(|(key, route)| is_in_line(*key) && gates.entry(*route).is_ok())
+    }
+
+    fn admit(&mut self, slot: Slot) {
         self.admitted += 1;
         assert_eq!(slot.sequence, self.admitted);
-        assert!(
-            self.waiting.values().all(|(waiting, _)| Some(*waiting) <= priority),
-            "a call went out of turn"
-        );
         self.running.push(slot);
     }
 
     fn read_notices(&mut self, engine: &mut Engine) {
-        for notice in engine.notices.drain(..) {
-            match notice {
-                Notice::Decided(key, answer) => {
-                    let (priority, _) = self.waiting.remove(&key).expect("each waiter gets one answer");
-                    self.refused += u64::from(answer.is_err());
-                    answer.into_iter().for_each(|slot| self.admit(slot, Some(priority)));
-                }
-                Notice::JobStarted(job) => {
-                    let index = self.jobs_waiting.iter().position(|waiting| *waiting == job).unwrap();
-                    self.jobs_running.push(self.jobs_waiting.remove(index));
-                }
-                _ => {}
+        for notice in engine.notices().drain(..) {
+            if let Notice::Decided(key, answer) = notice {
+                self.waiting.remove(&key).expect("each waiter gets one answer");
+                self.refused += u64::from(answer.is_err());
+                answer.into_iter().for_each(|slot| self.admit(slot));
             }
         }
     }
 
     fn check_counts(&self, engine: &Engine) {
-        let (levels, tally) = (engine.levels(), &engine.tally);
-        let freed = if engine.threshold.is_fixed() { 0 } else { levels.written_off };
-        assert_eq!(levels.in_flight + freed, self.running.len() + self.jobs_running.len());
-        let waiting = (self.waiting.len(), self.jobs_waiting.len(), self.jobs_running.len());
-        assert_eq!((levels.waiting, levels.jobs_waiting, levels.jobs_running), waiting);
+        let (view, gates) = (engine.view(), engine.view().traffic.gates());
+        let (levels, tally) = (view.levels(), view.traffic.ledger().tally());
+        let freed = if gates.limits.is_fixed() { 0 } else { levels.written_off };
+        assert_eq!(
+            (levels.in_flight + freed, levels.waiting),
+            (self.running.len() + self.jobs, self.waiting.len())
+        );
         assert_eq!((tally.ended.iter().sum(), tally.rejected.iter().sum()), (self.ended, self.refused));
         assert_eq!(
             self.arrived,
             self.ended + self.refused + (self.running.len() + self.waiting.len()) as u64
         );
-        let has_room = levels.in_flight < levels.threshold && engine.running() < engine.config.ceiling;
-        assert!(levels.waiting == 0 || levels.pressure || !has_room, "a waiter sits beside free capacity");
+        assert!(!self.could_run(engine), "a waiter sits beside free capacity");
     }
 
-    fn check_bounds(&self, engine: &Engine) {
-        let (config, running) = (&engine.config, self.running.len() + self.jobs_running.len());
-        assert!(self.waiting.len().max(self.jobs_waiting.len()) <= config.queue_capacity);
-        assert!(running <= config.ceiling && self.jobs_running.len() <= config.max_workers);
-        match config.policy {
-            Policy::Fixed(threshold) => assert!(running <= threshold),
-            _ => assert!((config.threshold_min..=config.threshold_max).contains(&engine.threshold.get())),
-        }
+    fn check_bounds(&self, config: &IssConfig) {
+        let (running, most) = (
+            self.running.len() + self.jobs,
+            if let Policy::Fixed(calls) = config.policy { calls } else { usize::MAX },
+        );
+        assert!(
+            self.waiting.len() <= config.queue_capacity
+                && (running <= config.ceiling.min(most) || config.shadow)
+        );
     }
 }
 
 #[test]
-fn slots_are_conserved_bounds_hold_and_no_waiter_sits_beside_free_capacity() {
-    let (mut pressed, mut written_off, mut waited) = (0, 0, 0);
+fn slots_are_conserved_bounds_hold_and_no_waiter_sleeps_while_it_could_run() {
+    let mut reached = [0; 4];
     for seed in 0..400 {
         let mut rng = SmallRng::seed_from_u64(seed);
         let (mut engine, mut model) = (Engine::new(random_config(&mut rng), seed), Model::default());
         for step in 0..2_000 {
-            engine.set_time(engine.now() + [0, 1, 3, 10, 40].choose(&mut rng).unwrap() * MILLISECOND);
+            let until = engine.view().now() + [0, 1, 3, 10, 40].choose(&mut rng).unwrap() * MILLISECOND;
+            model.sleep(&mut engine, until);
             // New settings may leave more calls than their bounds allow.
             if step < 1_200 {
-                model.check_bounds(&engine);
+                model.check_bounds(engine.view().config());
             } else if step % 200 == 0 {
                 engine.configure(random_config(&mut rng));
+                model.settle(&mut engine);
             }
             model.act(&mut engine, &mut rng);
             model.check_counts(&engine);
-            let levels = engine.levels();
-            (pressed, written_off, waited) = (
-                pressed + usize::from(levels.pressure),
-                written_off + levels.written_off,
-                waited + levels.waiting,
-            );
+            let levels = engine.view().levels();
+            let states = [levels.pressure.into(), levels.written_off, levels.waiting, levels.bottlenecks];
+            reached.iter_mut().zip(states).for_each(|(count, state)| *count += state);
         }
     }
-    assert!(pressed.min(written_off).min(waited) > 1_000, "the runs must reach every state");
+    assert!(reached.iter().all(|count| *count > 1_000), "the runs must reach every state: {reached:?}");
+}
+
+const WORK: Nanos = 2 * MILLISECOND;
+const TICK: Nanos = WORK / 4;
+
+#[derive(Debug, Default)]
+struct Run {
+    served: usize,
+    longest_queue: usize,
+    last_queue: usize,
+}
+
+/// Runs one worker for two seconds. `arrivals` gives the calls that come at each tick.
+fn run(computes_for: Nanos, arrivals: impl Fn(Nanos) -> usize) -> Run {
+    let mut engine = Engine::new(IssConfig::builder().fixed_threshold(1).build().unwrap(), 0);
+    let (mut running, mut run, mut keys) = (None::<Slot>, Run::default(), 0..);
+    for tick in 0..2 * SECOND / TICK {
+        engine.set_time(tick * TICK);
+        if let Some(slot) = running.take_if(|slot| tick * TICK - slot.started >= WORK) {
+            engine.finish(&slot, &Outcome::Success.into(), tick * TICK);
+            run.served += 1;
+        }
+        settle(&mut engine);
+        for key in keys.by_ref().take(arrivals(tick)) {
+            let call = Call { computes_for, ..call(&mut engine, "", key) };
+            if let Arrival::Admitted(slot) = engine.arrive(&call) {
+                running = Some(slot);
+            }
+        }
+        for notice in engine.notices().drain(..) {
+            if let Notice::Decided(_, Ok(slot)) = notice {
+                running = Some(slot);
+            }
+        }
+        run.last_queue = engine.view().levels().waiting;
+        run.longest_queue = run.longest_queue.max(run.last_queue);
+    }
+    run
+}
+
+#[test]
+fn overload_on_computing_handlers_is_shed_once_the_queue_holds_a_full_wait() {
+    let run = run(WORK, |_| 1);
+    assert_eq!(run.served, 999);
+    assert!((490..=510).contains(&run.longest_queue) && run.last_queue <= 2, "{run:?}");
+}
+
+#[test]
+fn handlers_that_mostly_wait_keep_the_full_wait_and_the_newest_calls() {
+    let run = run(WORK / 10, |_| 1);
+    assert_eq!(run.served, 999);
+    assert!(run.longest_queue >= 1_490 && run.last_queue > 2, "{run:?}");
+}
+
+#[test]
+fn computing_handlers_serve_as_much_of_a_burst_as_any_others() {
+    for burst in [400, 2_000] {
+        let arrivals = |tick| if tick == 100 { burst } else { usize::from(tick % 40 == 0) };
+        assert_eq!(run(WORK, arrivals).served, run(0, arrivals).served);
+    }
 }

@@ -1,143 +1,150 @@
 //! Questions that change nothing.
 
-use super::queue::Pace;
-use super::{Engine, JobId};
+use std::sync::Arc;
+
+use super::call::Slot;
+use super::ids::GroupId;
+use super::queue::Queue;
+use super::routes::Parameters;
+use super::shadow::Shadow;
+use super::traffic::Traffic;
+use crate::class::Priority;
 use crate::config::IssConfig;
 use crate::load_report::LoadReport;
-use crate::snapshot::{Levels, Snapshot};
-use crate::time::{NEVER, Nanos, SECOND, nanos};
+use crate::snapshot::{BottleneckSnapshot, Levels, Snapshot};
+use crate::time::{NEVER, Nanos};
 
-/// Unless it is set, the longest wait is a second, or this many mean service times.
-const PATIENCE: Nanos = 8;
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub(super) traffic: &'a Traffic,
+    pub(super) queue: &'a Queue,
+    pub(super) shadow: &'a Shadow,
+    pub(super) is_draining: bool,
+    pub(super) sweep_at: Nanos,
+}
 
-impl Engine {
-    pub(crate) fn config(&self) -> &IssConfig {
-        &self.config
+/// What jobs may take of the threshold.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct JobRoom {
+    /// The tightest threshold that calls are under.
+    pub(crate) threshold: usize,
+    /// The highest priority among waiting calls.
+    pub(crate) waiting: Option<Priority>,
+    /// Whether the whole layer's threshold and its ceiling leave room for one more.
+    pub(crate) has_slot: bool,
+    pub(crate) is_below_ceiling: bool,
+}
+
+impl<'a> View<'a> {
+    #[inline]
+    pub(crate) fn now(&self) -> Nanos {
+        self.traffic.now()
     }
 
     #[inline]
+    pub(crate) fn config(&self) -> &'a IssConfig {
+        self.traffic.gates().config
+    }
+
+    pub(crate) fn parameters(&self) -> &'a Arc<Parameters> {
+        self.traffic.gates().routes.parameters()
+    }
+
+    pub(crate) fn group_name(&self, group: GroupId) -> Option<&'a Arc<str>> {
+        self.traffic.ledger().group_name(group)
+    }
+
+    /// Without the jobs' figures.
     pub(crate) fn levels(&self) -> Levels {
-        Levels {
-            threshold: self.threshold.get(),
-            in_flight: self.slots_taken(),
-            waiting: self.queue.len(),
-            pressure: self.calls_press() || self.log_presses(),
-            written_off: self.calls.written_off(),
-            jobs_running: self.jobs.running(),
-            jobs_waiting: self.jobs.waiting(),
-        }
+        self.traffic.gates().levels(self.queue.len())
     }
 
     pub(crate) fn load_report(&self) -> LoadReport {
-        LoadReport { levels: self.levels(), service_time: self.service_time.estimate() }
-    }
-
-    /// Without the groups, which the runtime keeps.
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        Snapshot {
-            levels: self.levels(),
-            threshold_reason: self.threshold.cause().as_str(),
-            service_time: self.service_time.mean_nanos(),
-            time_since_arrival: self.time_since_arrival.mean_nanos(),
-            job_time: self.jobs.mean(),
-            tally: self.tally.clone(),
-            shadow_rejected: self.shadow_rejected,
-            groups: Vec::new(),
-        }
-    }
-
-    /// How many calls have ever been admitted.
-    pub(crate) fn admitted(&self) -> u64 {
-        self.sequence
-    }
-
-    #[inline]
-    pub(crate) fn has_calls(&self) -> bool {
-        self.calls.cursors() > 0
-    }
-
-    /// Whether time alone may yet bring pressure.
-    pub(crate) fn levels_may_drift(&self) -> bool {
-        !self.calls_press() && self.calls.next_change(self.now) != NEVER
+        let gates = self.traffic.gates();
+        LoadReport { levels: gates.fullest(self.queue.len()), service_time: gates.service_time }
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        self.draining
+        self.is_draining
     }
 
     #[inline]
-    pub(crate) fn is_drained(&self) -> bool {
-        self.draining && self.running() + self.queue.len() + self.jobs.waiting() == 0
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.queue.len() > 0
     }
 
-    /// The position of the newest event.
-    #[inline]
-    pub(crate) fn log_position(&self) -> u64 {
-        self.log.as_ref().map_or(0, |log| log.position())
+    /// Until when a call may wait for the inner service to be ready.
+    pub(crate) fn ready_by(&self, slot: &Slot) -> Nanos {
+        let max_wait = self.traffic.gates().max_wait(slot.entry.route);
+        // A call that went in at the end of its wait still needs a moment.
+        let from = if slot.started - slot.arrived < max_wait { slot.arrived } else { slot.started };
+        if self.config().shadow { NEVER } else { from.saturating_add(max_wait).min(slot.deadline) }
     }
 
-    /// A waiting job's position, and its estimated wait.
-    pub(crate) fn job_position(&self, job: JobId) -> Option<(usize, Option<Nanos>)> {
-        self.jobs.position(job).map(|position| (position, self.jobs.estimate(self.now, position)))
+    /// Whether no call runs or waits, and no job runs.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.traffic.gates().running() + self.queue.len() == 0
     }
 
-    /// When time alone may next bring pressure, or let a waiter in.
-    pub(crate) fn next_change(&self) -> Nanos {
-        let pause_ends = self.pause.blocks(self.now, self.slots_taken()).unwrap_or(NEVER);
-        self.calls.next_change(self.now).min(pause_ends)
+    /// Whether this many more calls of free routes could begin with nothing to decide.
+    pub(crate) fn has_room_unasked(&self, calls: usize) -> bool {
+        let gates = self.traffic.gates();
+        !self.is_draining
+            && !gates.limits.is_literal()
+            && gates.running() + calls <= gates.limits.threshold().min(gates.limits.ceiling())
     }
 
-    /// Calls and jobs that count against the threshold.
-    #[inline]
-    pub(super) fn slots_taken(&self) -> usize {
-        let kept = if self.threshold.is_fixed() { self.calls.written_off() } else { 0 };
-        self.calls.cursors() + kept + self.jobs.running()
+    /// Whether a new call of this route would have to wait.
+    #[cfg(feature = "respond-async")]
+    pub(crate) fn would_defer(&self, route: super::ids::RouteId) -> bool {
+        let gates = self.traffic.gates();
+        let is_held =
+            self.queue.len_of(gates.routes.get(route).bottleneck()) > 0 || gates.entry(route).is_err();
+        is_held && !gates.config.shadow && !self.is_draining
     }
 
-    /// Calls and jobs that count against the ceiling.
-    #[inline]
-    pub(super) fn running(&self) -> usize {
-        self.calls.cursors() + self.calls.written_off() + self.jobs.running()
+    pub(crate) fn job_room(&self) -> JobRoom {
+        let gates = self.traffic.gates();
+        // Nothing says which resource a job uses, so it may be that of any queue.
+        let queued = gates.bottlenecks.iter().filter(|(_, bottleneck)| bottleneck.has_queue());
+        let thresholds = queued.map(|(_, bottleneck)| bottleneck.threshold(gates.routes));
+        let is_rival = |line| gates.bottlenecks.get(line).is_none_or(|bottleneck| bottleneck.has_queue());
+        let top_rank = self.queue.heads().filter(|(line, ..)| is_rival(*line)).map(|(_, rank, _)| rank).max();
+        JobRoom {
+            threshold: thresholds.fold(gates.limits.threshold(), usize::min),
+            waiting: top_rank.and_then(|rank| Priority::ALL.get(rank).copied()),
+            has_slot: gates.slots_taken() < gates.limits.threshold(),
+            is_below_ceiling: gates.running() < gates.limits.ceiling(),
+        }
     }
 
-    #[inline]
-    pub(super) fn has_slot(&self) -> bool {
-        let threshold = self.threshold.get();
-        // A threshold that falls under long jobs must not shut out direct calls until those end.
-        self.slots_taken() < threshold
-            || self.jobs.running() > 1
-                && !self.threshold.is_fixed()
-                && self.calls.cursors() < threshold.div_ceil(2)
+    /// When the engine next needs the time.
+    pub(crate) fn next_time(&self) -> Nanos {
+        let gates = self.traffic.gates();
+        let review = self.queue.first_review().map_or(NEVER, |(at, _)| at);
+        self.queue
+            .heads()
+            .map(|(line, ..)| gates.next_change(line))
+            .fold(review.min(self.sweep_at), Nanos::min)
     }
 
-    #[inline]
-    pub(super) fn calls_press(&self) -> bool {
-        self.calls.under_pressure(self.now, !self.has_slot())
-    }
-
-    #[inline]
-    pub(super) fn log_presses(&self) -> bool {
-        self.log.as_ref().is_some_and(|log| log.under_pressure())
-    }
-
-    #[inline]
-    pub(super) fn max_wait(&self) -> Nanos {
-        let measured = || self.service_time.mean_nanos().unwrap_or(0).saturating_mul(PATIENCE).max(SECOND);
-        self.config.max_wait.map_or_else(measured, nanos)
-    }
-
-    /// A usual service time, without any queue if that is known.
-    #[inline]
-    pub(super) fn usual_latency(&self) -> Option<Nanos> {
-        self.threshold.baseline().or_else(|| self.service_time.estimate())
-    }
-
-    pub(super) fn pace(&self) -> Pace {
-        Pace {
-            latency: self.usual_latency().filter(|_| !self.config.strict_fifo),
-            max_wait: self.max_wait(),
-            threshold: self.threshold.get(),
-            spread: self.threshold.spread(),
+    /// Without the jobs' figures.
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let (gates, ledger) = (self.traffic.gates(), self.traffic.ledger());
+        let bottlenecks = gates.bottlenecks.iter().map(|(_, bottleneck)| BottleneckSnapshot {
+            routes: bottleneck.routes().map(|id| gates.routes.name(id).clone()).collect(),
+            threshold: bottleneck.threshold(gates.routes),
+        });
+        Snapshot {
+            levels: self.levels(),
+            threshold_reason: self.traffic.cause().as_str(),
+            service_time: ledger.service_time().mean_nanos(),
+            time_since_arrival: ledger.time_since_arrival().mean_nanos(),
+            job_time: None,
+            tally: ledger.tally().clone(),
+            shadow_rejected: self.shadow.refused(),
+            groups: ledger.groups(),
+            bottlenecks: bottlenecks.collect(),
         }
     }
 }

@@ -7,7 +7,8 @@ use bytes::Buf;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::{Exchange, Verdict, grpc};
+use super::exchange::{Exchange, Verdict};
+use super::grpc;
 use crate::outcome::Outcome;
 use crate::runtime::{Permit, run};
 
@@ -40,7 +41,7 @@ impl<B: Body> HeldBody<B> {
             return;
         }
         if !exchange.settled {
-            permit.set_outcome(Outcome::Cancelled);
+            permit.set_ending(Outcome::Cancelled.into());
         }
         self.hold = Some(Box::new(Hold { permit: Some(permit), exchange, bytes_left }));
     }
@@ -51,7 +52,7 @@ impl Hold {
     fn ends_with<D: Buf, E>(&mut self, frame: &Option<Result<Frame<D>, E>>, at_end: bool) -> Option<Verdict> {
         let frame = match frame {
             Some(Ok(frame)) => frame,
-            Some(Err(_)) => return Some(Outcome::Failure.into()),
+            Some(Err(_)) => return Some(Verdict::BROKEN),
             None => return Some(Outcome::Success.into()),
         };
         if let Some(trailers) = frame.trailers_ref() {

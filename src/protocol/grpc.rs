@@ -5,7 +5,8 @@ use std::time::Duration;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{Verdict, headers};
+use super::exchange::Verdict;
+use super::headers;
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::time::{MILLISECOND, nanos};
@@ -56,7 +57,7 @@ pub(super) fn judge(fields: &HeaderMap) -> Option<Verdict> {
         Some(CANCELLED) => Outcome::Cancelled.into(),
         Some(DEADLINE_EXCEEDED | RESOURCE_EXHAUSTED | UNAVAILABLE) => {
             let pause = fields.get(&PUSHBACK).and_then(headers::milliseconds).map(nanos);
-            Verdict { outcome: Outcome::Overload, pause }
+            Verdict::overload(pause)
         }
         _ => Outcome::Failure.into(),
     })

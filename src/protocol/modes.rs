@@ -6,7 +6,12 @@ use ::http::{Request, Response};
 use http_body::Body;
 use tower::BoxError;
 
-use super::{Exchange, HeldBody, PlainRequest, Protocol, Reading, Sources, Verdict, http, plain};
+use super::body::HeldBody;
+use super::contract::Protocol;
+use super::exchange::{Exchange, Facts, Verdict};
+use super::headers::Sources;
+use super::http;
+use super::plain::{self, PlainRequest};
 use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
@@ -35,9 +40,9 @@ impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>,
     type Response = Response<ResBody>;
     type Error = E;
 
-    #[inline]
-    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources) -> Reading<'a> {
-        http::read(request, sources)
+    #[inline(always)]
+    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources, outgoing: bool) -> Facts<'a> {
+        http::read(request, sources, outgoing)
     }
 
     #[inline]
@@ -45,8 +50,7 @@ impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>,
         result: Result<Self::Response, E>,
         exchange: Exchange,
     ) -> (Result<Self::Response, E>, Verdict) {
-        let verdict =
-            result.as_ref().map_or(Outcome::Failure.into(), |response| http::judge(response, exchange));
+        let verdict = result.as_ref().map_or(Verdict::BROKEN, |response| http::judge(response, exchange));
         (result, verdict)
     }
 
@@ -94,11 +98,9 @@ impl<ReqBody, ResBody, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<Re
     type Response = Response<ResBody>;
     type Error = BoxError;
 
-    #[inline]
-    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources) -> Reading<'a> {
-        let mut reading = http::read(request, sources);
-        reading.exchange.outgoing = true;
-        reading
+    #[inline(always)]
+    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources, _: bool) -> Facts<'a> {
+        http::read(request, sources, true)
     }
 
     #[inline]
@@ -123,8 +125,8 @@ where
 
     const HOLDS_SLOT: bool = true;
 
-    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources) -> Reading<'a> {
-        M::read(request, sources)
+    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources, outgoing: bool) -> Facts<'a> {
+        M::read(request, sources, outgoing)
     }
 
     fn conclude(

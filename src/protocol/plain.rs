@@ -7,8 +7,7 @@ use tower::BoxError;
 use tower::load_shed::error::Overloaded;
 use tower::timeout::error::Elapsed;
 
-use super::Verdict;
-use crate::outcome::Outcome;
+use super::exchange::Verdict;
 use crate::rejection::Rejection;
 
 /// Marks a request type that is refused with an error which downcasts to [`Rejection`].
@@ -68,13 +67,17 @@ fn judge_error(error: &(dyn Error + 'static)) -> Verdict {
     let mut sources = std::iter::successors(Some(error), |error| (*error).source()).take(MAX_SOURCES);
     let overload = sources.find_map(|error| {
         let pause = error.downcast_ref::<Rejection>().map(|rejection| rejection.retry_after);
-        (pause.is_some() || error.is::<Overloaded>() || is_timeout(error)).then_some(pause)
+        (pause.is_some() || error.is::<Overloaded>() || is_timeout(error) || is_reset(error)).then_some(pause)
     });
-    overload.map_or(Outcome::Failure.into(), |pause| Verdict { outcome: Outcome::Overload, pause })
+    overload.map_or(Verdict::BROKEN, Verdict::overload)
 }
 
 fn is_timeout(error: &(dyn Error + 'static)) -> bool {
     error.is::<Elapsed>()
         || error.is::<tokio::time::error::Elapsed>()
         || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut)
+}
+
+fn is_reset(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::ConnectionReset)
 }

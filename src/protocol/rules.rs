@@ -1,9 +1,9 @@
 //! The user's own rules, as types that a layer carries.
 
 use std::fmt;
-use std::sync::Arc;
 
 use crate::class::Class;
+use crate::local::LocalArc;
 use crate::outcome::Outcome;
 
 /// Stands for a classifier or an outcome rule that has not been given.
@@ -13,17 +13,17 @@ pub struct Unset;
 
 /// The rules given to [`IssLayer::classify`](crate::IssLayer::classify) and
 /// [`IssLayer::exempt`](crate::IssLayer::exempt).
-pub struct Classifier<Req>(pub(crate) Arc<dyn Fn(&Req) -> Class + Send + Sync>);
+pub struct Classifier<Req>(pub(crate) LocalArc<dyn Fn(&Req) -> Class + Send + Sync>);
 
 /// The rule given to [`IssLayer::outcome`](crate::IssLayer::outcome).
-pub struct OutcomeRule<Res, E>(pub(crate) Arc<RuleFn<Res, E>>);
+pub struct OutcomeRule<Res, E>(pub(crate) LocalArc<RuleFn<Res, E>>);
 
 type RuleFn<Res, E> = dyn Fn(&Result<Res, E>) -> Option<Outcome> + Send + Sync;
 
 /// A classifier for this request type, or none. Sealed.
 pub trait Classify<Req> {
-    /// Puts what the rules say about `request` before what is `known`.
-    fn classify(&self, request: &Req, known: Class) -> Class;
+    /// What the rules say about `request`, if there are any.
+    fn classify(&self, request: &Req) -> Option<Class>;
 }
 
 /// An outcome rule for this result type, or none. Sealed.
@@ -34,14 +34,14 @@ pub trait Judge<Res, E>: Clone {
 
 impl<Req> Classify<Req> for Unset {
     #[inline]
-    fn classify(&self, _: &Req, known: Class) -> Class {
-        known
+    fn classify(&self, _: &Req) -> Option<Class> {
+        None
     }
 }
 
 impl<Req> Classify<Req> for Classifier<Req> {
-    fn classify(&self, request: &Req, known: Class) -> Class {
-        (self.0)(request).or(known)
+    fn classify(&self, request: &Req) -> Option<Class> {
+        Some((self.0)(request))
     }
 }
 

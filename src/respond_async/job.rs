@@ -14,6 +14,7 @@ use tower_service::Service;
 use super::replies;
 use super::store::{Claim, Reply, Store, header_bytes};
 use crate::class::Priority;
+use crate::jobs;
 use crate::protocol::{Exchange, refusal};
 use crate::runtime::Shared;
 
@@ -29,7 +30,7 @@ enum Unbuffered {
 }
 
 pub(super) fn no_room(shared: &Shared) -> Reply {
-    refusal(shared.refuse_job(), Exchange::default())
+    refusal(jobs::refuse(shared), Exchange::default())
 }
 
 /// Buffers the request and queues its job.
@@ -70,7 +71,7 @@ where
             tokio::time::sleep(ROOM_CHECK).await;
         }
     };
-    match shared.submit(priority, job) {
+    match jobs::submit(shared, priority, job) {
         Ok(ticket) => {
             let reply = replies::accepted(id, ticket.place(), &limits);
             store.issue(id, ticket);

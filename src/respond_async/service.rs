@@ -1,5 +1,6 @@
 //! Telling ordinary requests from those that become jobs, and those that ask about one.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use super::{job, replies};
 use crate::class::Tenant;
 use crate::future::ResponseFuture;
 use crate::protocol::{Auto, Classify, Judge, Unset, prefers_async};
+use crate::runtime::would_defer;
 use crate::service::IssService;
 
 /// A service behind a [`RespondAsyncLayer`](super::RespondAsyncLayer).
@@ -57,29 +59,26 @@ where
     }
 
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let reading = self.service.read(&request);
+        let facts = self.service.read(&request);
         if let Some(id) = request.uri().path().strip_prefix(&self.limits.prefix) {
-            let reply = self.serve_ticket(request.method(), id, reading.class.tenant.as_ref());
+            let reply = self.serve_ticket(request.method(), id, facts.tenant.as_deref());
             return RespondAsyncFuture::own(std::future::ready(reply));
         }
         let (shared, headers) = (&self.service.shared, request.headers());
         let becomes_job = headers.get_all("prefer").iter().any(prefers_async)
-            && !(reading.class.exempt
-                || reading.exchange.grpc
-                || reading.exchange.head
-                || headers.contains_key(UPGRADE))
-            && shared.read(|engine| engine.would_defer());
+            && !(facts.exempt || facts.exchange.grpc || facts.exchange.head || headers.contains_key(UPGRADE))
+            && would_defer(shared, &facts.applicant());
         if !becomes_job {
-            let application = self.service.application(reading);
+            let application = self.service.apply(facts);
             return RespondAsyncFuture {
                 kind: Kind::Direct { future: self.service.start(request, application) },
             };
         }
-        let priority = reading.class.priority.unwrap_or_default();
-        let Some(claim) = self.store.claim(&self.limits, reading.class.tenant) else {
+        let priority = facts.priority.unwrap_or_default();
+        let Some(claim) = self.store.claim(&self.limits, facts.tenant.map(Cow::into_owned)) else {
             return RespondAsyncFuture::own(std::future::ready(job::no_room(shared)));
         };
-        let owners = (shared.clone(), self.store.clone());
+        let owners = (shared.arc().clone(), self.store.clone());
         RespondAsyncFuture::own(job::accept(self.service.inner.clone(), request, priority, claim, owners))
     }
 }

@@ -9,7 +9,7 @@ use http::{HeaderMap, Response, StatusCode};
 
 use super::replies;
 use crate::class::{Deadline, Tenant};
-use crate::runtime::Ticket;
+use crate::jobs::Ticket;
 
 const MIB: usize = 1 << 20;
 

@@ -1,29 +1,22 @@
-//! A timer that is made only when needed, and does nothing outside a runtime.
+//! The end of one call's wait for its inner service, which is no concern of the engine's.
 
 use std::pin::Pin;
 use std::task::Context;
 
-use tokio::runtime::Handle;
-use tokio::time::{Sleep, sleep_until};
+use tokio::runtime::{Handle, Id};
+use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::Shared;
-use crate::time::{NEVER, Nanos};
-
+/// It is made only when needed, and does nothing outside a runtime.
 #[derive(Debug, Default)]
-pub(crate) struct Alarm(Option<Pin<Box<Sleep>>>);
+pub(crate) struct Alarm(Option<(Id, Pin<Box<Sleep>>)>);
 
 impl Alarm {
-    /// Wakes the task at `time` or sooner.
-    pub(super) fn set(&mut self, shared: &Shared, time: Nanos, cx: &mut Context<'_>) {
-        let Some(instant) = shared.instant_of(time).filter(|_| time != NEVER) else { return };
-        let sleep = match &mut self.0 {
-            Some(sleep) => sleep,
-            None if Handle::try_current().is_ok() => self.0.insert(Box::pin(sleep_until(instant))),
-            None => return,
-        };
-        if instant < sleep.deadline() || sleep.is_elapsed() {
-            sleep.as_mut().reset(instant);
-        }
+    /// Wakes the task at `instant`, which is the same each time.
+    pub(super) fn set(&mut self, instant: Instant, cx: &mut Context<'_>) {
+        let Ok(runtime) = Handle::try_current().map(|runtime| runtime.id()) else { return };
+        // A timer of a runtime that has gone panics when it is polled.
+        self.0.take_if(|(made_in, _)| *made_in != runtime);
+        let (_, sleep) = self.0.get_or_insert_with(|| (runtime, Box::pin(sleep_until(instant))));
         if sleep.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }

@@ -24,8 +24,10 @@ pub(crate) fn yield_once(cx: &mut Context<'_>) {
     let _ = pin!(tokio::task::yield_now()).poll(cx);
 }
 
+/// One thread's watch.
 #[derive(Debug, Default)]
 pub(super) struct CpuWatch {
+    calls: AtomicU64,
     credit: AtomicU64,
     /// A moving mean of how long calls hold their threads, kept while there is credit.
     mean_held: AtomicU64,
@@ -43,17 +45,13 @@ impl CpuWatch {
         if self.asks_for_yield() { self.mean_held.load(Relaxed) } else { 0 }
     }
 
-    /// Whether recent calls have held their threads.
+    /// Whether to time the next call: one in 16 is, and every one while there is credit.
     #[inline]
-    pub(super) fn is_suspicious(&self) -> bool {
-        self.credit.load(Relaxed) > 0
-    }
-
-    /// One call in 16 is timed, and every call while there is credit.
-    #[inline]
-    pub(super) fn times(&self, sequence: u64) -> bool {
-        // Hashed, so that no regular pattern of routes hides between the samples.
-        sequence.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 60 == 0 || self.is_suspicious()
+    pub(super) fn times_next(&self) -> bool {
+        // Steps by the golden ratio, so that no regular pattern of routes hides between the samples.
+        let phase = self.calls.load(Relaxed).wrapping_add(0x9E37_79B9_7F4A_7C15);
+        self.calls.store(phase, Relaxed);
+        phase >> 60 == 0 || self.credit.load(Relaxed) > 0
     }
 
     /// Takes in the time that a call spent in `Service::call` and its first poll.

@@ -4,22 +4,22 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::Shared;
+use super::shared::Shared;
 
 /// Ends when every accepted call and job has. From [`IssHandle::drain`](crate::IssHandle::drain).
 #[derive(Debug)]
 pub struct Drain {
     shared: Arc<Shared>,
-    watcher: u64,
+    key: usize,
 }
 
 impl Drain {
     pub(crate) fn begin(shared: Arc<Shared>) -> Self {
-        let watcher = shared.update(|state| {
+        let key = shared.update(|state| {
             state.engine.drain();
-            state.watchers.new_id()
+            state.drains.insert(None)
         });
-        Self { shared, watcher }
+        Self { shared, key }
     }
 }
 
@@ -29,10 +29,10 @@ impl Future for Drain {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let waker = cx.waker().clone();
         let (poll, _spare_waker) = self.shared.update(|state| {
-            if state.engine.is_drained() {
+            if state.is_drained() {
                 (Poll::Ready(()), Some(waker))
             } else {
-                (Poll::Pending, state.park(self.watcher, waker))
+                (Poll::Pending, state.drains.get_mut(self.key).and_then(|parked| parked.replace(waker)))
             }
         });
         poll
@@ -41,6 +41,6 @@ impl Future for Drain {
 
 impl Drop for Drain {
     fn drop(&mut self) {
-        self.shared.update(|state| state.watchers.parked.remove(&self.watcher));
+        self.shared.update(|state| state.drains.try_remove(self.key));
     }
 }

@@ -8,11 +8,16 @@ use std::time::Duration;
 use futures_core::Stream;
 use loom::sync::Notify;
 use loom::thread;
-use tokio::time::Instant;
 
-use super::{Admission, Drain, Labels, ListenerBuilder, Pass, Permit, Shared, Waiter};
+use super::arrival::arrive_on;
+use super::{Admission, Applicant, Drain, Permit, Waiter};
 use crate::config::{IssConfig, IssConfigBuilder};
+use crate::events::ListenerBuilder;
+use crate::local::LocalArc;
 use crate::outcome::Outcome;
+use crate::rejection::Reason;
+
+type Shared = LocalArc<super::Shared>;
 
 struct Unpark(Notify);
 
@@ -38,23 +43,27 @@ fn one_slot() -> IssConfigBuilder {
     IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX).cache_span(Duration::MAX)
 }
 
-fn arrive(shared: &Arc<Shared>) -> Admission {
-    shared.arrive(Labels::default(), None)
+fn arrive(shared: &Shared) -> Admission {
+    arrive_on(0, 0, shared, &Applicant::default())
 }
 
-fn permit(shared: &Arc<Shared>) -> Permit {
+fn permit(shared: &Shared) -> Permit {
     let Admission::Admitted(permit) = arrive(shared) else { panic!("no room") };
     permit
 }
 
-fn waiter(shared: &Arc<Shared>) -> Waiter {
+fn waiter(shared: &Shared) -> Waiter {
     let Admission::Queued(waiter) = arrive(shared) else { panic!("not queued") };
     waiter
 }
 
-fn model(config: fn() -> IssConfigBuilder, run: fn(&Arc<Shared>)) {
-    loom::model(move || {
-        let shared = Shared::new(config().build().unwrap());
+fn model(config: fn() -> IssConfigBuilder, run: fn(&Shared)) {
+    let mut model = loom::model::Builder::new();
+    (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
+    model.check(move || {
+        let shared = LocalArc::new(super::Shared::new(config().build().unwrap()));
+        // Two threads that made one shard at once would block where loom cannot see it.
+        (0..2).for_each(|thread| _ = shared.outside().shards.get(thread));
         run(&shared);
         let now = shared.snapshot();
         assert_eq!((now.in_flight(), now.waiting()), (0, 0));
@@ -113,7 +122,7 @@ fn the_last_call_wakes_a_drain() {
     model(one_slot, |shared| {
         let running = permit(shared);
         let release = thread::spawn(move || drop(running));
-        let mut drain = Drain::begin(shared.clone());
+        let mut drain = Drain::begin(shared.arc().clone());
         block_on(|cx| Pin::new(&mut drain).poll(cx));
         assert_eq!(shared.snapshot().in_flight(), 0);
         release.join().unwrap();
@@ -125,7 +134,7 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
     model(
         || one_slot().event_capacity(1).event_gap_timeout(Duration::MAX),
         |shared| {
-            let mut events = ListenerBuilder::new(shared.clone()).lossless().events().unwrap();
+            let mut events = ListenerBuilder::new(shared.arc().clone()).lossless().events().unwrap();
             let (running, mut waiter) = (permit(shared), waiter(shared));
             let listener =
                 thread::spawn(move || (block_on(|cx| Pin::new(&mut events).poll_next(cx)), events));
@@ -136,57 +145,50 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
     );
 }
 
-/// A call in this lane, or an ordinary one if the lane cannot be had. Times are fixed, for loom's sake.
-fn express(shared: &Arc<Shared>, lane: usize, now: Instant) -> Result<Pass, Box<Admission>> {
-    shared.pass_for(lane, now).ok_or_else(|| Box::new(arrive(shared)))
+/// Frees the route, and gives a call that has begun in shard 1 without the lock.
+fn unasked(shared: &Shared) -> Permit {
+    let begin = || match arrive_on(1, 0, shared, &Applicant::default()) {
+        Admission::Admitted(permit) => permit,
+        _ => panic!("no room"),
+    };
+    succeed(begin());
+    succeed(begin());
+    let permit = begin();
+    assert!(format!("{permit:?}").contains("InShard"));
+    permit
 }
 
-fn open_lanes(shared: &Shared) -> Instant {
-    let mut state = shared.lock_beside_lanes();
-    while !shared.express.is_open() {
-        shared.consider_express(&mut state, Some(1));
-    }
-    Instant::now()
-}
-
-fn with_lanes() -> IssConfigBuilder {
-    IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX)
-}
-
-#[test]
-fn two_lanes_never_share_the_last_slot() {
-    model(
-        || with_lanes().max_wait(Duration::ZERO),
-        |shared| {
-            let (now, other) = (open_lanes(shared), shared.clone());
-            let racer = thread::spawn(move || express(&other, 1, now));
-            let answers = [express(shared, 0, now), racer.join().unwrap()];
-            let ordinary = answers.iter().filter_map(|answer| answer.as_ref().err());
-            let refused = ordinary.filter(|admission| matches!(***admission, Admission::Refused(_)));
-            assert_eq!(refused.count(), 1);
-        },
-    );
+fn succeed(mut permit: Permit) {
+    permit.set_ending(Outcome::Success.into());
+    permit.end_at(1);
 }
 
 #[test]
-fn a_call_that_leaves_its_lane_during_a_recall_is_counted_once_and_frees_its_slot() {
-    // The later end also hands in the batch.
-    for late in [Duration::ZERO, Duration::from_secs(1)] {
-        loom::model(move || {
-            let shared = Shared::new(with_lanes().build().unwrap());
-            let now = open_lanes(&shared);
-            express(&shared, 0, now).unwrap().succeed_at(now);
-            let mut pass = express(&shared, 0, now + late).unwrap();
-            let leaving = thread::spawn(move || pass.succeed_at(now + late));
-            if let Admission::Queued(mut waiter) = arrive(&shared) {
-                block_on(|cx| waiter.poll(cx)).unwrap();
-            }
-            leaving.join().unwrap();
-            let now = shared.snapshot();
-            assert_eq!(
-                (now.calls(Outcome::Success), now.calls(Outcome::Cancelled), now.in_flight()),
-                (2, 1, 0)
-            );
-        });
-    }
+fn a_call_that_ends_in_its_shard_as_the_layer_closes_frees_its_slot() {
+    model(IssConfig::builder, |shared| {
+        let running = unasked(shared);
+        let ending = thread::spawn(move || succeed(running));
+        shared.reconfigure(one_slot().build().unwrap()).unwrap();
+        if let Admission::Queued(mut waiter) = arrive(shared) {
+            block_on(|cx| waiter.poll(cx)).unwrap();
+        }
+        ending.join().unwrap();
+        assert_eq!(shared.snapshot().calls(Outcome::Success), 3);
+    });
+}
+
+#[test]
+fn a_call_that_races_a_drain_is_refused_or_waited_for() {
+    model(IssConfig::builder, |shared| {
+        succeed(unasked(shared));
+        let other = shared.clone();
+        let racer = thread::spawn(move || arrive_on(1, 0, &other, &Applicant::default()));
+        let mut drain = Drain::begin(shared.arc().clone());
+        let is_drained = Pin::new(&mut drain).poll(&mut Context::from_waker(Waker::noop())).is_ready();
+        match racer.join().unwrap() {
+            Admission::Refused(rejection) => assert_eq!(rejection.reason(), Reason::Draining),
+            _ => assert!(!is_drained),
+        }
+        block_on(|cx| Pin::new(&mut drain).poll(cx));
+    });
 }

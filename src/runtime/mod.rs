@@ -1,29 +1,28 @@
-//! The one lock, the clock, and everything that waits.
+//! The lock, the shards, the timer, and everything that waits.
 
 mod alarm;
+mod arrival;
+mod calls;
+mod clock;
 mod cpu;
 mod drain;
-mod express;
-mod groups;
-mod jobs;
-mod listener;
 #[cfg(test)]
 mod loom_tests;
 mod permit;
-mod reader;
+mod shard;
 mod shared;
 mod state;
-mod ticker;
+mod switches;
+mod sync;
+mod timer;
 mod waiter;
 
 pub(crate) use alarm::Alarm;
+#[cfg(feature = "respond-async")]
+pub(crate) use arrival::would_defer;
+pub(crate) use arrival::{Admission, Applicant, arrive};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
-pub(crate) use express::Pass;
-pub(crate) use groups::Grouping;
-pub use jobs::{JobError, JobState, Ticket};
-pub use listener::{Backup, Batches, Events, ListenerBuilder};
-pub(crate) use permit::{Labels, Permit, run};
-pub use reader::TooManyListeners;
+pub(crate) use permit::{Permit, run};
 pub(crate) use shared::Shared;
-pub(crate) use waiter::{Admission, Waiter};
+pub(crate) use waiter::Waiter;

@@ -1,119 +1,185 @@
 //! The right to run, which ends exactly once: when it is dropped.
 
-use std::sync::Arc;
 use std::task::Context;
 
-use super::{Alarm, Grouping, Shared};
-use crate::class::{Priority, Tenant};
-use crate::engine::Slot;
+use super::alarm::Alarm;
+use super::cpu::CpuWatch;
+use super::shard::Due;
+use super::shared::Shared;
+use crate::engine::{Ending, GroupId, Grouping, Refusal, Slot};
+use crate::local::{self, LocalArc};
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
+use crate::telemetry::Signal;
 use crate::time::Nanos;
-
-/// What a call is counted and recorded under.
-#[derive(Debug, Default)]
-pub(crate) struct Labels {
-    pub(crate) priority: Priority,
-    pub(crate) tenant: Option<Tenant>,
-    pub(crate) group: Grouping,
-}
 
 /// A slot, held by one call.
 #[derive(Debug)]
 pub struct Permit {
-    shared: Arc<Shared>,
-    slot: Slot,
-    labels: Labels,
+    shared: LocalArc<Shared>,
+    kept: Kept,
+    /// The thread that the call began on.
+    thread: u8,
+    started: Nanos,
+    wait: Nanos,
     /// How the call will count when this is dropped. `None` once it has been counted.
-    outcome: Option<Outcome>,
-    /// The pause that the server asked for, and whether this side is known to be its client.
-    pushback: Option<(Nanos, bool)>,
+    ending: Option<Ending>,
     /// For a call that is being timed, how long it has held its thread so far.
     held: Option<Nanos>,
-    /// Whether the inner future has been pending.
-    waited: bool,
+}
+
+/// Where the call's slot is kept.
+#[derive(Clone, Copy, Debug)]
+enum Kept {
+    InShard { call: u32, group: Option<GroupId> },
+    InEngine { key: usize },
 }
 
 impl Permit {
-    #[inline]
-    pub(super) fn new(shared: Arc<Shared>, slot: Slot, labels: Labels) -> Self {
-        let held = shared.cpu.times(slot.sequence).then_some(0);
-        Self { shared, slot, labels, outcome: Some(Outcome::Cancelled), pushback: None, held, waited: false }
+    #[inline(always)]
+    pub(super) fn in_shard(
+        shared: LocalArc<Shared>,
+        thread: usize,
+        call: u32,
+        started: Nanos,
+        group: Grouping,
+    ) -> Self {
+        let group = if let Grouping::Known(group) = group { Some(group) } else { None };
+        Self::new(shared, Kept::InShard { call, group }, thread, started, 0)
+    }
+
+    pub(super) fn in_engine(shared: LocalArc<Shared>, thread: usize, key: usize, slot: &Slot) -> Self {
+        Self::new(shared, Kept::InEngine { key }, thread, slot.started, slot.started - slot.arrived)
+    }
+
+    #[inline(always)]
+    fn new(shared: LocalArc<Shared>, kept: Kept, thread: usize, started: Nanos, wait: Nanos) -> Self {
+        let held = shared.outside().shards.get(thread).cpu().times_next().then_some(0);
+        Self {
+            shared,
+            kept,
+            thread: thread as u8,
+            started,
+            wait,
+            ending: Some(Outcome::Cancelled.into()),
+            held,
+        }
     }
 
     #[inline]
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
+    pub(crate) fn shared(&self) -> &Shared {
         &self.shared
     }
 
     #[inline]
-    pub(crate) fn set_outcome(&mut self, outcome: Outcome) {
-        self.outcome = Some(outcome);
-    }
-
-    pub(crate) fn set_pushback(&mut self, pause: Nanos, outgoing: bool) {
-        self.pushback = Some((pause, outgoing));
+    pub(crate) fn set_ending(&mut self, ending: Ending) {
+        self.ending = Some(ending);
     }
 
     /// Whether the call should give the thread back once before it starts.
     #[inline]
     pub(crate) fn should_yield(&self) -> bool {
-        self.shared.cpu.asks_for_yield() && !self.slot.shadow
+        self.cpu(self.thread.into()).asks_for_yield() && !self.shared.outside().switches.is_shadow()
     }
 
     /// Notes that the inner future has been polled, which ends the timing of its first steps.
     #[inline]
-    pub(crate) fn polled(&mut self, pending: bool) {
+    pub(crate) fn polled(&mut self) {
         if let Some(held) = self.held.take() {
-            self.shared.cpu.observe(held);
-        }
-        if pending {
-            self.waited = true;
-            self.shared.keep_gauges_current();
+            self.cpu(self.thread.into()).observe(held);
         }
     }
 
     /// Whether the call may go on waiting for the inner service to be ready. If so, sets `alarm`.
     pub(crate) fn may_wait(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> bool {
-        let may_wait = self.shared.now() < self.slot.expires;
-        if may_wait {
-            alarm.set(&self.shared, self.slot.expires, cx);
-        }
+        let (clock, shards) = (self.shared.clock(), self.shared.outside().shards);
+        let expires = self.shared.update(|state| {
+            let slot = match self.kept {
+                Kept::InShard { call, .. } => shards.get(self.thread.into()).slot(&mut state.engine, call),
+                Kept::InEngine { key } => state.calls.take_answer(key).and_then(Result::ok),
+            };
+            slot.map_or(0, |slot| state.engine.view().ready_by(&slot))
+        });
+        let may_wait = clock.now() < expires;
+        clock.instant_of(expires).filter(|_| may_wait).inspect(|instant| alarm.set(*instant, cx));
         may_wait
     }
 
     /// Refuses the call after all, because the inner service was not ready in time.
-    pub(crate) fn give_up(mut self) -> Rejection {
-        self.outcome = None;
-        let Labels { priority, tenant, group } = std::mem::take(&mut self.labels);
-        let group = self.shared.resolve(group, false);
-        let subject = || (group.as_ref().map(|group| group.name.clone()), priority, tenant);
-        let rejection = self.shared.update(|state| state.engine.give_up(&self.slot, subject));
-        self.shared.telemetry.rejected(rejection.reason);
-        group.inspect(|group| group.rejected(rejection.reason));
-        rejection
+    pub(crate) fn give_up(mut self) -> Option<Rejection> {
+        self.ending = None;
+        let outside = self.shared.outside();
+        let Refusal { rejection, group } = self.shared.update(|state| match self.kept {
+            Kept::InShard { call, .. } => {
+                let slot = outside.shards.get(self.thread.into()).take(&mut state.engine, call)?;
+                Some(state.engine.give_up(&slot))
+            }
+            Kept::InEngine { key } => state.give_up(key),
+        })?;
+        outside.telemetry.signal(Signal::Rejected(rejection.reason, group));
+        Some(rejection)
+    }
+
+    #[inline]
+    fn cpu(&self, thread: usize) -> &CpuWatch {
+        self.shared.outside().shards.get(thread).cpu()
+    }
+
+    #[inline(always)]
+    pub(super) fn end_at(&mut self, now: Nanos) {
+        let Some(ending) = self.ending.take() else { return };
+        let outside = self.shared.outside();
+        let group = match self.kept {
+            Kept::InShard { call, group } if ending.is_plain() => {
+                let shard = outside.shards.get(self.thread.into());
+                match shard.end(now, call, ending.outcome, outside.switches) {
+                    Due::NotYet => {}
+                    Due::Soon => self.shared.try_hand_in(now, shard),
+                    Due::Now => self.shared.hand_in(now, shard),
+                }
+                group
+            }
+            _ => self.end_under_lock(now, &ending),
+        };
+        let service = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started));
+        outside.telemetry.ended(group, ending.outcome, Some(self.wait), service);
+    }
+
+    #[inline(never)]
+    fn end_under_lock(&self, now: Nanos, ending: &Ending) -> Option<GroupId> {
+        let shards = self.shared.outside().shards;
+        self.shared.update_at(now, |state| match self.kept {
+            Kept::InShard { call, .. } => {
+                let slot = shards.get(self.thread.into()).take(&mut state.engine, call)?;
+                state.engine.finish(&slot, ending, now)
+            }
+            Kept::InEngine { key } => {
+                shards.get(local::thread()).hand_in(&mut state.engine);
+                state.finish(key, ending)
+            }
+        })
     }
 }
 
 /// Runs a step of the inner service. If that panics, the call has failed and its slot is free.
-#[inline]
+#[inline(always)]
 pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
     struct FailOnUnwind<'a>(&'a mut Option<Permit>);
 
     impl Drop for FailOnUnwind<'_> {
         fn drop(&mut self) {
             if let Some(mut permit) = self.0.take() {
-                permit.set_outcome(Outcome::Failure);
+                permit.set_ending(Outcome::Failure.into());
             }
         }
     }
 
-    let began = permit.as_ref().and_then(|permit| permit.held.map(|_| permit.shared.now()));
+    let began = permit.as_ref().and_then(|permit| permit.held.map(|_| permit.shared.clock().now()));
     let guard = FailOnUnwind(permit);
     let result = step();
     std::mem::forget(guard);
     if let (Some(began), Some(Permit { held: Some(held), shared, .. })) = (began, permit) {
-        *held += shared.now().saturating_sub(began);
+        *held += shared.clock().now().saturating_sub(began);
     }
     result
 }
@@ -121,28 +187,6 @@ pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        let Some(outcome) = self.outcome else { return };
-        let Self { shared, slot, labels, pushback, waited, .. } = self;
-        let success = outcome == Outcome::Success;
-        let group = shared.resolve(std::mem::take(&mut labels.group), success);
-        let subject =
-            || (group.as_ref().map(|group| group.name.clone()), labels.priority, labels.tenant.take());
-        let now = shared.now();
-        let mut state = shared.lock_beside_lanes();
-        state.engine.set_time(now);
-        let counted = state.engine.finish(slot, outcome, subject);
-        if let Some((pause, outgoing)) = *pushback {
-            state.engine.pushed_back(pause, outgoing);
-        }
-        let service = success.then(|| state.engine.now() - slot.started);
-        shared.consider_express(&mut state, service.filter(|_| !*waited));
-        let others_run = state.engine.has_calls();
-        shared.follow_up(state);
-        shared.telemetry.ended(outcome, Some(slot.started - slot.arrived), service);
-        group.inspect(|group| group.ended(outcome, service, counted));
-        // The ticker rests under pressure, which this call's end may have lifted.
-        if others_run && shared.telemetry.had_pressure() {
-            shared.keep_gauges_current();
-        }
+        self.end_at(self.shared.clock().now());
     }
 }

@@ -1,55 +1,62 @@
-//! The state that a layer, its services and its handles share.
+//! The state that a layer, its services and its handles share, and the one lock around it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
-#[cfg(not(test))]
-use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+use std::time::SystemTime;
 
-#[cfg(test)]
-use loom::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::cpu::CpuWatch;
-use super::express::Express;
-use super::groups::Groups;
-use super::state::{Effect, State};
+use super::clock::Clock;
+use super::shard::{Shard, Shards};
+use super::state::{Effect, Outside, State};
+use super::switches::Switches;
+use super::sync::{Mutex, MutexGuard, lock};
+use super::timer::{self, Driven, Errand};
 use crate::config::{ConfigError, IssConfig};
-use crate::engine::Engine;
+use crate::engine::{Engine, View};
+use crate::events::Hub;
+use crate::host::Host;
+use crate::jobs::Jobs;
 use crate::load_report::LoadReport;
 use crate::snapshot::Snapshot;
-use crate::telemetry::{Changes, Telemetry, contain};
-use crate::time::{Nanos, nanos};
+use crate::telemetry::{Telemetry, contain};
+use crate::time::{NEVER, Nanos, nanos};
 
 /// How many effects are taken out at each turn of the lock, so that none needs an allocation.
 const EFFECTS_PER_TURN: usize = 4;
+/// After this many rounds of answering waiters, a caller leaves the rest to the timer.
+const MOST_ROUNDS: usize = 8;
 
 #[derive(Debug)]
-#[repr(C)] // The lock comes first, to share a cache line with the count of the `Arc` around it.
 pub(crate) struct Shared {
-    state: Mutex<State>,
-    pub(super) telemetry: Telemetry,
-    pub(super) groups: Groups,
-    pub(super) cpu: CpuWatch,
-    pub(super) express: Express,
-    pub(super) ticking: AtomicBool,
-    load_report: AtomicBool,
-    origin: Instant,
+    state: Apart<Mutex<State>>,
+    shards: Shards,
+    switches: Switches,
+    telemetry: Telemetry,
+    clock: Clock,
+    this: Weak<Self>,
 }
+
+/// Keeps what is written often off the cache lines that every call reads.
+#[derive(Debug)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+// Foreign code never runs under the lock, so a panic leaves nothing half done.
+impl RefUnwindSafe for Shared {}
 
 impl Shared {
     pub(crate) fn new(config: IssConfig) -> Arc<Self> {
-        let epoch = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos);
-        let origin = Instant::now();
-        Arc::new(Self {
-            telemetry: Telemetry::new(config.name()),
-            groups: Groups::new(&config),
-            cpu: CpuWatch::default(),
-            express: Express::new(origin),
-            ticking: AtomicBool::new(false),
-            load_report: AtomicBool::new(config.load_report),
-            origin,
-            state: Mutex::new(State::new(Engine::new(config, epoch))),
+        let (epoch, telemetry) =
+            (SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos), Telemetry::new(config.name()));
+        Arc::new_cyclic(|this| Self {
+            shards: Shards::new(),
+            switches: Switches::new(&config),
+            telemetry,
+            clock: Clock::start(),
+            this: this.clone(),
+            state: Apart(Mutex::new(State::new(config, epoch))),
         })
     }
 
@@ -58,70 +65,50 @@ impl Shared {
     }
 
     #[inline]
-    pub(crate) fn now(&self) -> Nanos {
-        self.time_of(Instant::now())
+    pub(crate) fn is_client(&self) -> bool {
+        self.switches.is_client()
     }
 
     #[inline]
-    pub(super) fn time_of(&self, instant: Instant) -> Nanos {
-        nanos(instant.saturating_duration_since(self.origin))
+    pub(super) fn clock(&self) -> Clock {
+        self.clock
     }
 
-    pub(super) fn instant_of(&self, time: Nanos) -> Option<Instant> {
-        self.origin.checked_add(Duration::from_nanos(time))
-    }
-
-    /// Asks the engine something, as of now.
-    pub(crate) fn read<T>(&self, question: impl FnOnce(&Engine) -> T) -> T {
-        if self.express.is_open() {
-            // A recall is a change, and may have effects.
-            self.update(|_| ());
-        }
-        let now = self.now();
-        question(&self.lock(now).engine)
-    }
-
-    /// Changes the state, and then does all that follows from the change.
-    ///
-    /// `change` must run no foreign code. It hands back any waker that it takes out, to be dropped
-    /// after unlocking.
-    #[inline(always)]
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.lock(self.now());
-        let result = change(&mut state);
-        self.follow_up(state);
-        result
-    }
-
-    /// Does all that follows from a change, and unlocks.
     #[inline]
-    pub(super) fn follow_up<'a>(&'a self, mut state: MutexGuard<'a, State>) {
-        let more = state.dispatch();
-        let changes = self.note_levels(&state);
-        if more || !state.effects.is_empty() {
-            self.run_effects(state, more, changes);
-        } else {
-            drop(state);
-            self.telemetry.publish(changes);
-        }
+    pub(super) fn outside(&self) -> Outside<'_> {
+        Outside { shards: &self.shards, switches: &self.switches, telemetry: &self.telemetry }
+    }
+
+    /// Asks the engine something that does not depend on the latest calls.
+    pub(crate) fn read<T>(&self, question: impl FnOnce(View<'_>) -> T) -> T {
+        question(lock(&self.state.0).engine.view())
+    }
+
+    /// Asks the engine something, with every call counted.
+    pub(crate) fn read_exact<T>(&self, question: impl FnOnce(View<'_>) -> T) -> T {
+        self.update(|state| {
+            self.catch_up(state);
+            question(state.engine.view())
+        })
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        Snapshot { groups: self.groups.snapshot(), ..self.read(Engine::snapshot) }
+        let mut snapshot = self.update(|state| {
+            self.catch_up(state);
+            state.engine.find_pressure();
+            state.snapshot()
+        });
+        snapshot.groups.sort_by(|a, b| a.name.cmp(&b.name));
+        snapshot
     }
 
     /// A load report, if the settings ask for one.
     #[inline]
     pub(crate) fn load_report(&self) -> Option<Box<LoadReport>> {
-        self.reports_load().then(|| Box::new(self.read(Engine::load_report)))
+        self.switches.reports_load().then(|| Box::new(self.read_exact(|engine| engine.load_report())))
     }
 
-    #[inline]
-    pub(super) fn reports_load(&self) -> bool {
-        self.load_report.load(Relaxed)
-    }
-
-    pub(crate) fn reconfigure(self: &Arc<Self>, mut config: IssConfig) -> Result<(), ConfigError> {
+    pub(crate) fn reconfigure(&self, mut config: IssConfig) -> Result<(), ConfigError> {
         let name = self.name();
         if config.name.get_or_insert_with(|| name.into()) != name {
             return Err(ConfigError::new(
@@ -131,60 +118,153 @@ impl Shared {
             ));
         }
         self.update(|state| {
-            self.load_report.store(config.load_report, Relaxed);
-            self.groups.configure(&config);
+            state.collect(&self.shards);
+            self.switches.configure(&config);
+            state.events.configure(&config);
             state.engine.configure(config);
-            // Their alarms were set by the old settings.
-            state.wake_watchers();
         });
-        self.keep_gauges_current();
         Ok(())
     }
 
+    /// Registers the metrics at the first request, by when the recorder has been installed.
     #[inline]
-    fn lock(&self, now: Nanos) -> MutexGuard<'_, State> {
-        let mut state = self.lock_beside_lanes();
-        self.express.recall(&mut state);
+    pub(crate) fn start_exporting(&self) {
+        if self.telemetry.register() {
+            self.update(|_| ());
+        }
+    }
+
+    /// Changes the state, and then does all that follows from the change.
+    ///
+    /// `change` must run no foreign code. It hands back any waker that it takes out, to be dropped
+    /// after unlocking.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        self.update_at(self.clock.now(), change)
+    }
+
+    pub(super) fn update_at<T>(&self, now: Nanos, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = lock(&self.state.0);
         state.engine.set_time(now);
-        state
-    }
-
-    /// Locks an engine that may not know of the calls in express lanes.
-    #[inline]
-    pub(super) fn lock_beside_lanes(&self) -> MutexGuard<'_, State> {
-        // Nothing under the lock panics, so a poisoned state is still whole.
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    fn note_levels(&self, state: &State) -> Changes {
-        self.telemetry.note(|| state.engine.levels())
+        let result = change(&mut state);
+        self.follow_up(state);
+        result
     }
 
     #[inline(never)]
-    fn run_effects<'a>(&'a self, mut state: MutexGuard<'a, State>, mut more: bool, mut changes: Changes) {
+    pub(super) fn hand_in(&self, now: Nanos, shard: &Shard) {
+        self.update_at(now, |state| shard.hand_in(&mut state.engine));
+    }
+
+    /// The same, unless another thread has the lock.
+    #[inline(never)]
+    pub(super) fn try_hand_in(&self, now: Nanos, shard: &Shard) {
+        if let Ok(mut state) = self.state.0.try_lock() {
+            state.engine.set_time(now);
+            shard.hand_in(&mut state.engine);
+            self.follow_up(state);
+        }
+    }
+
+    fn catch_up(&self, state: &mut State) {
+        state.collect(&self.shards);
+        state.settle(self.outside());
+    }
+
+    /// Does all that follows from a change, a bounded part at each turn of the lock, and unlocks.
+    #[inline(never)]
+    fn follow_up<'a>(&'a self, mut state: MutexGuard<'a, State>) {
+        let (mut has_more, mut rounds) = (true, 0);
         loop {
-            let effects: [_; EFFECTS_PER_TURN] = std::array::from_fn(|_| state.effects.pop_front());
-            let done = !more && state.effects.is_empty();
+            if has_more && (rounds == 0 || !state.has_effects()) {
+                has_more = state.settle(self.outside());
+                rounds += 1;
+                let hands_over = has_more && rounds >= MOST_ROUNDS && state.timer.is_running();
+                let time = if hands_over { 0 } else { state.next_time() };
+                let errand = state.timer.ask(time);
+                state.push_effect(errand.map(Effect::Timer));
+                has_more &= !hands_over;
+            }
+            let changes = self.telemetry.note(|| state.levels());
+            if !has_more && !state.has_effects() {
+                drop(state);
+                return self.telemetry.publish(changes);
+            }
+            let effects: [_; EFFECTS_PER_TURN] = std::array::from_fn(|_| state.pop_effect());
+            let is_done = !has_more && !state.has_effects();
             drop(state);
             self.telemetry.publish(changes);
             effects.into_iter().flatten().for_each(|effect| self.run(effect));
-            if done {
+            if is_done {
                 return;
             }
-            state = self.lock(0);
-            more = more && (!state.effects.is_empty() || state.dispatch());
-            changes = self.note_levels(&state);
+            state = lock(&self.state.0);
         }
     }
 
     fn run(&self, effect: Effect) {
         match effect {
-            Effect::Wake(waker) => contain(|| waker.wake()),
-            Effect::Rejected(reason) => self.telemetry.rejected(reason),
-            Effect::WouldRefuse(reason) => self.telemetry.would_refuse(reason),
-            Effect::Threshold(cause) => self.telemetry.decided(cause),
-            Effect::Report(report) => self.telemetry.report(&report),
+            Effect::Wake(waker) | Effect::Timer(Errand::Wake(waker)) => contain(|| waker.wake()),
+            Effect::Timer(Errand::Spawn(runtime, number)) => {
+                timer::spawn(&runtime, self.this.clone(), number)
+            }
+            Effect::Signal(signal) => self.telemetry.signal(signal),
         }
+    }
+}
+
+impl Driven for Shared {
+    fn tick(&self) {
+        self.update(|state| state.collect(&self.shards));
+    }
+
+    fn rearm(&self, number: u64, waker: Waker) -> Option<Instant> {
+        let mut waker = Some(waker);
+        let until = self.update(|state| {
+            state.collect(&self.shards);
+            let until = if state.settle(self.outside()) { 0 } else { state.next_time() };
+            state.timer.sleep(number, until, &mut waker).then_some(until)
+        });
+        self.clock.instant_of(until?)
+    }
+
+    /// Those who wait look again, and so start a timer on their own runtime.
+    fn timer_lost(&self, number: u64) {
+        let mut state = lock(&self.state.0);
+        if !state.timer.lost(number) {
+            return;
+        }
+        state.events.stir();
+        let keys = state.calls.key_bound();
+        self.follow_up(state);
+        for key in 0..keys {
+            let waker = lock(&self.state.0).calls.swap_waker(key, None);
+            waker.into_iter().for_each(|waker| contain(|| waker.wake()));
+        }
+    }
+}
+
+impl Host<Jobs> for Shared {
+    fn change(&self, change: &mut dyn FnMut(&mut Jobs, &mut Engine)) {
+        self.start_exporting();
+        self.update(|state| change(&mut state.jobs, &mut state.engine));
+    }
+
+    fn telemetry(&self) -> &Telemetry {
+        &self.telemetry
+    }
+}
+
+impl Host<Hub> for Shared {
+    fn change(&self, change: &mut dyn FnMut(&mut Hub, &mut Engine)) {
+        self.update(|state| {
+            change(&mut state.events, &mut state.engine);
+            if state.events.next_time() != NEVER {
+                state.depend_on_timer();
+            }
+        });
+    }
+
+    fn telemetry(&self) -> &Telemetry {
+        &self.telemetry
     }
 }

@@ -1,143 +1,278 @@
-//! What the lock guards: the engine, and the wakers of those who wait on it.
+//! What the lock guards: the engine, jobs and events, and the wakers of those who wait on them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::task::Waker;
 
 use slab::Slab;
 
-use super::express::Loans;
-use crate::cache::Cursor;
-use crate::engine::{Bookmark, Cause, Engine, JobId, Notice, Place, Report, Slot};
-use crate::rejection::{Reason, Rejection};
+use super::calls::{Calls, Subject};
+use super::shard::{MOST_UNKNOWN, Shards};
+use super::switches::Switches;
+use super::timer::{Errand, Timer};
+use crate::config::IssConfig;
+use crate::engine::{Arrival, Beside, Call, Ending, Engine, GroupId, Notice, Refusal, Report, Slot};
+use crate::events::{CallRecord, Hub};
+use crate::jobs::Jobs;
+use crate::outcome::Outcome;
+use crate::snapshot::{Levels, Snapshot};
+use crate::telemetry::{Signal, Telemetry};
+use crate::time::{MILLISECOND, Nanos};
 
-#[derive(Debug)]
-pub(super) struct State {
-    pub(super) loans: Loans,
-    pub(super) engine: Engine,
-    pub(super) effects: VecDeque<Effect>,
-    pub(super) watchers: Watchers,
-    pub(super) mailboxes: Slab<Mailbox>,
-    pub(super) gates: HashMap<JobId, Gate>,
-    pub(super) subscriptions: Slab<Subscription>,
-}
-
-/// Where a waiting call finds its answer.
-#[derive(Debug)]
-pub(super) enum Mailbox {
-    Waiting(Place, Option<Waker>),
-    Decided(Result<Slot, Rejection>),
-}
-
-/// What holds back a job's task until the job's turn.
-#[derive(Debug)]
-pub(super) enum Gate {
-    Closed(Option<Waker>),
-    Open,
-}
-
-/// What a listener and its backups have in common.
-#[derive(Debug)]
-pub(super) struct Subscription {
-    pub(super) cursor: Option<Cursor>,
-    /// The first event that is not acknowledged.
-    pub(super) resume: Bookmark,
-    /// The highest position that has been read.
-    pub(super) read: u64,
-    /// The one reader that is current.
-    pub(super) reader: u64,
-}
+/// The most waiters, jobs and readers that one turn of the lock answers.
+const STEPS_PER_TURN: usize = 32;
+/// An idle thread's shard is at most this far behind when a decision is made.
+const COLLECT_EVERY: Nanos = 10 * MILLISECOND;
 
 /// Foreign code that is due to run, which it may only do after unlocking.
 #[derive(Debug)]
 pub(super) enum Effect {
     Wake(Waker),
-    Rejected(Reason),
-    WouldRefuse(Reason),
-    Threshold(Cause),
-    Report(Report),
+    Timer(Errand),
+    Signal(Signal),
 }
 
-/// Tasks that wait for the next event, or for the end of a drain.
-#[derive(Debug, Default)]
-pub(super) struct Watchers {
-    pub(super) parked: BTreeMap<u64, Waker>,
-    last_id: u64,
-    /// The newest event when they were last woken.
-    position: u64,
+/// The parts of the runtime that are outside the lock, and that a change of state must reach.
+#[derive(Clone, Copy)]
+pub(super) struct Outside<'a> {
+    pub(super) shards: &'a Shards,
+    pub(super) switches: &'a Switches,
+    pub(super) telemetry: &'a Telemetry,
 }
 
-impl Watchers {
-    pub(super) fn new_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
-    }
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) engine: Engine,
+    pub(super) jobs: Jobs,
+    pub(super) events: Hub,
+    pub(super) calls: Calls,
+    pub(super) timer: Timer,
+    /// Those who wait for the end of a drain.
+    pub(super) drains: Slab<Option<Waker>>,
+    effects: VecDeque<Effect>,
+    /// The engine's notices, while they are being read.
+    notices: Vec<Notice>,
+    layer_is_free: bool,
+    /// A switch has been turned off, so a shard may hold what a waiter depends on.
+    must_collect: bool,
+    collected_at: Nanos,
+    groups: u32,
 }
 
 impl State {
-    pub(super) fn new(engine: Engine) -> Self {
+    pub(super) fn new(config: IssConfig, epoch: Nanos) -> Self {
         Self {
-            loans: Loans::default(),
-            engine,
-            effects: VecDeque::with_capacity(8),
-            watchers: Watchers::default(),
-            mailboxes: Slab::new(),
-            gates: HashMap::new(),
-            subscriptions: Slab::new(),
+            jobs: Jobs::default(),
+            events: Hub::new(&config),
+            engine: Engine::new(config, epoch),
+            calls: Calls::default(),
+            timer: Timer::default(),
+            drains: Slab::new(),
+            effects: VecDeque::with_capacity(STEPS_PER_TURN),
+            notices: Vec::new(),
+            layer_is_free: false,
+            must_collect: false,
+            collected_at: 0,
+            groups: 0,
         }
     }
 
-    /// Gives out free slots, and queues the effects of all that has been decided.
-    /// Returns `true` if there are more slots to give out.
+    pub(super) fn levels(&self) -> Levels {
+        Levels {
+            jobs_running: self.jobs.running(),
+            jobs_waiting: self.jobs.waiting(),
+            ..self.engine.view().levels()
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        Snapshot { levels: self.levels(), job_time: self.jobs.mean(), ..self.engine.view().snapshot() }
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.engine.view().is_draining() && self.engine.view().is_idle() && self.jobs.waiting() == 0
+    }
+
+    pub(super) fn next_time(&self) -> Nanos {
+        self.engine.view().next_time().min(self.events.next_time())
+    }
+
+    pub(super) fn push_effect(&mut self, effect: Option<Effect>) {
+        self.effects.extend(effect);
+    }
+
     #[inline]
-    pub(super) fn dispatch(&mut self) -> bool {
-        let more = self.engine.dispatch();
-        if !self.engine.notices.is_empty() {
-            self.deliver_notices();
-        }
-        if !self.watchers.parked.is_empty()
-            && (self.engine.log_position() != self.watchers.position || self.engine.is_drained())
-        {
-            self.wake_watchers();
-        }
-        more
+    pub(super) fn pop_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
     }
 
-    /// Parks a watcher that has seen every event so far. Hands back the waker that this replaces.
-    pub(super) fn park(&mut self, id: u64, waker: Waker) -> Option<Waker> {
-        if self.engine.log_position() != self.watchers.position {
-            self.wake_watchers();
-        }
-        self.watchers.parked.insert(id, waker)
+    #[inline]
+    pub(super) fn has_effects(&self) -> bool {
+        !self.effects.is_empty()
     }
 
-    pub(super) fn wake_watchers(&mut self) {
-        self.watchers.position = self.engine.log_position();
-        while let Some((_, waker)) = self.watchers.parked.pop_first() {
-            self.effects.push_back(Effect::Wake(waker));
+    /// Has the timer run on the caller's runtime, since the caller is about to depend on it.
+    pub(super) fn depend_on_timer(&mut self) {
+        self.effects.extend(self.timer.come_here().map(Effect::Timer));
+    }
+
+    pub(super) fn collect(&mut self, shards: &Shards) {
+        (self.must_collect, self.collected_at) = (false, self.engine.view().now());
+        shards.collect(&mut self.engine);
+    }
+
+    pub(super) fn collect_if_stale(&mut self, shards: &Shards) {
+        if self.layer_is_free && self.engine.view().now() - self.collected_at >= COLLECT_EVERY {
+            self.collect(shards);
         }
     }
 
-    pub(super) fn deliver_notices(&mut self) {
-        for notice in self.engine.notices.drain(..) {
-            let effect = match notice {
+    /// Asks the engine about a new call, whose key it fills in. `None` says that it waits.
+    pub(super) fn arrive(
+        &mut self,
+        call: Call,
+        subject: Subject,
+        outside: Outside<'_>,
+    ) -> (usize, Option<Result<Slot, Refusal>>) {
+        // Those who wait come first, and time may have made room for them.
+        if self.jobs.waiting() > 0 || self.engine.view().has_waiters() {
+            self.settle(outside);
+        }
+        let key = self.calls.open(subject);
+        let arrival = self.engine.arrive(&Call { key, ..call });
+        self.read_notices(outside);
+        match arrival {
+            Arrival::Queued => (key, None),
+            Arrival::Admitted(slot) => {
+                let is_recorded = self.events.admitted(slot.started, slot.sequence);
+                self.calls.answer(key, Ok(slot), is_recorded);
+                (key, Some(Ok(slot)))
+            }
+            Arrival::Refused(refusal) => {
+                self.calls.close(key);
+                (key, Some(Err(refusal)))
+            }
+        }
+    }
+
+    /// Ends a call that ran, and gives its group.
+    pub(super) fn finish(&mut self, key: usize, ending: &Ending) -> Option<GroupId> {
+        let (slot, subject) = self.calls.close(key)?;
+        let group = self.engine.finish(&slot, ending, self.engine.view().now());
+        self.record(&slot, subject, ending.outcome, group);
+        group
+    }
+
+    /// Ends a call whose inner service was not ready in time.
+    pub(super) fn give_up(&mut self, key: usize) -> Option<Refusal> {
+        let (slot, subject) = self.calls.close(key)?;
+        let refusal = self.engine.give_up(&slot);
+        self.record(&slot, subject, Outcome::Cancelled, refusal.group);
+        Some(refusal)
+    }
+
+    /// Does a bounded part of all that follows from a change. Returns `true` if there is more to do.
+    pub(super) fn settle(&mut self, outside: Outside<'_>) -> bool {
+        self.tell_engine();
+        self.engine.advance();
+        let is_busy = (0..STEPS_PER_TURN).all(|_| self.step(outside));
+        let (now, is_drained) = (self.engine.view().now(), self.is_drained());
+        let was_pressing = self.events.under_pressure();
+        let has_records = self.events.advance(now, is_drained);
+        let readers = std::iter::from_fn(|| self.events.next_stirred()).take(STEPS_PER_TURN);
+        let stirred = readers.map(|waker| self.effects.push_back(Effect::Wake(waker))).count();
+        if is_drained {
+            self.effects
+                .extend(self.drains.iter_mut().filter_map(|(_, waker)| waker.take().map(Effect::Wake)));
+        }
+        is_busy || has_records || stirred == STEPS_PER_TURN || was_pressing != self.events.under_pressure()
+    }
+
+    /// Passes on what the engine has decided.
+    pub(super) fn read_notices(&mut self, outside: Outside<'_>) {
+        while let Some(name) = self.engine.view().group_name(GroupId(self.groups)) {
+            outside.telemetry.add_group(GroupId(self.groups), name);
+            self.groups += 1;
+        }
+        if self.engine.notices().is_empty() {
+            return;
+        }
+        self.notices.append(self.engine.notices());
+        for notice in self.notices.drain(..) {
+            let signal = match notice {
                 Notice::Decided(key, answer) => {
-                    self.effects
-                        .extend(answer.as_ref().err().map(|refusal| Effect::Rejected(refusal.reason)));
-                    let mailbox = self.mailboxes.get_mut(key);
-                    match mailbox.map(|mailbox| std::mem::replace(mailbox, Mailbox::Decided(answer))) {
-                        Some(Mailbox::Waiting(_, Some(waker))) => Effect::Wake(waker),
-                        _ => continue,
-                    }
+                    let signal = answer
+                        .as_ref()
+                        .err()
+                        .map(|refusal| Signal::Rejected(refusal.rejection.reason, refusal.group));
+                    let is_recorded =
+                        answer.as_ref().is_ok_and(|slot| self.events.admitted(slot.started, slot.sequence));
+                    self.effects.extend(signal.map(Effect::Signal));
+                    self.effects.extend(self.calls.answer(key, answer, is_recorded).map(Effect::Wake));
+                    continue;
                 }
-                Notice::JobStarted(job) => match self.gates.insert(job, Gate::Open) {
-                    Some(Gate::Closed(Some(waker))) => Effect::Wake(waker),
-                    _ => continue,
-                },
-                Notice::Threshold(cause) => Effect::Threshold(cause),
-                Notice::WouldRefuse(reason) => Effect::WouldRefuse(reason),
-                Notice::Report(report) => Effect::Report(report),
+                Notice::RouteFree(route, key) => {
+                    outside.switches.set_route_free(route, key);
+                    self.must_collect |= key.is_none();
+                    continue;
+                }
+                Notice::Threshold(cause) => Signal::Decided(cause),
+                Notice::WouldRefuse(reason) => Signal::WouldRefuse(reason),
+                Notice::Report(report) => Signal::Report(Report {
+                    waiting: report.waiting + self.jobs.waiting(),
+                    workers_busy: self.jobs.running(),
+                    ..report
+                }),
             };
-            self.effects.push_back(effect);
+            self.effects.push_back(Effect::Signal(signal));
         }
+    }
+
+    /// Collects the shards, starts a job or answers a waiter. Returns `false` if nothing was to be done.
+    fn step(&mut self, outside: Outside<'_>) -> bool {
+        self.read_notices(outside);
+        self.tell_engine();
+        let is_free = !self.events.is_recording()
+            && self.jobs.waiting() == 0
+            && self.engine.view().has_room_unasked(MOST_UNKNOWN);
+        if std::mem::replace(&mut self.layer_is_free, is_free) != is_free {
+            outside.switches.set_layer_free(is_free);
+            self.must_collect |= !is_free;
+        }
+        if self.must_collect {
+            self.collect(outside.shards);
+        } else if let Some(waker) = self.jobs.start_next(&self.engine.view()) {
+            self.effects.extend(waker.map(Effect::Wake));
+        } else if !self.engine.dispatch_one() {
+            return false;
+        }
+        self.read_notices(outside);
+        self.tell_engine();
+        true
+    }
+
+    #[inline]
+    fn tell_engine(&mut self) {
+        let (job_slots, jobs_running) = (self.jobs.slots(), self.jobs.running());
+        self.engine.set_beside(Beside {
+            job_slots,
+            jobs_running,
+            listener_presses: self.events.under_pressure(),
+        });
+    }
+
+    fn record(&mut self, slot: &Slot, subject: Option<Subject>, outcome: Outcome, group: Option<GroupId>) {
+        let (Some(Subject { priority, tenant }), view) = (subject, self.engine.view()) else { return };
+        let record = CallRecord {
+            position: 0,
+            sequence: slot.sequence,
+            group: group.and_then(|group| view.group_name(group)).cloned(),
+            priority,
+            tenant,
+            wait_ns: slot.started - slot.arrived,
+            service_ns: view.now() - slot.started,
+            outcome,
+            late: false,
+        };
+        self.events.ended(view.now(), record);
     }
 }

@@ -1,18 +1,19 @@
 //! Gauges that end up right though many threads set them, unlocked and in any order.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::instruments::{Description, Gauge};
 use crate::snapshot::Levels;
 
-pub(super) const GAUGES: [Description; 7] = [
+pub(super) const GAUGES: [Description; 8] = [
     ("iss_in_flight", "Calls and jobs that hold a slot."),
     ("iss_waiting", "Calls that wait for a slot."),
-    ("iss_threshold", "Calls and jobs that may run at once."),
-    ("iss_pressure", "1 while a full cache has a cursor in its oldest bucket, else 0."),
+    ("iss_threshold", "Calls and jobs that may run before any is held back."),
+    ("iss_pressure", "1 while a route has stopped answering or a lossless listener is behind, else 0."),
     ("iss_written_off", "Calls that still run after being written off."),
     ("iss_jobs_running", "Background jobs that run."),
     ("iss_jobs_waiting", "Background jobs that wait."),
+    ("iss_bottlenecks", "Sets of routes whose calls are being held back."),
 ];
 
 /// A bit for each gauge that is behind its reading.
@@ -24,25 +25,41 @@ impl Changes {
 }
 
 #[derive(Debug)]
+#[repr(align(128))] // They change often, beside handles that every call reads.
 pub(super) struct Readings {
     values: [AtomicUsize; GAUGES.len()],
-    had_pressure: AtomicBool,
 }
 
 impl Default for Readings {
     /// Unlike any real reading, so that the first ones are all published.
     fn default() -> Self {
-        Self { values: GAUGES.map(|_| AtomicUsize::new(usize::MAX)), had_pressure: AtomicBool::new(false) }
+        Self { values: GAUGES.map(|_| AtomicUsize::new(usize::MAX)) }
     }
 }
 
 impl Readings {
     #[inline]
     pub(super) fn store(&self, levels: &Levels) -> Changes {
-        let Levels { threshold, in_flight, waiting, pressure, written_off, jobs_running, jobs_waiting } =
-            *levels;
-        let values =
-            [in_flight, waiting, threshold, pressure.into(), written_off, jobs_running, jobs_waiting];
+        let Levels {
+            threshold,
+            in_flight,
+            waiting,
+            pressure,
+            written_off,
+            jobs_running,
+            jobs_waiting,
+            bottlenecks,
+        } = *levels;
+        let values = [
+            in_flight,
+            waiting,
+            threshold,
+            pressure.into(),
+            written_off,
+            jobs_running,
+            jobs_waiting,
+            bottlenecks,
+        ];
         let mut changes = 0;
         for (index, (reading, value)) in self.values.iter().zip(values).enumerate() {
             if reading.load(Ordering::Relaxed) != value {
@@ -50,15 +67,7 @@ impl Readings {
                 changes |= 1 << index;
             }
         }
-        if pressure {
-            self.had_pressure.store(true, Ordering::Relaxed);
-        }
         Changes(changes)
-    }
-
-    #[inline]
-    pub(super) fn had_pressure(&self) -> bool {
-        self.had_pressure.load(Ordering::Relaxed)
     }
 
     #[inline]

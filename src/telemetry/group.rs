@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::contain;
+use super::contain::contain;
 use super::instruments::{Counter, Description, Histogram, Seconds};
+use crate::engine::GroupId;
 use crate::outcome::Outcome;
 use crate::time::Nanos;
 
@@ -13,8 +14,32 @@ const REJECTED: Description = ("iss_group_rejected_total", "A group's calls that
 const SERVICE: Description =
     ("iss_group_service_seconds", "Seconds from admission to answer, for a group's successes.");
 
+const CHUNK: usize = 256;
+
+/// Every group's metrics, by its number. They are found with no lock and no count.
+#[derive(Debug, Default)]
+pub(super) struct Groups(OnceLock<Box<[Chunk; CHUNK + 1]>>);
+
+type Chunk = OnceLock<Box<[OnceLock<Box<GroupMetrics>>; CHUNK]>>;
+
+impl Groups {
+    pub(super) fn add(&self, GroupId(id): GroupId, metrics: GroupMetrics) {
+        let chunks = self.0.get_or_init(|| Box::new([const { OnceLock::new() }; CHUNK + 1]));
+        if let Some(chunk) = chunks.get(id as usize / CHUNK) {
+            chunk.get_or_init(|| Box::new([const { OnceLock::new() }; CHUNK]))[id as usize % CHUNK]
+                .get_or_init(|| Box::new(metrics));
+        }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, group: Option<GroupId>) -> Option<&GroupMetrics> {
+        let id = group?.0 as usize;
+        self.0.get()?.get(id / CHUNK)?.get()?[id % CHUNK].get().map(|metrics| &**metrics)
+    }
+}
+
 #[derive(Debug)]
-pub(crate) struct GroupMetrics {
+pub(super) struct GroupMetrics {
     layer: Arc<str>,
     group: Arc<str>,
     handles: OnceLock<Handles>,
@@ -29,18 +54,18 @@ struct Handles {
 
 impl GroupMetrics {
     /// Calls no recorder.
-    pub(crate) fn new(layer: Arc<str>, group: Arc<str>) -> Self {
+    pub(super) fn new(layer: Arc<str>, group: Arc<str>) -> Self {
         Self { layer, group, handles: OnceLock::new() }
     }
 
-    pub(crate) fn ended(&self, outcome: Outcome, service: Option<Nanos>) {
+    pub(super) fn ended(&self, outcome: Outcome, service: Option<Nanos>) {
         self.record(|handles| {
             handles.calls[outcome as usize].increment(1);
             service.inspect(|service| handles.service.record(Seconds(*service)));
         });
     }
 
-    pub(crate) fn rejected(&self) {
+    pub(super) fn rejected(&self) {
         self.record(|handles| handles.rejected.increment(1));
     }
 

@@ -1,22 +1,22 @@
 //! Metrics and the periodic report. Apart from `Telemetry::note`, all of it runs unlocked.
 
 mod catalog;
+mod contain;
 mod gauges;
 mod group;
 mod instruments;
 mod names;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use catalog::Metrics;
-pub(crate) use gauges::Changes;
-use gauges::Readings;
-pub(crate) use group::GroupMetrics;
+pub(crate) use contain::contain;
+use gauges::{Changes, Readings};
+use group::{GroupMetrics, Groups};
 use instruments::Seconds;
 use names::Name;
 
-use crate::engine::{Cause, Report};
+use crate::engine::{Cause, GroupId, Report};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
 use crate::snapshot::Levels;
@@ -31,26 +31,33 @@ pub const LATENCY_BUCKETS: &[f64] = &[
 ];
 
 /// Whether any version of `metrics` is compiled in.
-pub(crate) const EXPORTS: bool = cfg!(any(feature = "metrics", feature = "metrics-0_24"));
+const EXPORTS: bool = cfg!(any(feature = "metrics", feature = "metrics-0_24"));
 
-/// Runs a recorder, subscriber or waker. Its panic is reported by the hook, and must not cost
-/// the layer a slot or a wake-up.
-#[inline(always)]
-pub(crate) fn contain(foreign: impl FnOnce()) {
-    drop(catch_unwind(AssertUnwindSafe(foreign)));
+/// What the engine has decided, for the recorder or the log.
+#[derive(Debug)]
+pub(crate) enum Signal {
+    Rejected(Reason, Option<GroupId>),
+    WouldRefuse(Reason),
+    Decided(Cause),
+    Report(Report),
 }
 
 #[derive(Debug)]
-#[repr(C)] // The readings come first, next to the state that is written with them.
 pub(crate) struct Telemetry {
     readings: Readings,
     metrics: OnceLock<Box<Metrics>>,
+    groups: Groups,
     name: Name,
 }
 
 impl Telemetry {
     pub(crate) fn new(name: &str) -> Self {
-        Self { readings: Readings::default(), metrics: OnceLock::new(), name: Name::claim(name) }
+        Self {
+            readings: Readings::default(),
+            metrics: OnceLock::new(),
+            groups: Groups::default(),
+            name: Name::claim(name),
+        }
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -79,15 +86,21 @@ impl Telemetry {
         self.record(|metrics| self.readings.publish(changes, &metrics.gauges));
     }
 
-    /// Whether the pressure gauge has ever been raised.
-    #[inline]
-    pub(crate) fn had_pressure(&self) -> bool {
-        self.readings.had_pressure()
+    /// Calls no recorder, so the lock may be held.
+    pub(crate) fn add_group(&self, group: GroupId, name: &Arc<str>) {
+        self.groups.add(group, GroupMetrics::new(self.name().clone(), name.clone()));
     }
 
     /// `wait` is set for a call that was admitted, and `service` for a success.
     #[inline(always)]
-    pub(crate) fn ended(&self, outcome: Outcome, wait: Option<Nanos>, service: Option<Nanos>) {
+    pub(crate) fn ended(
+        &self,
+        group: Option<GroupId>,
+        outcome: Outcome,
+        wait: Option<Nanos>,
+        service: Option<Nanos>,
+    ) {
+        self.groups.get(group).inspect(|group| group.ended(outcome, service));
         self.record(|metrics| {
             metrics.calls[outcome as usize].increment(1);
             wait.inspect(|wait| metrics.wait.record(Seconds(*wait)));
@@ -95,17 +108,18 @@ impl Telemetry {
         });
     }
 
-    #[inline]
-    pub(crate) fn rejected(&self, reason: Reason) {
-        self.record(|metrics| metrics.rejected[reason as usize].increment(1));
-    }
-
-    pub(crate) fn would_refuse(&self, reason: Reason) {
-        self.record(|metrics| metrics.shadow_rejected[reason as usize].increment(1));
-    }
-
-    pub(crate) fn decided(&self, cause: Cause) {
-        self.record(|metrics| metrics.decisions[cause as usize].increment(1));
+    pub(crate) fn signal(&self, signal: Signal) {
+        match signal {
+            Signal::Rejected(reason, group) => {
+                self.record(|metrics| metrics.rejected[reason as usize].increment(1));
+                self.groups.get(group).inspect(|group| group.rejected());
+            }
+            Signal::WouldRefuse(reason) => {
+                self.record(|metrics| metrics.shadow_rejected[reason as usize].increment(1))
+            }
+            Signal::Decided(cause) => self.record(|metrics| metrics.decisions[cause as usize].increment(1)),
+            Signal::Report(report) => self.report(&report),
+        }
     }
 
     pub(crate) fn job_ended(&self, outcome: Outcome) {
@@ -116,7 +130,7 @@ impl Telemetry {
         self.record(|metrics| metrics.jobs_rejected[reason as usize].increment(1));
     }
 
-    pub(crate) fn report(&self, report: &Report) {
+    fn report(&self, report: &Report) {
         contain(|| {
             tracing::info!(
                 target: "tower_iss",

@@ -16,6 +16,7 @@ use tower_iss::{IssConfig, IssLayer, Outcome, Reason, Rejection};
 
 use crate::rig::{layer, ms};
 use crate::sockets;
+use crate::traffic::{Handler, Site, answer, handler, pool, stream, taking};
 
 fn response(status: u16, retry_after: Option<&str>) -> Result<Response<()>, Infallible> {
     Ok(retry_after
@@ -109,4 +110,72 @@ async fn one_users_rate_limit_does_not_strangle_a_server() {
         sleep(ms(1)).await;
     }
     assert_eq!(layer.handle().snapshot().rejected_total(), 0);
+}
+
+/// Asks for a pause of 20 s within `seconds`, and otherwise answers after `mean_ms`.
+fn pushing_back(seconds: std::ops::Range<f64>, mean_ms: u64) -> Handler {
+    handler(move |at, random| {
+        let refuses = seconds.contains(&at);
+        async move { if refuses { Ok(response(429, Some("20"))?) } else { answer(200, mean_ms, random).await } }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hint_holds_back_only_the_hosts_routes_that_are_not_succeeding() {
+    let streams = [
+        stream("http://one/search", 50, 0..10, pushing_back(2.0..10.0, 20)),
+        stream("http://one/broken", 50, 0..10, handler(|_, random| answer(500, 5, random))),
+        stream("http://one/users/{}", 50, 0..10, taking(20)),
+        stream("http://two/search", 50, 0..10, taking(20)),
+    ];
+    let [search, broken, users, elsewhere] =
+        Site::client().run(streams).await.map(|calls| calls.within(3.0..10.0));
+    assert_eq!([search.refused(), broken.refused()], [search.0.len(), broken.0.len()]);
+    [&users, &elsewhere].iter().for_each(|calls| calls.assert_all_served());
+    assert!(users.slowest().max(elsewhere.slowest()) <= ms(31));
+}
+
+#[tokio::test(start_paused = true)]
+async fn resets_that_grow_with_load_lower_the_limit_and_others_do_not() {
+    for grows in [true, false] {
+        let slots = pool(if grows { 10 } else { 10_000 });
+        let server = handler(move |_, random| {
+            let slot = slots.clone().try_acquire_owned().ok().filter(|_| grows || random > 0.3);
+            async move {
+                let answered = answer(200, if slot.is_some() { 20 } else { 1 }, random).await;
+                if slot.is_some() {
+                    answered
+                } else {
+                    Err(std::io::Error::from(std::io::ErrorKind::ConnectionReset).into())
+                }
+            }
+        });
+        let [calls] = Site::client()
+            .run([stream("http://one/", 1_500, 0..10, server)])
+            .await
+            .map(|calls| calls.within(5.0..10.0));
+        let reset = calls.0.len() - calls.succeeded() - calls.refused();
+        let is_right = if grows {
+            reset < 50 && calls.succeeded() > 2_200
+        } else {
+            calls.refused() == 0 && calls.slowest() <= ms(31)
+        };
+        assert!(is_right, "{reset} reset, {} served, {} refused", calls.succeeded(), calls.refused());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_blip_slow_calls_regain_their_throughput_within_a_few_service_times() {
+    let server =
+        handler(
+            |at, random| {
+                if (30.0..32.0).contains(&at) { answer(503, 2, random) } else { answer(200, 4_000, random) }
+            },
+        );
+    let [calls] = Site::client()
+        .run([stream("http://one/chat", 30, 0..60, server)])
+        .await
+        .map(|calls| calls.within(36.0..60.0));
+    calls.assert_all_served();
+    assert!(calls.slowest() <= ms(6_001));
 }

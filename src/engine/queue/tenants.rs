@@ -4,46 +4,61 @@
 //! next. A tenant that has never been served is a *stranger*. All strangers share one clock, so a
 //! flood of invented names gets one tenant's share between them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
 
-use super::Waiter;
-use crate::class::Tenant;
+use crate::engine::call::Charge;
+use crate::engine::ids::{RouteId, TenantId};
+use crate::hash::HashMap;
 use crate::time::Nanos;
 
 /// How many served tenants are remembered. One that is forgotten is a stranger again.
 const REMEMBERED: usize = 4_096;
+/// The calls that a flow's costliness covers.
+const COST_MEMORY: f64 = 4.0;
+/// A tenant that loses less than this share of what another does is not the flood.
+const FLOODING: f64 = 0.1;
 /// The flow of calls that name no tenant.
 const ANONYMOUS: FlowId = 0;
 
 pub(super) type FlowId = usize;
+/// A waiter's route, and its number in the order of arrival.
+pub(super) type Position = (RouteId, u64);
+
+/// The time that a flow's lost calls would have used, as of a moment.
+#[derive(Clone, Copy, Debug, Default)]
+struct Losses {
+    time: f64,
+    at: Nanos,
+}
+
+impl Losses {
+    fn at(self, now: Nanos, lately: Nanos) -> f64 {
+        self.time * (1.0 - now.saturating_sub(self.at) as f64 / lately.max(1) as f64).max(0.0)
+    }
+}
 
 #[derive(Debug, Default)]
 struct Flow {
-    tenant: Option<Tenant>,
-    /// By serial number, which is the order of arrival.
-    waiters: BTreeMap<u64, Waiter>,
+    tenant: Option<TenantId>,
+    /// Each waiter's key.
+    waiters: BTreeMap<Position, usize>,
+    /// The number of the call that found the flow empty.
+    since: u64,
+    losses: Losses,
     clock: u128,
-    /// What a call is charged when it starts. The difference is settled when it ends.
-    cost: Option<Nanos>,
+    /// Scales what a call is charged when it starts. The difference is settled when it ends.
+    costliness: Option<f64>,
     charged_calls: usize,
     known: bool,
     served_lately: bool,
 }
 
-/// What a running call was charged.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Charge {
-    flow: FlowId,
-    amount: Nanos,
-    as_stranger: bool,
-}
-
 #[derive(Debug)]
 pub(super) struct Tenants {
     flows: Slab<Flow>,
-    by_name: HashMap<Tenant, FlowId>,
+    by_name: HashMap<TenantId, FlowId>,
     remembered: VecDeque<FlowId>,
     /// Known flows with waiters, by clock, and by length.
     turns: BTreeSet<(u128, FlowId)>,
@@ -53,6 +68,9 @@ pub(super) struct Tenants {
     stranger_lengths: BTreeSet<(usize, FlowId)>,
     stranger_calls: usize,
     stranger_clock: u128,
+    stranger_losses: Losses,
+    /// Those of the flow that loses most.
+    most_losses: Losses,
     /// The clock of the flow served last. No flow saves up time from before it.
     clock: u128,
     len: usize,
@@ -62,7 +80,7 @@ impl Default for Tenants {
     fn default() -> Self {
         Self {
             flows: Slab::from_iter([(ANONYMOUS, Flow { known: true, ..Flow::default() })]),
-            by_name: HashMap::new(),
+            by_name: HashMap::default(),
             remembered: VecDeque::new(),
             turns: BTreeSet::new(),
             lengths: BTreeSet::new(),
@@ -70,6 +88,8 @@ impl Default for Tenants {
             stranger_lengths: BTreeSet::new(),
             stranger_calls: 0,
             stranger_clock: 0,
+            stranger_losses: Losses::default(),
+            most_losses: Losses::default(),
             clock: 0,
             len: 0,
         }
@@ -81,43 +101,68 @@ impl Tenants {
         self.len
     }
 
-    pub(super) fn find(&self, tenant: Option<&Tenant>) -> Option<FlowId> {
-        tenant.map_or(Some(ANONYMOUS), |tenant| self.by_name.get(tenant).copied())
+    pub(super) fn find(&self, tenant: Option<TenantId>) -> Option<FlowId> {
+        tenant.map_or(Some(ANONYMOUS), |tenant| self.by_name.get(&tenant).copied())
     }
 
-    /// Notes that a tenant was served without waiting.
-    pub(super) fn served_at_once(&mut self, tenant: &Tenant) {
-        let id = self.flow_for(Some(tenant));
-        self.edit(id, |flow| flow.served_lately = true);
-        self.remember(id);
-    }
-
-    pub(super) fn push(&mut self, tenant: Option<&Tenant>, serial: u64, waiter: Waiter) -> FlowId {
+    /// `is_regular` says that the tenant has been served before, here or elsewhere.
+    pub(super) fn push(
+        &mut self,
+        tenant: Option<TenantId>,
+        is_regular: bool,
+        position: Position,
+        key: usize,
+    ) -> FlowId {
         let id = self.flow_for(tenant);
         let clock = self.clock;
         self.stranger_clock = self.stranger_clock.max(clock);
         self.edit(id, |flow| {
             flow.clock = flow.clock.max(clock);
-            flow.waiters.insert(serial, waiter)
+            flow.since = if flow.waiters.is_empty() { position.1 } else { flow.since };
+            flow.waiters.insert(position, key)
         });
+        if is_regular {
+            self.remember(id);
+        }
         id
     }
 
-    pub(super) fn get(&self, id: FlowId, serial: u64) -> Option<&Waiter> {
-        self.flows.get(id)?.waiters.get(&serial)
+    /// The routes that a flow has waiters for.
+    pub(super) fn routes(&self, id: FlowId) -> impl Iterator<Item = RouteId> {
+        let after = move |position: Position| Some(self.flows.get(id)?.waiters.range(position..).next()?.0.0);
+        std::iter::successors(after((RouteId(0), 0)), move |route| after((*route, u64::MAX)))
     }
 
-    /// The newest or the oldest waiter of a flow, with its serial number.
-    pub(super) fn end(&self, id: FlowId, newest: bool) -> Option<(u64, &Waiter)> {
-        let waiters = &self.flows.get(id)?.waiters;
-        let end = if newest { waiters.last_key_value() } else { waiters.first_key_value() };
-        end.map(|(serial, waiter)| (*serial, waiter))
+    /// The key of a flow's newest or oldest waiter for a route.
+    pub(super) fn end(&self, id: FlowId, route: RouteId, newest: bool) -> Option<usize> {
+        let mut waiters = self.flows.get(id)?.waiters.range((route, 0)..=(route, u64::MAX));
+        if newest { waiters.next_back() } else { waiters.next() }.map(|(_, key)| *key)
     }
 
-    pub(super) fn remove(&mut self, id: FlowId, serial: u64) -> Option<Waiter> {
-        let waiter = self.edit(id, |flow| flow.waiters.remove(&serial))?;
+    pub(super) fn remove(&mut self, id: FlowId, position: Position) {
+        self.edit(id, |flow| flow.waiters.remove(&position));
         self.forget_if_idle(id);
-        waiter
+    }
+
+    /// Counts a lost call of `usual` length. Losses fade over the span `lately`.
+    pub(super) fn lost(&mut self, now: Nanos, tenant: Option<TenantId>, usual: Nanos, lately: Nanos) {
+        let flow = self.find(tenant).and_then(|id| self.flows.get_mut(id)).filter(|flow| flow.known);
+        let (costliness, losses) =
+            flow.map_or((None, &mut self.stranger_losses), |flow| (flow.costliness, &mut flow.losses));
+        *losses = Losses {
+            at: now,
+            time: losses.at(now, lately) + usual.max(1) as f64 * costliness.unwrap_or(1.0),
+        };
+        if losses.time >= self.most_losses.at(now, lately) {
+            self.most_losses = *losses;
+        }
+    }
+
+    /// Whether a tenant is losing calls, and not far less time's worth of them than another is.
+    pub(super) fn is_flooding(&self, now: Nanos, tenant: Option<TenantId>, lately: Nanos) -> bool {
+        let flow = self.find(tenant).and_then(|id| self.flows.get(id)).filter(|flow| flow.known);
+        let lost = flow.map_or(self.stranger_losses, |flow| flow.losses).at(now, lately);
+        lost > 0.0 && lost >= FLOODING * self.most_losses.at(now, lately)
     }
 
     /// The flow whose turn it is.
@@ -130,33 +175,37 @@ impl Tenants {
         }
     }
 
-    /// Takes a waiter out to run, and charges its flow. `usual` is the cost of an unknown call.
-    pub(super) fn serve(&mut self, id: FlowId, serial: u64, usual: Nanos) -> Option<(Waiter, Charge)> {
-        let stranger_clock = self.stranger_clock;
-        let (waiter, charge, began) = self.edit(id, |flow| {
-            let waiter = flow.waiters.remove(&serial)?;
-            let charge =
-                Charge { flow: id, amount: flow.cost.unwrap_or(usual).max(1), as_stranger: !flow.known };
-            let began = if flow.known { flow.clock } else { stranger_clock };
-            flow.clock = began + u128::from(charge.amount);
+    /// Takes a waiter out to run, and charges its flow `amount`. Tells whether it was a stranger's.
+    pub(super) fn serve(&mut self, id: FlowId, position: Position, amount: Nanos) -> bool {
+        let (stranger_clock, as_stranger) = (self.stranger_clock, !self.is_known(Some(id)));
+        let began = self.edit(id, |flow| {
+            flow.waiters.remove(&position);
+            let began = if as_stranger { stranger_clock } else { flow.clock };
+            flow.clock = began + u128::from(amount);
             (flow.charged_calls, flow.served_lately) = (flow.charged_calls + 1, true);
-            Some((waiter, charge, began))
-        })??;
-        self.clock = self.clock.max(began);
-        if charge.as_stranger {
-            self.stranger_clock += u128::from(charge.amount);
+            began
+        });
+        self.clock = self.clock.max(began.unwrap_or(0));
+        if as_stranger {
+            self.stranger_clock += u128::from(amount);
             self.remember(id);
         }
-        Some((waiter, charge))
+        as_stranger
+    }
+
+    /// How many times its routes' usual latency the flow's calls have taken lately.
+    pub(super) fn costliness(&self, id: FlowId) -> f64 {
+        self.flows.get(id).and_then(|flow| flow.costliness).unwrap_or(1.0)
     }
 
     /// Replaces a charge with the time used, if that is known.
-    pub(super) fn settle(&mut self, charge: Charge, used: Option<Nanos>) {
+    pub(super) fn settle(&mut self, charge: &Charge, used: Option<Nanos>) {
         let used = used.unwrap_or(charge.amount).max(1);
         let corrected = |clock: u128| (clock + u128::from(used)).saturating_sub(charge.amount.into());
         self.edit(charge.flow, |flow| {
             flow.clock = corrected(flow.clock);
-            flow.cost = Some(flow.cost.map_or(used, |cost| cost - cost / 4 + used / 4));
+            let (before, latest) = (flow.costliness.unwrap_or(1.0), used as f64 / charge.usual as f64);
+            flow.costliness = Some(before + (latest - before) / COST_MEMORY);
             flow.charged_calls = flow.charged_calls.saturating_sub(1);
         });
         if charge.as_stranger {
@@ -182,9 +231,10 @@ impl Tenants {
         heavier.then_some(heaviest)
     }
 
-    /// How many times more the heaviest flow holds than flow `id` will with one more call.
-    pub(super) fn lightness(&self, id: Option<FlowId>) -> usize {
-        self.weight(self.heaviest()) / (self.weight(id) + 1)
+    /// Whether a known flow's waiters would take far less time than those of the longest flow.
+    pub(super) fn is_light(&self, id: Option<FlowId>) -> bool {
+        let work = |id: Option<FlowId>| self.weight(id) as f64 * id.map_or(1.0, |id| self.costliness(id));
+        self.is_known(id) && work(id) < FLOODING * work(self.heaviest())
     }
 
     fn is_known(&self, id: Option<FlowId>) -> bool {
@@ -199,10 +249,10 @@ impl Tenants {
         if self.is_known(id) { self.waiting(id) } else { self.stranger_calls }
     }
 
-    fn flow_for(&mut self, tenant: Option<&Tenant>) -> FlowId {
+    fn flow_for(&mut self, tenant: Option<TenantId>) -> FlowId {
         self.find(tenant).unwrap_or_else(|| {
-            let id = self.flows.insert(Flow { tenant: tenant.cloned(), ..Flow::default() });
-            self.by_name.extend(tenant.map(|tenant| (tenant.clone(), id)));
+            let id = self.flows.insert(Flow { tenant, ..Flow::default() });
+            self.by_name.extend(tenant.map(|tenant| (tenant, id)));
             id
         })
     }
@@ -254,8 +304,7 @@ impl Tenants {
         fn list<K: Ord>(set: &mut BTreeSet<K>, key: K, listed: bool) -> bool {
             if listed { set.insert(key) } else { set.remove(&key) }
         }
-        let Some(flow) = self.flows.get(id) else { return };
-        let Some((first, _)) = flow.waiters.first_key_value() else { return };
+        let Some(flow) = self.flows.get(id).filter(|flow| !flow.waiters.is_empty()) else { return };
         let len = flow.waiters.len();
         let count = |total: usize| if listed { total + len } else { total - len };
         self.len = count(self.len);
@@ -264,7 +313,7 @@ impl Tenants {
             list(&mut self.lengths, (len, id), listed);
         } else {
             self.stranger_calls = count(self.stranger_calls);
-            list(&mut self.stranger_turns, (*first, id), listed);
+            list(&mut self.stranger_turns, (flow.since, id), listed);
             list(&mut self.stranger_lengths, (len, id), listed);
         }
     }

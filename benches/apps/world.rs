@@ -1,0 +1,96 @@
+//! What an application waits on: pools, shared processors, and plain delays.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::oneshot::{self, Sender};
+
+use crate::app::{Resource, Step};
+use crate::clock;
+use crate::schedule::{self, Schedule};
+
+fn fire(schedule: &mut Schedule<Sender<()>>, until: f64) {
+    while let Some(done) = schedule.pop_due(until) {
+        let _ = done.send(());
+    }
+}
+
+#[derive(Default)]
+struct Pool {
+    resource: Resource,
+    waiting: VecDeque<(f64, Sender<()>)>,
+    /// By the `progress` at which each job ends. A job that has begun is not cancelled.
+    running: Schedule<Sender<()>>,
+    progress: f64,
+}
+
+impl Pool {
+    fn speed(&self) -> f64 {
+        schedule::speed(self.running.len(), self.resource.workers, self.resource.thrash)
+    }
+
+    fn start_waiting(&mut self) {
+        while self.resource.thrash.is_some() || self.running.len() < self.resource.workers {
+            let Some((work, done)) = self.waiting.pop_front() else { break };
+            if !done.is_closed() {
+                self.running.add(self.progress + work, done);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    pools: Vec<Pool>,
+    delays: Schedule<Sender<()>>,
+    now: f64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct World(Arc<Mutex<State>>);
+
+impl World {
+    pub(crate) fn set_resources<'a>(&self, resources: impl ExactSizeIterator<Item = &'a Resource>) {
+        let pools = &mut self.0.lock().unwrap().pools;
+        pools.resize_with(resources.len(), Pool::default);
+        pools.iter_mut().zip(resources).for_each(|(pool, resource)| pool.resource = *resource);
+    }
+
+    pub(crate) async fn work(&self, step: Step) {
+        let (done, finished) = oneshot::channel();
+        {
+            let pool = &mut self.0.lock().unwrap().pools[step.resource];
+            pool.waiting.push_back((step.work, done));
+            pool.start_waiting();
+        }
+        let _ = finished.await;
+        self.sleep(step.delay).await;
+    }
+
+    /// Finer than tokio's timers.
+    pub(crate) async fn sleep(&self, secs: f64) {
+        if secs > 0.0 {
+            let (done, finished) = oneshot::channel();
+            self.0.lock().unwrap().delays.add(clock::now() + secs, done);
+            let _ = finished.await;
+        }
+    }
+
+    pub(crate) fn next_event(&self) -> f64 {
+        let state = self.0.lock().unwrap();
+        let finish = |pool: &Pool| state.now + (pool.running.earliest() - pool.progress) / pool.speed();
+        state.pools.iter().map(finish).fold(state.delays.earliest(), f64::min)
+    }
+
+    /// Catches up with the clock, which must not have passed `next_event`.
+    pub(crate) fn advance(&self) {
+        let state = &mut *self.0.lock().unwrap();
+        for pool in &mut state.pools {
+            pool.progress += (clock::now() - state.now) * pool.speed();
+            fire(&mut pool.running, pool.progress);
+            pool.start_waiting();
+        }
+        state.now = clock::now();
+        fire(&mut state.delays, state.now);
+    }
+}

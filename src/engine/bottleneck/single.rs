@@ -1,0 +1,382 @@
+//! One bottleneck: its routes, their calls in flight, and their threshold.
+
+use std::collections::BTreeMap;
+
+use super::membership::{Affinity, Delay};
+use super::threshold::{Controller, Evidence, Load};
+use crate::engine::ids::RouteId;
+use crate::engine::notice::Cause;
+use crate::engine::routes::{Route, Routes, Sample};
+use crate::time::{Nanos, SECOND};
+
+/// A bottleneck ends when it has held back no call for this long, and for `IDLE_LATENCIES`.
+const IDLE: Nanos = SECOND;
+const IDLE_LATENCIES: f64 = 3.0;
+/// Evidence is stale after this long with no success.
+const STALE: Nanos = 3 * SECOND / 2;
+/// Routes that are braked this soon after others are taken to share their cause.
+const ONSET: Nanos = 2 * SECOND;
+/// A member with this many calls in flight has hung if none ends for this many of their latencies.
+const HUNG_CALLS: usize = 4;
+const HUNG_LATENCIES: f64 = 4.0;
+/// A route that joins a held queue has the full wait for this many calls, and one that returns for more.
+const TRIAL_CALLS: u32 = 48;
+const TRIAL_CALLS_ON_RETURN: u32 = 144;
+/// Among a member's first calls, a single very late one shows that it is delayed. Later that is chance.
+const FIRST_CALLS: u32 = 4;
+/// The root of a latency, over the usual one, that no error in the usual one explains.
+const PLAINLY_LATE: f64 = 1.3;
+/// Calls in flight that have grown by this factor since any was held back have not settled.
+const SWELLING: f64 = 1.25;
+/// Calls are first refused once the waiters hold this share of a full wait's work.
+const BACKLOG: f64 = 0.06;
+/// A route that asks for less than this share of what the largest is given is not the flood.
+const LIGHT: f64 = 0.4;
+/// Below this share it is let past higher priorities too, as a health check has to be.
+const NEGLIGIBLE: f64 = 0.02;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Member {
+    /// Whether its own latency has risen with the others'. If not, it is never refused.
+    is_delayed: bool,
+    /// Its successes to come before it can be refused promptly. A queue of its own would be gone by then.
+    trial_calls: u32,
+    /// Its successes as a member.
+    calls: u32,
+    most_in_flight: usize,
+    /// Its calls in flight when the last one to succeed began.
+    level: f64,
+}
+
+#[derive(Debug)]
+pub(in crate::engine) struct Bottleneck {
+    members: BTreeMap<RouteId, Member>,
+    /// Of members and outsiders alike.
+    affinities: BTreeMap<RouteId, Affinity>,
+    /// `None` while only its one route's pressure, pause or cap holds calls back.
+    controller: Option<Controller>,
+    delay: Delay,
+    began: Nanos,
+    last_held: Nanos,
+    last_refused: Option<Nanos>,
+    last_success: Nanos,
+    latency_at_cut: f64,
+    /// The calls in flight when one was last held back.
+    held_at_level: usize,
+}
+
+impl Bottleneck {
+    pub(super) fn new(now: Nanos) -> Self {
+        Self {
+            members: BTreeMap::new(),
+            affinities: BTreeMap::new(),
+            controller: None,
+            delay: Delay::default(),
+            began: now,
+            last_held: now,
+            last_refused: None,
+            last_success: now,
+            latency_at_cut: 0.0,
+            held_at_level: 0,
+        }
+    }
+
+    pub(in crate::engine) fn routes(&self) -> impl ExactSizeIterator<Item = RouteId> {
+        self.members.keys().copied()
+    }
+
+    pub(super) fn began(&self) -> Nanos {
+        self.began
+    }
+
+    pub(in crate::engine) fn in_flight(&self, routes: &Routes) -> usize {
+        self.routes().map(|id| routes.get(id).in_flight()).sum()
+    }
+
+    /// The calls in flight of the late members, but for one.
+    pub(super) fn held_by_others_late(&self, route: RouteId, routes: &Routes) -> usize {
+        let others = self.routes().filter(|id| *id != route).map(|id| routes.get(id));
+        others.filter(|route| route.usual().is_late()).map(Route::in_flight).sum()
+    }
+
+    pub(in crate::engine) fn waiting(&self, routes: &Routes) -> usize {
+        self.routes().map(|id| routes.waiters(id)).sum()
+    }
+
+    /// Whether the controller's threshold leaves room for another call.
+    pub(in crate::engine) fn has_room(&self, routes: &Routes) -> bool {
+        self.controller.as_ref().is_none_or(|controller| self.in_flight(routes) < controller.threshold())
+    }
+
+    /// The calls that may run, by whatever holds them back.
+    pub(in crate::engine) fn threshold(&self, routes: &Routes) -> usize {
+        let cap = self.routes().next().and_then(|id| routes.get(id).cap());
+        let limits = self.controller.iter().map(Controller::threshold).chain(cap);
+        limits.min().unwrap_or_else(|| self.in_flight(routes).max(1))
+    }
+
+    pub(in crate::engine) fn evidence(&self) -> Evidence {
+        self.controller.as_ref().map_or(Evidence::None, Controller::evidence)
+    }
+
+    /// What has been shown about one of its routes.
+    pub(in crate::engine) fn evidence_for(&self, route: RouteId) -> Evidence {
+        match self.members.get(&route) {
+            _ if !self.is_delayed(route) => Evidence::None,
+            Some(member) if member.trial_calls > 0 => self.evidence().min(Evidence::Shown),
+            _ => self.evidence(),
+        }
+    }
+
+    /// Whether its backlog is more than chance, and is not clearing by itself.
+    pub(in crate::engine) fn is_overloaded(&self, now: Nanos, max_wait: Nanos, routes: &Routes) -> bool {
+        let Some(controller) = self.controller.as_ref().filter(|controller| controller.is_overloaded())
+        else {
+            return false;
+        };
+        let work =
+            || self.routes().map(|id| routes.waiters(id) as f64 * routes.get(id).usual().mean()).sum::<f64>();
+        self.is_shedding(now, max_wait)
+            || work() * self.slower() >= BACKLOG * max_wait as f64 * controller.threshold() as f64
+    }
+
+    pub(in crate::engine) fn is_shedding(&self, now: Nanos, lately: Nanos) -> bool {
+        self.last_refused.is_some_and(|at| now.saturating_sub(at) <= lately.max(IDLE))
+    }
+
+    pub(in crate::engine) fn refused_a_call(&mut self, now: Nanos) {
+        self.last_refused = Some(now);
+    }
+
+    pub(in crate::engine) fn is_tentative(&self) -> bool {
+        self.controller.as_ref().is_some_and(Controller::is_tentative)
+    }
+
+    pub(in crate::engine) fn is_cutting(&self) -> bool {
+        self.controller.as_ref().is_some_and(Controller::is_cutting)
+    }
+
+    /// Whether a route's calls are late under a surge, and a cut is about to show why.
+    pub(in crate::engine) fn tests_surge(&self, route: RouteId) -> bool {
+        self.is_delayed(route) && self.controller.as_ref().is_some_and(Controller::tests_surge)
+    }
+
+    fn is_delayed(&self, route: RouteId) -> bool {
+        self.members.len() == 1 || self.members.get(&route).is_some_and(|member| member.is_delayed)
+    }
+
+    /// Whether its cause may still be spreading to further routes.
+    pub(super) fn is_forming(&self, now: Nanos) -> bool {
+        self.controller
+            .as_ref()
+            .is_some_and(|controller| now - self.began < ONSET && !controller.is_holding())
+    }
+
+    /// A member that holds slots and answers nothing, while the others do answer.
+    pub(super) fn hung_member(&self, now: Nanos, routes: &Routes) -> Option<RouteId> {
+        let is_hung = |route: &Route| {
+            let silence = route.silence(now).min(now - self.began) as f64;
+            route.in_flight() >= HUNG_CALLS
+                && silence > HUNG_LATENCIES * self.delay.longest(route.usual().mean())
+        };
+        self.routes().find(|id| is_hung(routes.get(*id))).filter(|_| self.members.len() > 1)
+    }
+
+    /// Whether its delay is steady enough to show that a route lacks it.
+    pub(super) fn may_leave(&self, route: RouteId, routes: &Routes) -> bool {
+        // The delay is mostly the largest member's own, so that one cannot lack it.
+        let is_minor =
+            || 2.0 * routes.get(route).need() < self.routes().map(|id| routes.get(id).need()).sum();
+        !self.is_delayed(route) || self.controller.as_ref().is_some_and(Controller::is_holding) && is_minor()
+    }
+
+    /// Whether a route asks for far less than the flood gets.
+    pub(in crate::engine) fn is_light(&self, route: RouteId, routes: &Routes, outranked: bool) -> bool {
+        let largest =
+            self.routes().filter(|id| *id != route).map(|id| routes.get(id).need()).fold(0.0, f64::max);
+        let is_below = |id: RouteId, share: f64| routes.get(id).demand() < share * largest;
+        let held_by_light: usize =
+            self.routes().filter(|id| is_below(*id, LIGHT)).map(|id| routes.get(id).in_flight()).sum();
+        let (own, room) = (routes.get(route).in_flight(), LIGHT * self.threshold(routes) as f64);
+        let is_negligible = is_below(route, NEGLIGIBLE);
+        is_negligible && own == 0
+            || (is_negligible || !outranked && is_below(route, LIGHT)) && held_by_light as f64 <= room
+    }
+
+    /// Its calls' latency with no queue, in nanoseconds.
+    pub(in crate::engine) fn usual_latency(&self) -> Option<f64> {
+        self.delay.usual().map(|usual| usual * self.slower())
+    }
+
+    /// Its calls' latency lately, in nanoseconds. During a cut it is the longest since before it.
+    pub(in crate::engine) fn present_latency(&self) -> Option<f64> {
+        self.delay.present().map(|present| present.max(self.latency_at_cut))
+    }
+
+    /// When the evidence for its queue last lapsed.
+    pub(in crate::engine) fn lapsed_at(&self) -> Nanos {
+        self.controller.as_ref().map_or(0, Controller::lapsed_at)
+    }
+
+    /// How many times slower than usual the service has been shown to be.
+    pub(in crate::engine) fn slower(&self) -> f64 {
+        self.controller.as_ref().map_or(1.0, Controller::baseline)
+    }
+
+    /// Whether a queue has been shown.
+    pub(in crate::engine) fn has_queue(&self) -> bool {
+        self.evidence() > Evidence::None
+    }
+
+    pub(in crate::engine) fn has_controller(&self) -> bool {
+        self.controller.is_some()
+    }
+
+    pub(super) fn is_apart_from(&self, route: RouteId) -> bool {
+        self.affinities.get(&route).is_some_and(Affinity::is_apart)
+    }
+
+    /// When it ends, if no further call is held back.
+    pub(super) fn idle_at(&self) -> Nanos {
+        let latencies = IDLE_LATENCIES * self.usual_latency().unwrap_or(0.0);
+        self.last_held.saturating_add(IDLE.max(latencies as Nanos))
+    }
+
+    pub(in crate::engine) fn held_a_call(&mut self, now: Nanos) {
+        self.last_held = now;
+    }
+
+    /// Notes the calls in flight that serve every waiter.
+    pub(super) fn note_backlog(&mut self, present: usize) {
+        self.held_at_level = present;
+    }
+
+    /// Whether calls in flight have gone on growing since it stopped holding them back.
+    pub(super) fn is_swelling(&self, routes: &Routes) -> bool {
+        self.in_flight(routes) as f64 > SWELLING * self.held_at_level as f64
+            && self.last_success > self.last_held
+    }
+
+    pub(in crate::engine) fn arrived(&mut self, route: &Route) {
+        if let (Some(controller), Some(usual)) = (&mut self.controller, route.usual().latency()) {
+            controller.arrived(usual as f64);
+        }
+    }
+
+    pub(super) fn add(&mut self, id: RouteId, route: &Route) {
+        let is_delayed = is_plainly_late(route) || self.affinities.get(&id).is_some_and(Affinity::shares);
+        self.members.insert(
+            id,
+            Member {
+                is_delayed,
+                trial_calls: 0,
+                calls: 0,
+                most_in_flight: route.in_flight(),
+                level: route.need(),
+            },
+        );
+    }
+
+    pub(super) fn put_on_trial(&mut self, id: RouteId) {
+        let returns = self.affinities.get_mut(&id).is_some_and(Affinity::joined);
+        let is_holding = self.controller.as_ref().is_some_and(Controller::is_holding);
+        let calls = if returns {
+            TRIAL_CALLS_ON_RETURN
+        } else if is_holding {
+            TRIAL_CALLS
+        } else {
+            0
+        };
+        self.members.entry(id).and_modify(|member| member.trial_calls = calls);
+    }
+
+    /// Gives a route's calls room under the threshold, which begins with the first route to get any.
+    pub(super) fn make_room(&mut self, now: Nanos, slots: usize, route: &Route) {
+        match &mut self.controller {
+            Some(controller) => controller.resize(slots as f64, route.calm_need()),
+            None => self.controller = Some(Controller::new(now, slots, route.calm_need())),
+        }
+    }
+
+    /// Takes a route out, and returns the calls of it that were seen to meet no queue.
+    pub(super) fn remove(&mut self, id: RouteId, routes: &Routes) -> usize {
+        let (route, crowd) = (routes.get(id), self.in_flight(routes).max(self.threshold(routes)));
+        let slots = (route.in_flight() * self.threshold(routes)) as f64 / crowd as f64;
+        let is_harmless = self.evidence_for(id) == Evidence::None && self.controller.is_some();
+        let member = self.members.remove(&id).unwrap_or_default();
+        self.affinities.entry(id).and_modify(Affinity::left);
+        self.controller.iter_mut().for_each(|controller| controller.resize(-slots, -route.calm_need()));
+        if is_harmless { member.most_in_flight } else { 0 }
+    }
+
+    pub(super) fn forced(&mut self, arrived: Nanos, routes: &Routes) {
+        let (in_flight, is_silent) = (self.in_flight(routes), self.last_success <= arrived);
+        self.controller.iter_mut().for_each(|controller| controller.forced(in_flight, is_silent));
+    }
+
+    /// Drops the evidence. The time that its waiters have waited so far does not count as doubt.
+    pub(super) fn restart_doubt(&mut self, now: Nanos) {
+        self.controller.iter_mut().for_each(|controller| controller.start_over(now));
+    }
+
+    pub(super) fn stalled(&mut self, now: Nanos, route: &Route) {
+        self.controller
+            .get_or_insert_with(|| {
+                Controller::new(now, route.in_flight().max(route.allowance_if_free()), route.calm_need())
+            })
+            .stalled(now);
+        self.last_held = now;
+    }
+
+    /// Weighs a route's call as evidence that it shares the queue, and returns what is known of that.
+    pub(super) fn weigh(&mut self, id: RouteId, routes: &Routes, sample: &Sample) -> Affinity {
+        let is_several = self.members.len() > 1;
+        let (route, is_kept) =
+            (routes.get(id), self.members.contains_key(&id) && !self.may_leave(id, routes));
+        let affinity = self.affinities.entry(id).or_default();
+        affinity.observe(&self.delay, sample, route.usual().present_root());
+        if let Some(member) = self.members.get_mut(&id) {
+            if is_kept && member.is_delayed && !(is_several && self.delay.spares(sample)) {
+                affinity.keep();
+            }
+            member.is_delayed |=
+                is_plainly_late(route) || member.calls < FIRST_CALLS && self.delay.explains(sample);
+            member.calls = member.calls.saturating_add(1);
+            member.trial_calls = member.trial_calls.saturating_sub(1);
+            member.most_in_flight = member.most_in_flight.max(route.in_flight());
+        }
+        *affinity
+    }
+
+    /// The usual latency of the calls that hold its slots, in nanoseconds.
+    pub(super) fn pace(&self, routes: &Routes) -> f64 {
+        let (slots, weighted) =
+            self.routes().map(|id| routes.get(id)).fold((0.0, 0.0), |(slots, weighted), route| {
+                let own = route.need().max(route.in_flight() as f64 / 4.0).max(1e-9);
+                (slots + own, weighted + own * route.usual().latency().unwrap_or(1) as f64)
+            });
+        weighted / slots
+    }
+
+    /// The calls in flight when one began that is older than the bottleneck, from its route's own then.
+    pub(super) fn estimate_level(&mut self, id: RouteId, own: f64) -> f64 {
+        self.members.entry(id).and_modify(|member| member.level = own);
+        self.members.values().map(|member| member.level).sum::<f64>() + 1.0
+    }
+
+    pub(super) fn succeeded(&mut self, sample: &Sample, load: &Load) -> Option<Cause> {
+        self.delay.add(sample);
+        // A prompt answer after a long silence: whatever was shown is about a service that has gone.
+        let silence = load.now.saturating_sub(std::mem::replace(&mut self.last_success, load.now));
+        let is_back = silence > STALE.max((IDLE_LATENCIES * sample.usual * self.slower()) as Nanos);
+        if is_back && self.has_queue() && sample.lateness.is_some_and(|lateness| lateness <= 1.0) {
+            self.restart_doubt(load.now);
+        }
+        self.latency_at_cut = if self.is_cutting() { self.present_latency().unwrap_or(0.0) } else { 0.0 };
+        self.controller.as_mut()?.succeeded(sample, load)
+    }
+}
+
+fn is_plainly_late(route: &Route) -> bool {
+    route.usual().is_late() && route.usual().present_root() > PLAINLY_LATE
+}

@@ -1,0 +1,120 @@
+//! A call as the engine sees it: what it asks for, what it is given, and how it ends.
+
+use super::ids::{BottleneckId, GroupId, RouteId, TenantId};
+use crate::cache::BucketId;
+use crate::class::Priority;
+use crate::outcome::Outcome;
+use crate::rejection::Rejection;
+use crate::time::Nanos;
+
+/// A call that asks for a slot.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    /// The runtime's name for the call, should it have to wait.
+    pub(crate) key: usize,
+    pub(crate) route: RouteId,
+    pub(crate) group: Grouping,
+    pub(crate) priority: Priority,
+    pub(crate) tenant: Option<TenantId>,
+    pub(crate) deadline: Option<Nanos>,
+    /// How long recent calls have held their threads. Zero unless that is long.
+    pub(crate) computes_for: Nanos,
+}
+
+/// The group that a call is counted in.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Grouping {
+    #[default]
+    None,
+    Known(GroupId),
+    /// The client chose the name. Only a success makes it a group, so that invented names cannot
+    /// use up the cap.
+    Claimed,
+}
+
+/// The right to run, held by one call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    pub(crate) sequence: u64,
+    pub(crate) arrived: Nanos,
+    pub(crate) started: Nanos,
+    pub(super) deadline: Nanos,
+    pub(super) group: Grouping,
+    pub(super) entry: RouteEntry,
+    /// The call's bucket in the whole layer's cache, where the settings ask for one.
+    pub(super) layer_bucket: Option<BucketId>,
+    /// Set for a call that had to wait.
+    pub(super) charge: Option<Charge>,
+}
+
+/// What a route noted when it let a call in.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RouteEntry {
+    pub(super) route: RouteId,
+    pub(super) bucket: BucketId,
+    /// The route's calls that were running already.
+    pub(super) beside: u32,
+    /// Its bottleneck's calls in flight, itself included. Zero for a free route.
+    pub(super) shared: u32,
+    /// Whether it is one of the route's first calls, which give its usual latency.
+    pub(super) is_early: bool,
+}
+
+/// What a call that waited was charged to its tenant's account.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Charge {
+    pub(super) line: Option<BottleneckId>,
+    pub(super) lane: usize,
+    pub(super) flow: usize,
+    /// The route's usual latency, and what was charged.
+    pub(super) usual: Nanos,
+    pub(super) amount: Nanos,
+    pub(super) as_stranger: bool,
+}
+
+/// The answer to a new call.
+#[derive(Debug)]
+pub(crate) enum Arrival {
+    Admitted(Slot),
+    Queued,
+    Refused(Refusal),
+}
+
+/// A rejection, and the group that it was counted in.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) rejection: Rejection,
+    pub(crate) group: Option<GroupId>,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ending {
+    pub(crate) outcome: Outcome,
+    /// No answer came, as when a connection is reset. Enough of these can mean overload.
+    pub(crate) broken: bool,
+    /// The pause that a server asked of this client.
+    pub(crate) pause: Option<Nanos>,
+}
+
+impl Ending {
+    /// Whether it can restrict nothing, and so need not reach the engine at once.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.outcome != Outcome::Overload && !self.broken
+    }
+}
+
+impl From<Outcome> for Ending {
+    #[inline]
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, broken: false, pause: None }
+    }
+}
+
+impl Call {
+    /// Calls of a higher rank are served first.
+    pub(super) fn rank(&self) -> usize {
+        self.priority as usize
+    }
+}

@@ -1,0 +1,266 @@
+//! What stands in a call's way: the whole layer's limits, its route's restrictions, and its bottleneck.
+
+use super::bottleneck::{Bottleneck, Bottlenecks, Evidence, SLACK};
+use super::ids::RouteId;
+use super::limits::Limits;
+use super::queue::{Line, Pace};
+use super::routes::Routes;
+use crate::config::IssConfig;
+use crate::rejection::Reason;
+use crate::snapshot::Levels;
+use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
+
+/// Unless it is set, the longest wait is a second, or this many mean service times.
+const PATIENCE: Nanos = 8;
+
+/// What the parts beside the engine add to its load.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Beside {
+    /// Jobs that hold a slot, and all that run.
+    pub(crate) job_slots: usize,
+    pub(crate) jobs_running: usize,
+    /// A lossless listener has fallen a whole cache behind.
+    pub(crate) listener_presses: bool,
+}
+
+/// How a call gets in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Entry {
+    Ordinary,
+    /// Under pressure, to see whether the service is back.
+    Trial,
+}
+
+/// What becomes of a call that is held back and finds no slot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fate {
+    /// Nothing has been shown, so it goes in after a few usual latencies.
+    AdmitSoon,
+    /// It goes in after its full wait: the backlog is clearing, or the cap is unproven.
+    AdmitLate,
+    /// It is refused after its full wait.
+    RefuseLate,
+    /// It is refused, and promptly once calls like it are being lost.
+    Refuse(Reason),
+}
+
+/// A view of all that can hold a call back, at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Gates<'a> {
+    pub(super) now: Nanos,
+    pub(super) config: &'a IssConfig,
+    pub(super) limits: &'a Limits,
+    pub(super) routes: &'a Routes,
+    pub(super) bottlenecks: &'a Bottlenecks,
+    pub(super) beside: Beside,
+    /// The whole layer's mean service time, for a route that has none.
+    pub(super) service_time: Option<Nanos>,
+}
+
+impl Gates<'_> {
+    /// How a route's next call can get in, or what stands in its way.
+    pub(super) fn entry(&self, route: RouteId) -> Result<Entry, Reason> {
+        let (layer, own) = (self.layer_entry()?, self.route_entry(route)?);
+        let has_room = own == Entry::Trial
+            || self.slots_taken() < self.limits.least()
+            || self.routes.get(route).cap().is_none_or(|cap| self.routes.get(route).in_flight() < cap)
+                && self.bottleneck(route).is_none_or(|bottleneck| bottleneck.has_room(self.routes));
+        if has_room { Ok(if own == Entry::Trial { own } else { layer }) } else { Err(Reason::QueueFull) }
+    }
+
+    /// The same for the next waiter of a line. A restricted route has a line to itself.
+    pub(super) fn line_is_open(&self, line: Line) -> bool {
+        match self.bottlenecks.get(line) {
+            Some(bottleneck) if bottleneck.routes().len() == 1 => {
+                bottleneck.routes().all(|id| self.entry(id).is_ok())
+            }
+            Some(bottleneck) => bottleneck.has_room(self.routes) || self.slots_taken() < self.limits.least(),
+            None => true,
+        }
+    }
+
+    pub(super) fn layer_entry(&self) -> Result<Entry, Reason> {
+        if self.running() >= self.limits.ceiling() {
+            Err(Reason::Ceiling)
+        } else if self.beside.listener_presses {
+            Err(Reason::Backpressure)
+        } else if let Some(cache) = self.limits.cache().filter(|cache| cache.under_pressure(self.now)) {
+            let may_pass = self.has_slot() || !self.limits.is_fixed();
+            if may_pass && cache.trial_is_due(self.now) {
+                Ok(Entry::Trial)
+            } else {
+                Err(Reason::Backpressure)
+            }
+        } else if self.has_slot() {
+            Ok(Entry::Ordinary)
+        } else {
+            Err(Reason::QueueFull)
+        }
+    }
+
+    fn route_entry(&self, route: RouteId) -> Result<Entry, Reason> {
+        let route = self.routes.get(route);
+        if route.paused_until(self.now).is_some() {
+            Err(Reason::Pushback)
+        } else if route.under_pressure(self.now) {
+            if route.trial_is_due(self.now) { Ok(Entry::Trial) } else { Err(Reason::Backpressure) }
+        } else {
+            Ok(Entry::Ordinary)
+        }
+    }
+
+    /// Whether a stated limit, pressure or a pause stands in the way, and not only a measured threshold.
+    pub(super) fn is_barred(&self, route: RouteId) -> Option<Reason> {
+        self.route_entry(route).and(self.layer_entry()).err()
+    }
+
+    pub(super) fn fate(&self, id: RouteId) -> Fate {
+        let route = self.routes.get(id);
+        if let Some(reason) = self.is_barred(id) {
+            return Fate::Refuse(if reason == Reason::QueueFull { Reason::WaitedTooLong } else { reason });
+        }
+        let Some(bottleneck) = self.bottleneck(id) else {
+            let is_stated = self.limits.is_literal() || self.slots_taken() + 1 >= self.limits.threshold();
+            return if is_stated { Fate::Refuse(Reason::WaitedTooLong) } else { Fate::AdmitSoon };
+        };
+        match bottleneck.evidence_for(id) {
+            _ if route.cap_is_proven() || self.limits.is_literal() && !bottleneck.has_controller() => {
+                Fate::Refuse(Reason::WaitedTooLong)
+            }
+            Evidence::None if route.cap().is_some() => Fate::AdmitLate,
+            Evidence::None => Fate::AdmitSoon,
+            _ if !bottleneck.is_overloaded(self.now, self.max_wait(id), self.routes) => Fate::AdmitLate,
+            Evidence::Shown => Fate::RefuseLate,
+            Evidence::Confirmed => Fate::Refuse(Reason::WaitedTooLong),
+        }
+    }
+
+    pub(super) fn bottleneck(&self, route: RouteId) -> Option<&Bottleneck> {
+        self.bottlenecks.get(self.routes.get(route).bottleneck())
+    }
+
+    /// The threshold that a route's calls are under.
+    pub(super) fn threshold_of(&self, route: RouteId) -> usize {
+        let own = self.bottleneck(route).map_or(usize::MAX, |bottleneck| bottleneck.threshold(self.routes));
+        own.min(self.limits.threshold())
+    }
+
+    pub(super) fn mean_of(&self, route: RouteId) -> Option<Nanos> {
+        self.routes.get(route).statistics().estimate().or(self.service_time)
+    }
+
+    /// A route's latency with no queue, as far as that is known.
+    pub(super) fn usual_of(&self, id: RouteId) -> Option<Nanos> {
+        let (usual, slower) =
+            (self.routes.get(id).usual(), self.bottleneck(id).map_or(1.0, Bottleneck::slower));
+        let measured = usual.latency().filter(|_| !self.limits.is_literal());
+        measured.map(|latency| (latency as f64 * slower) as Nanos).or_else(|| self.mean_of(id))
+    }
+
+    /// What a call of the route is expected to take of its bottleneck's time.
+    pub(super) fn cost_of(&self, id: RouteId) -> Nanos {
+        let mean = Some(self.routes.get(id).usual().mean() as Nanos).filter(|mean| *mean > 0);
+        mean.or_else(|| self.mean_of(id)).unwrap_or(MILLISECOND).max(1)
+    }
+
+    #[inline]
+    pub(super) fn max_wait(&self, route: RouteId) -> Nanos {
+        let mean = || self.routes.get(route).statistics().mean_nanos().unwrap_or(0);
+        self.config.max_wait.map_or_else(|| mean().saturating_mul(PATIENCE).max(SECOND), nanos)
+    }
+
+    pub(super) fn pace(&self, route: RouteId) -> Pace {
+        Pace {
+            latency: self.usual_of(route).filter(|_| !self.config.strict_fifo),
+            max_wait: self.max_wait(route),
+            threshold: self.threshold_of(route),
+            spread: self.routes.get(route).usual().spread(),
+        }
+    }
+
+    /// When time alone may next let a waiter of this line in.
+    pub(super) fn next_change(&self, line: Line) -> Nanos {
+        let alone = self.bottlenecks.get(line).filter(|bottleneck| bottleneck.routes().len() == 1);
+        let own = alone
+            .into_iter()
+            .flat_map(Bottleneck::routes)
+            .map(|id| self.routes.get(id).next_change(self.now));
+        own.chain(self.limits.cache().map(|cache| cache.next_change(self.now))).min().unwrap_or(NEVER)
+    }
+
+    pub(super) fn under_pressure(&self) -> bool {
+        let routes = self.bottlenecks.iter().flat_map(|(_, bottleneck)| bottleneck.routes());
+        self.beside.listener_presses
+            || self.limits.cache().is_some_and(|cache| cache.under_pressure(self.now))
+            || routes.into_iter().any(|id| self.routes.get(id).under_pressure(self.now))
+    }
+
+    /// The calls that may run before any is held back.
+    pub(super) fn threshold(&self) -> usize {
+        let held: usize =
+            self.bottlenecks.iter().map(|(_, bottleneck)| bottleneck.threshold(self.routes)).sum();
+        let free =
+            Some(self.routes.totals().allowance).filter(|calls| *calls > 0).map_or(0, |calls| calls + SLACK);
+        self.limits.reported(Some(held + free).filter(|calls| *calls > 0))
+    }
+
+    pub(super) fn levels(&self, waiting: usize) -> Levels {
+        Levels {
+            threshold: self.threshold(),
+            in_flight: self.slots_taken(),
+            waiting,
+            pressure: self.under_pressure(),
+            written_off: self.written_off(),
+            bottlenecks: self.bottlenecks.iter().count(),
+            ..Levels::default()
+        }
+    }
+
+    /// The figures of the fullest bottleneck, or of the whole layer if that is fuller or there is none.
+    pub(super) fn fullest(&self, waiting: usize) -> Levels {
+        let layer = self.levels(waiting);
+        let of = |(_, bottleneck): (_, &Bottleneck)| Levels {
+            threshold: bottleneck.threshold(self.routes),
+            in_flight: bottleneck.in_flight(self.routes),
+            waiting: bottleneck.waiting(self.routes),
+            ..layer
+        };
+        let stated = self.limits.is_literal().then_some(layer);
+        let all = self.bottlenecks.iter().map(of).chain(stated);
+        all.max_by(|a, b| a.utilization().total_cmp(&b.utilization())).unwrap_or(layer)
+    }
+
+    #[inline]
+    fn written_off(&self) -> usize {
+        self.limits.cache().map_or(self.routes.totals().written_off, |cache| cache.written_off())
+    }
+
+    /// Calls and jobs that count against the ceiling.
+    #[inline]
+    pub(super) fn running(&self) -> usize {
+        let totals = self.routes.totals();
+        totals.in_flight + totals.written_off + self.beside.jobs_running
+    }
+
+    /// Calls that count against the threshold. A fixed one is strict.
+    #[inline]
+    pub(super) fn call_slots(&self) -> usize {
+        let freed = if self.limits.is_fixed() { 0 } else { self.written_off() };
+        self.running() - self.beside.jobs_running - freed
+    }
+
+    #[inline]
+    pub(super) fn slots_taken(&self) -> usize {
+        self.call_slots() + self.beside.job_slots
+    }
+
+    #[inline]
+    pub(super) fn has_slot(&self) -> bool {
+        let threshold = self.limits.threshold();
+        // A threshold that falls under long jobs must not shut out direct calls until those end.
+        self.slots_taken() < threshold
+            || self.beside.job_slots > 1
+                && !self.limits.is_fixed()
+                && self.call_slots() < threshold.div_ceil(2)
+    }
+}

@@ -1,0 +1,142 @@
+//! Counts and means, for the whole layer and for each group up to a cap.
+
+use std::sync::Arc;
+
+use super::call::Grouping;
+use super::ids::GroupId;
+use crate::class::label;
+use crate::config::IssConfig;
+use crate::hash::HashMap;
+use crate::outcome::Outcome;
+use crate::rejection::Reason;
+use crate::snapshot::{GroupSnapshot, Tally};
+use crate::statistics::ServiceStatistics;
+use crate::time::Nanos;
+
+const OTHER: &str = "other";
+
+#[derive(Debug)]
+struct Group {
+    name: Arc<str>,
+    service_time: ServiceStatistics,
+    tally: Tally,
+}
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    tally: Tally,
+    service_time: ServiceStatistics,
+    time_since_arrival: ServiceStatistics,
+    groups: Vec<Group>,
+    by_name: HashMap<Arc<str>, GroupId>,
+    max_groups: usize,
+    /// The groups in a mean, and the samples in each.
+    shape: (usize, usize),
+}
+
+impl Ledger {
+    pub(super) fn new(config: &IssConfig) -> Self {
+        let shape = (config.statistics_groups, config.samples_per_group);
+        Self {
+            tally: Tally::default(),
+            service_time: ServiceStatistics::new(shape.0, shape.1),
+            time_since_arrival: ServiceStatistics::new(shape.0, shape.1),
+            groups: Vec::new(),
+            by_name: HashMap::default(),
+            max_groups: config.max_groups,
+            shape,
+        }
+    }
+
+    /// Groups that exist keep their shape.
+    pub(super) fn configure(&mut self, config: &IssConfig) {
+        let fresh = Self::new(config);
+        if fresh.shape != self.shape {
+            (self.service_time, self.time_since_arrival) = (fresh.service_time, fresh.time_since_arrival);
+        }
+        (self.shape, self.max_groups) = (fresh.shape, fresh.max_groups);
+    }
+
+    pub(super) fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    #[inline]
+    pub(super) fn service_time(&self) -> &ServiceStatistics {
+        &self.service_time
+    }
+
+    pub(super) fn time_since_arrival(&self) -> &ServiceStatistics {
+        &self.time_since_arrival
+    }
+
+    pub(super) fn group_name(&self, GroupId(id): GroupId) -> Option<&Arc<str>> {
+        self.groups.get(id as usize).map(|group| &group.name)
+    }
+
+    pub(super) fn groups(&self) -> Vec<GroupSnapshot> {
+        Vec::from_iter(self.groups.iter().map(|group| GroupSnapshot {
+            name: group.name.clone(),
+            service_time: group.service_time.mean_nanos(),
+            tally: group.tally.clone(),
+        }))
+    }
+
+    /// The group for a name that the client chose.
+    pub(super) fn claim(&self, name: &str) -> Grouping {
+        self.by_name.get(&*label(name)).map_or(Grouping::Claimed, |id| Grouping::Known(*id))
+    }
+
+    /// Finds or makes a group. Beyond the cap, and with no name, that is `other`.
+    pub(super) fn group(&mut self, name: &str) -> GroupId {
+        let name = label(name);
+        let named = self.groups.len() - usize::from(self.by_name.contains_key(OTHER));
+        let fits = !name.is_empty() && (named < self.max_groups || self.by_name.contains_key(&*name));
+        let name = if fits { &name } else { OTHER };
+        self.by_name.get(name).copied().unwrap_or_else(|| {
+            let (id, name) = (GroupId(self.groups.len() as u32), Arc::<str>::from(name));
+            self.by_name.insert(name.clone(), id);
+            let service_time = ServiceStatistics::new(self.shape.0, self.shape.1);
+            self.groups.push(Group { name, service_time, tally: Tally::default() });
+            id
+        })
+    }
+
+    /// The group that a call is counted in. `proven` is its route's name, if it has succeeded.
+    #[inline]
+    pub(super) fn settle(&mut self, grouping: Grouping, proven: Option<&str>) -> Option<GroupId> {
+        match grouping {
+            Grouping::None => None,
+            Grouping::Known(id) => Some(id),
+            Grouping::Claimed => Some(self.group(proven.unwrap_or(OTHER))),
+        }
+    }
+
+    #[inline]
+    pub(super) fn ended(&mut self, group: Option<GroupId>, outcome: Outcome) {
+        self.count(group, |tally| tally.ended[outcome as usize] += 1);
+    }
+
+    pub(super) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {
+        self.count(group, |tally| tally.rejected[reason as usize] += 1);
+    }
+
+    /// Times a success, and tells whether that closed a group of samples.
+    #[inline]
+    pub(super) fn timed(&mut self, group: Option<GroupId>, wait: Nanos, service: Nanos) -> bool {
+        self.group_mut(group).map(|group| group.service_time.record(service));
+        self.time_since_arrival.record(wait.saturating_add(service));
+        self.service_time.record(service)
+    }
+
+    #[inline]
+    fn count(&mut self, group: Option<GroupId>, add: impl Fn(&mut Tally)) {
+        add(&mut self.tally);
+        self.group_mut(group).into_iter().for_each(|group| add(&mut group.tally));
+    }
+
+    #[inline]
+    fn group_mut(&mut self, group: Option<GroupId>) -> Option<&mut Group> {
+        self.groups.get_mut(group?.0 as usize)
+    }
+}

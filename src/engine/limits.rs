@@ -1,0 +1,134 @@
+//! What the settings state for the whole layer: a threshold or its range, the ceiling, and a cache.
+
+use super::notice::Cause;
+use super::routes::{CacheSettings, Cursors};
+use crate::config::{IssConfig, Policy};
+use crate::time::{Nanos, nanos};
+
+/// What is reported as the threshold while nothing is known.
+const ADAPTIVE_START: usize = 10_000;
+const BAND_START: usize = 20;
+
+#[derive(Debug)]
+pub(super) struct Limits {
+    policy: Policy,
+    min: usize,
+    max: usize,
+    ceiling: usize,
+    /// Applies until the first mean.
+    start: Option<usize>,
+    band_threshold: usize,
+    /// Set when a group closes and cleared by a step, so that one mean is acted on once.
+    has_fresh_mean: bool,
+    has_mean: bool,
+    cache: Option<Cursors>,
+    /// Whether that cache applies. It is kept once made, since running calls hold its cursors.
+    cache_applies: bool,
+}
+
+impl Limits {
+    pub(super) fn new(config: &IssConfig) -> Self {
+        let mut this = Self {
+            policy: Policy::Adaptive,
+            min: 0,
+            max: 0,
+            ceiling: 0,
+            start: None,
+            band_threshold: 0,
+            has_fresh_mean: false,
+            has_mean: false,
+            cache: None,
+            cache_applies: false,
+        };
+        this.configure(config);
+        this
+    }
+
+    /// Applies settings. A band that stays a band keeps its threshold.
+    pub(super) fn configure(&mut self, config: &IssConfig) {
+        if !matches!(self.policy, Policy::Band { .. }) {
+            self.band_threshold = config.threshold_start.unwrap_or(BAND_START);
+        }
+        (self.policy, self.start, self.ceiling) = (config.policy, config.threshold_start, config.ceiling);
+        (self.min, self.max, self.has_fresh_mean) = (config.threshold_min, config.threshold_max, false);
+        self.band_threshold = self.band_threshold.clamp(self.min, self.max);
+        let settings = CacheSettings::for_layer(config);
+        self.cache_applies = settings.is_some();
+        settings.inspect(|settings| {
+            self.cache.get_or_insert_with(|| Cursors::new(*settings)).configure(*settings)
+        });
+    }
+
+    /// The calls and jobs that may run at once, whatever the bottlenecks allow.
+    #[inline]
+    pub(super) fn threshold(&self) -> usize {
+        match self.policy {
+            Policy::Fixed(calls) => calls,
+            Policy::Band { .. } => self.band_threshold,
+            Policy::Adaptive => self.start.filter(|_| !self.has_mean).unwrap_or(self.max),
+        }
+    }
+
+    /// The threshold to report, given the one that the routes add up to once any is measured.
+    pub(super) fn reported(&self, found: Option<usize>) -> usize {
+        match self.policy {
+            Policy::Adaptive => {
+                found.or(self.start).unwrap_or(ADAPTIVE_START).max(self.min).min(self.threshold())
+            }
+            _ => self.threshold(),
+        }
+    }
+
+    /// With fewer calls in flight, no bottleneck holds any back.
+    #[inline]
+    pub(super) fn least(&self) -> usize {
+        if self.min > 1 { self.min } else { 0 }
+    }
+
+    #[inline]
+    pub(super) fn ceiling(&self) -> usize {
+        self.ceiling
+    }
+
+    #[inline]
+    pub(super) fn is_fixed(&self) -> bool {
+        matches!(self.policy, Policy::Fixed(_))
+    }
+
+    /// Whether each single call counts, so that none can go in without asking.
+    #[inline]
+    pub(super) fn is_literal(&self) -> bool {
+        self.policy != Policy::Adaptive || self.cache_applies
+    }
+
+    #[inline]
+    pub(super) fn cache(&self) -> Option<&Cursors> {
+        self.cache.as_ref().filter(|_| self.cache_applies)
+    }
+
+    /// The cache, for a call that is admitted or, with `held`, for one that holds a cursor in it.
+    #[inline]
+    pub(super) fn cache_mut(&mut self, held: bool) -> Option<&mut Cursors> {
+        self.cache.as_mut().filter(|_| self.cache_applies || held)
+    }
+
+    #[inline]
+    pub(super) fn group_closed(&mut self) {
+        (self.has_fresh_mean, self.has_mean) = (true, true);
+    }
+
+    /// The classic step: by one, to keep the mean inside the band.
+    pub(super) fn reevaluate(&mut self, mean: Option<Nanos>) -> Option<Cause> {
+        let Policy::Band { low, high } = self.policy else { return None };
+        let mean = mean.filter(|_| std::mem::take(&mut self.has_fresh_mean))?;
+        let (threshold, cause) = if mean < nanos(low) {
+            (self.band_threshold.saturating_add(1), Cause::BelowBand)
+        } else if mean > nanos(high) {
+            (self.band_threshold.saturating_sub(1), Cause::AboveBand)
+        } else {
+            (self.band_threshold, Cause::InBand)
+        };
+        self.band_threshold = threshold.clamp(self.min, self.max);
+        Some(cause)
+    }
+}

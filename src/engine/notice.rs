@@ -1,0 +1,55 @@
+//! What the engine has decided besides its direct answers, for the runtime to pass on.
+
+use super::call::{Refusal, Slot};
+use super::ids::RouteId;
+use super::report::Report;
+use crate::rejection::Reason;
+
+#[derive(Debug)]
+pub(crate) enum Notice {
+    /// The waiter with this key has its answer.
+    Decided(usize, Result<Slot, Refusal>),
+    /// With a key, the route's calls need no decision from now on. With none, they do.
+    RouteFree(RouteId, Option<u64>),
+    Threshold(Cause),
+    WouldRefuse(Reason),
+    Report(Report),
+}
+
+/// Declares each cause with its label in metrics and reports.
+macro_rules! causes {
+    ($($cause:ident = $label:literal,)*) => {
+        /// Why a threshold is what it is.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Cause {
+            $($cause,)*
+        }
+
+        impl Cause {
+            pub(crate) const LABELS: &[&str] = &[$($label,)*];
+        }
+    };
+}
+
+causes! {
+    Configured = "configured",
+    Starting = "starting",
+    Headroom = "headroom",
+    NoQueue = "no_queue",
+    Queueing = "queueing",
+    Probe = "probe",
+    Baseline = "baseline",
+    Holding = "holding",
+    Timeouts = "timeouts",
+    Recovered = "recovered",
+    Pushback = "pushback",
+    BelowBand = "below_band",
+    InBand = "in_band",
+    AboveBand = "above_band",
+}
+
+impl Cause {
+    pub(crate) fn as_str(self) -> &'static str {
+        Self::LABELS.get(self as usize).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,105 @@
+//! How long a waiter may wait, and what happens then.
+
+use super::bottleneck::Bottleneck;
+use super::gates::{Fate, Gates};
+use super::queue::{Queue, Shedding, Waiter};
+use crate::rejection::Reason;
+use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
+
+/// With nothing shown, a call waits this many usual latencies, within the range after it.
+const FEW_LATENCIES: Nanos = 4;
+const IN_DOUBT: std::ops::RangeInclusive<Nanos> = 300 * MILLISECOND..=5 * SECOND;
+/// A step of an experiment takes about this many latencies, and a cut twice as long.
+const ROUND: Nanos = 2;
+/// The wait behind a queue that has been shown once, and behind one that came with no surge in demand.
+const UNCONFIRMED: Nanos = 3 * SECOND;
+const TENTATIVE: Nanos = 6 * SECOND;
+/// Timers tick no faster.
+const SOONEST_REVIEW: Nanos = MILLISECOND;
+
+/// What ends a wait, unless a slot does.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Patience {
+    pub(super) until: Nanos,
+    /// `None` lets the call in.
+    pub(super) refusal: Option<Reason>,
+    /// It goes in because it is no part of the flood, and not for want of proof.
+    pub(super) is_spared: bool,
+    /// When to look at it again, since the evidence can change.
+    pub(super) review_at: Nanos,
+}
+
+pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Patience {
+    let Waiter { call, line, arrived, latest_start, expires } = *waiter;
+    let (pace, bottleneck) = (gates.pace(call.route), gates.bottleneck(call.route));
+    let after = |span: Nanos| arrived.saturating_add(span).min(expires);
+    let usual = gates.usual_of(call.route).unwrap_or(0);
+    // A quick route among slow ones has to wait for one of their slots.
+    let shared = bottleneck
+        .and_then(|bottleneck| bottleneck.usual_latency())
+        .map_or(usual, |shared| usual.max(shared as Nanos));
+    let present = bottleneck.and_then(Bottleneck::present_latency).map_or(0, |present| present as Nanos);
+    let lenient = shared.saturating_mul(FEW_LATENCIES);
+    let is_light = || {
+        gates.is_barred(call.route).is_none()
+            && bottleneck.is_some_and(|bottleneck| {
+                let is_outranked = queue.is_outranked(waiter);
+                // While a cut takes effect no slot comes free, and a small tenant must not pay for that.
+                let is_spared = bottleneck.is_cutting() && !is_outranked && queue.is_light(waiter);
+                is_spared || bottleneck.is_light(call.route, gates.routes, is_outranked)
+            })
+    };
+    let is_spared = is_light();
+    let (until, refusal) = match gates.fate(call.route) {
+        _ if is_spared => (after(lenient.min(*IN_DOUBT.end())), None),
+        // Under a surge, late answers are all but proof, and letting the flood in could be beyond repair.
+        Fate::AdmitSoon
+            if gates.config.max_wait.is_none()
+                && bottleneck.is_some_and(|bottleneck| bottleneck.tests_surge(call.route)) =>
+        {
+            (
+                arrived.saturating_add(UNCONFIRMED.max(present.saturating_mul(2 * ROUND))).min(latest_start),
+                None,
+            )
+        }
+        Fate::AdmitSoon => {
+            let few = usual.saturating_mul(FEW_LATENCIES).clamp(*IN_DOUBT.start(), *IN_DOUBT.end());
+            // While answers come, an experiment is under way, and takes a few of their latencies.
+            // A call with a deadline keeps half of its slack.
+            let rounds = if bottleneck.is_some_and(Bottleneck::is_cutting) { 2 } else { 1 };
+            let wait = few
+                .max(present.saturating_mul(ROUND))
+                .saturating_mul(rounds)
+                .min(latest_start.saturating_sub(arrived) / 2);
+            let until = bottleneck.map_or(0, Bottleneck::lapsed_at).max(arrived).saturating_add(wait);
+            // One that has spent its full wait behind a shown queue is not owed the new doubt.
+            let is_stale = until > expires
+                && arrived.saturating_add(wait) < expires
+                && bottleneck.is_some_and(|bottleneck| bottleneck.is_shedding(gates.now, pace.max_wait));
+            (until.min(expires), is_stale.then_some(Reason::WaitedTooLong))
+        }
+        Fate::AdmitLate => (expires, None),
+        // Unless the wait is stated, it lasts until the cut has shown whether the queue is real.
+        Fate::RefuseLate if gates.config.max_wait.is_none() => {
+            let least =
+                if bottleneck.is_some_and(Bottleneck::is_tentative) { TENTATIVE } else { UNCONFIRMED };
+            let until = expires.max(arrived.saturating_add(present.saturating_mul(3 * ROUND).max(least)));
+            (until.min(latest_start), Some(Reason::WaitedTooLong))
+        }
+        Fate::RefuseLate => (expires, Some(Reason::WaitedTooLong)),
+        Fate::Refuse(reason) => match queue.shedding(gates.now, line, &call, &pace) {
+            Shedding::Yes => (after(usual), Some(reason)),
+            Shedding::Beside if bottleneck.is_some() => (after(lenient), Some(reason)),
+            _ => (expires, Some(reason)),
+        },
+    };
+    let waited = gates.now.saturating_sub(arrived);
+    let next_look =
+        pace.latency.map_or(NEVER, |usual| usual.max(waited.saturating_mul(2)).max(SOONEST_REVIEW));
+    Patience {
+        until,
+        is_spared,
+        refusal: refusal.map(|reason| if until == latest_start { Reason::Deadline } else { reason }),
+        review_at: until.min(arrived.saturating_add(next_look)),
+    }
+}

@@ -1,0 +1,223 @@
+//! Every waiter, in a line for each bottleneck and one for the whole layer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::backlog::Pace;
+use super::lane::{Lane, Shedding};
+use super::regulars::Regulars;
+use super::tenants::{FlowId, Position};
+use crate::engine::call::{Call, Charge};
+use crate::engine::ids::{BottleneckId, RouteId, TenantId};
+use crate::time::{NEVER, Nanos};
+
+/// A bottleneck's line, or with `None` the whole layer's.
+pub(in crate::engine) type Line = Option<BottleneckId>;
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::engine) struct Waiter {
+    pub(in crate::engine) call: Call,
+    pub(in crate::engine) line: Line,
+    pub(in crate::engine) arrived: Nanos,
+    /// The last moment at which the call can start and still meet its deadline.
+    pub(in crate::engine) latest_start: Nanos,
+    /// The end of its full wait.
+    pub(in crate::engine) expires: Nanos,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Seat {
+    waiter: Waiter,
+    flow: FlowId,
+    position: Position,
+    review_at: Nanos,
+}
+
+/// A line's lanes, by rank.
+#[derive(Debug, Default)]
+struct Lanes {
+    by_rank: BTreeMap<usize, Lane>,
+    len: usize,
+    last_served: u64,
+}
+
+impl Lanes {
+    fn occupied(&self) -> impl DoubleEndedIterator<Item = (usize, &Lane)> {
+        self.by_rank.iter().filter(|(_, lane)| lane.len() > 0).map(|(rank, lane)| (*rank, lane))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Queue {
+    /// By the runtime's keys, which are dense.
+    seats: Vec<Option<Seat>>,
+    lines: BTreeMap<Line, Lanes>,
+    reviews: BTreeSet<(Nanos, usize)>,
+    regulars: Regulars,
+    serial: u64,
+}
+
+impl Queue {
+    #[inline]
+    pub(in crate::engine) fn len(&self) -> usize {
+        self.reviews.len()
+    }
+
+    pub(in crate::engine) fn len_of(&self, line: Line) -> usize {
+        self.lines.get(&line).map_or(0, |lanes| lanes.len)
+    }
+
+    pub(in crate::engine) fn get(&self, key: usize) -> Option<Waiter> {
+        self.seat(key).map(|seat| seat.waiter)
+    }
+
+    /// The lines that have waiters, each with its highest rank and when it was last served.
+    pub(in crate::engine) fn heads(&self) -> impl Iterator<Item = (Line, usize, u64)> {
+        let occupied = self.lines.iter().filter(|(_, lanes)| lanes.len > 0);
+        occupied.filter_map(|(line, lanes)| Some((*line, lanes.occupied().next_back()?.0, lanes.last_served)))
+    }
+
+    /// Whether calls of a higher rank than this one wait in its line.
+    pub(in crate::engine) fn is_outranked(&self, waiter: &Waiter) -> bool {
+        let top = self.lines.get(&waiter.line).and_then(|lanes| lanes.occupied().next_back());
+        top.is_some_and(|(rank, _)| rank > waiter.call.rank())
+    }
+
+    pub(in crate::engine) fn shedding(&self, now: Nanos, line: Line, call: &Call, pace: &Pace) -> Shedding {
+        self.lane(line, call.rank()).map_or(Shedding::No, |lane| lane.shedding(now, call, pace))
+    }
+
+    /// Whether the waiter's tenant asks for far less than another does.
+    pub(in crate::engine) fn is_light(&self, waiter: &Waiter) -> bool {
+        self.lane(waiter.line, waiter.call.rank()).is_some_and(|lane| lane.is_light(waiter.call.tenant))
+    }
+
+    pub(in crate::engine) fn is_wasteful(&self, now: Nanos, line: Line, call: &Call, pace: &Pace) -> bool {
+        self.lane(line, call.rank()).is_some_and(|lane| lane.is_wasteful(now, call, pace))
+    }
+
+    pub(in crate::engine) fn oldest_like(&self, line: Line, call: &Call) -> Option<usize> {
+        self.lane(line, call.rank())?.oldest_of(call.tenant, call.route)
+    }
+
+    pub(in crate::engine) fn is_due(&self, now: Nanos, key: usize) -> bool {
+        self.seat(key).is_some_and(|seat| seat.review_at <= now)
+    }
+
+    /// The waiter that is to be looked at first, and when.
+    #[inline]
+    pub(in crate::engine) fn first_review(&self) -> Option<(Nanos, usize)> {
+        self.reviews.first().copied()
+    }
+
+    pub(in crate::engine) fn next(
+        &self,
+        now: Nanos,
+        line: Line,
+        pace: impl Fn(RouteId) -> Pace,
+    ) -> Option<usize> {
+        let (_, lane) = self.lines.get(&line)?.occupied().next_back()?;
+        lane.next(now, pace, |key| self.get(key).map_or(now, |waiter| waiter.arrived))
+    }
+
+    /// The waiter that gives up its place in a full queue to this call, if there is one.
+    pub(in crate::engine) fn victim(
+        &self,
+        line: Line,
+        call: &Call,
+        pace: impl Fn(RouteId) -> Pace,
+    ) -> Option<usize> {
+        let (_, longest) = self.lines.iter().max_by_key(|(_, lanes)| lanes.len)?;
+        if longest.len > self.len_of(line) + 1 {
+            return longest.occupied().next()?.1.victim(None, pace);
+        }
+        let (rank, lowest) =
+            self.lines.get(&line)?.occupied().next().filter(|(rank, _)| *rank <= call.rank())?;
+        lowest.victim((rank == call.rank()).then_some(call), pace)
+    }
+
+    #[inline]
+    pub(in crate::engine) fn served_at_once(&mut self, tenant: TenantId) {
+        self.regulars.add(tenant);
+    }
+
+    /// Notes a call that found room, which counts against its route's losses.
+    pub(in crate::engine) fn relieved(&mut self, line: Line, route: RouteId) {
+        let lanes = self.lines.get_mut(&line).into_iter().flat_map(|lanes| lanes.by_rank.values_mut());
+        lanes.for_each(|lane| lane.relieved(route));
+    }
+
+    pub(in crate::engine) fn arrived(&mut self, now: Nanos, line: Line, call: &Call, pace: &Pace) {
+        self.lane_mut(line, call.rank(), 0).arrived(now, call.route, pace);
+    }
+
+    pub(in crate::engine) fn lost(&mut self, now: Nanos, line: Line, call: &Call, pace: &Pace) {
+        self.lane_mut(line, call.rank(), 0).lost(now, call, pace);
+    }
+
+    pub(in crate::engine) fn push(&mut self, waiter: Waiter) {
+        let Waiter { call, line, .. } = waiter;
+        self.serial += 1;
+        let (position, is_regular) =
+            ((call.route, self.serial), call.tenant.is_some_and(|tenant| self.regulars.contains(tenant)));
+        let flow = self.lane_mut(line, call.rank(), 1).push(&call, is_regular, position);
+        self.seats.resize(self.seats.len().max(call.key + 1), None);
+        self.seats[call.key] = Some(Seat { waiter, flow, position, review_at: NEVER });
+        self.reviews.insert((NEVER, call.key));
+    }
+
+    pub(in crate::engine) fn review_at(&mut self, key: usize, time: Nanos) {
+        if let Some(Some(seat)) =
+            self.seats.get_mut(key).filter(|seat| seat.is_some_and(|seat| seat.review_at != time))
+        {
+            self.reviews.remove(&(std::mem::replace(&mut seat.review_at, time), key));
+            self.reviews.insert((time, key));
+        }
+    }
+
+    pub(in crate::engine) fn remove(&mut self, key: usize) -> Option<Waiter> {
+        let Seat { waiter, flow, position, .. } = self.unseat(key)?;
+        self.lane_mut(waiter.line, waiter.call.rank(), -1).remove(flow, position);
+        Some(waiter)
+    }
+
+    /// Takes a waiter out to run, and charges it for a call of `usual` length.
+    pub(in crate::engine) fn serve(&mut self, key: usize, usual: Nanos) -> Option<Charge> {
+        let Seat { waiter: Waiter { call, line, .. }, flow, position, .. } = self.unseat(key)?;
+        let (others_wait, lane) = (self.len_of(line) > 1, call.rank());
+        let (amount, as_stranger) = self.lane_mut(line, lane, -1).serve(flow, position, usual, others_wait);
+        self.serial += 1;
+        self.lines.entry(line).or_default().last_served = self.serial;
+        Some(Charge { line, lane, flow, usual, amount, as_stranger })
+    }
+
+    pub(in crate::engine) fn settle(&mut self, charge: &Charge, used: Option<Nanos>) {
+        let lane = self.lines.get_mut(&charge.line).and_then(|lanes| lanes.by_rank.get_mut(&charge.lane));
+        lane.into_iter().for_each(|lane| lane.settle(charge, used));
+    }
+
+    /// Forgets the empty lines of bottlenecks that have ended.
+    pub(in crate::engine) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
+        self.lines.retain(|line, lanes| lanes.len > 0 || line.is_none_or(&exists));
+    }
+
+    fn seat(&self, key: usize) -> Option<&Seat> {
+        self.seats.get(key)?.as_ref()
+    }
+
+    fn unseat(&mut self, key: usize) -> Option<Seat> {
+        let seat = self.seats.get_mut(key)?.take()?;
+        self.reviews.remove(&(seat.review_at, key));
+        Some(seat)
+    }
+
+    fn lane(&self, line: Line, rank: usize) -> Option<&Lane> {
+        self.lines.get(&line)?.by_rank.get(&rank)
+    }
+
+    /// A lane whose length is about to change by `growth`.
+    fn lane_mut(&mut self, line: Line, rank: usize, growth: isize) -> &mut Lane {
+        let lanes = self.lines.entry(line).or_default();
+        lanes.len = lanes.len.saturating_add_signed(growth);
+        lanes.by_rank.entry(rank).or_default()
+    }
+}

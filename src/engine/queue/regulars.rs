@@ -1,0 +1,21 @@
+//! The tenants that have been served without waiting, so that they are no strangers when they must.
+
+use crate::engine::ids::TenantId;
+
+/// A tenant that shares a place with a later one is forgotten.
+const PLACES: usize = 4_096;
+
+#[derive(Debug, Default)]
+pub(super) struct Regulars(Vec<u64>);
+
+impl Regulars {
+    #[inline]
+    pub(super) fn add(&mut self, TenantId(tenant): TenantId) {
+        self.0.resize(PLACES, 0);
+        self.0[tenant as usize % PLACES] = tenant;
+    }
+
+    pub(super) fn contains(&self, TenantId(tenant): TenantId) -> bool {
+        self.0.get(tenant as usize % PLACES) == Some(&tenant)
+    }
+}

@@ -1,0 +1,247 @@
+//! Running calls as cursors in the cache's histogram: pressure, write-off and trial calls.
+
+use super::cutoff::Cutoff;
+use crate::cache::{BucketId, Histogram, Shape};
+use crate::config::{CLASSIC_CACHE_CAPACITY, CLASSIC_CACHE_SPAN, IssConfig, Policy};
+use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
+
+/// A call is not given up on before this many others have ended around it, unless slots run out.
+const OVERTAKERS: usize = 64;
+/// A measured span is this many slow-call cutoffs.
+const CUTOFFS_IN_A_SPAN: Nanos = 4;
+/// And at least this: a service that is silent for less may only have paused.
+const SHORTEST_SPAN: Nanos = 5 * SECOND;
+/// Measured trials are at most this far apart, so that a service which is back is soon found.
+const LONGEST_TRIAL_GAP: Nanos = 400 * MILLISECOND;
+
+/// Each running call holds a cursor on its bucket, and needs no storage of its own.
+#[derive(Debug)]
+pub(in crate::engine) struct Cursors {
+    histogram: Histogram,
+    held: usize,
+    written_off: usize,
+    settings: CacheSettings,
+    limits: Limits,
+    any_success: Overtaking,
+    /// Only these write calls off at the cutoff. Cache hits overtake any queue, however short.
+    usual_success: Overtaking,
+    cutoff: Cutoff,
+    next_trial: Nanos,
+}
+
+/// When a call last succeeded, and the newest bucket that a recent success came from.
+#[derive(Clone, Copy, Debug, Default)]
+struct Overtaking(Option<(Nanos, BucketId)>);
+
+impl Overtaking {
+    #[inline]
+    fn note(&mut self, now: Nanos, bucket: BucketId, lately: Nanos) {
+        self.0 = Some((now, self.recent(now, lately).map_or(bucket, |newest| newest.max(bucket))));
+    }
+
+    #[inline]
+    fn recent(self, now: Nanos, lately: Nanos) -> Option<BucketId> {
+        self.0.filter(|(at, _)| now.saturating_sub(*at) <= lately).map(|(_, newest)| newest)
+    }
+}
+
+/// What is `None` follows the measured latency.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::engine) struct CacheSettings {
+    capacity: Option<usize>,
+    span: Option<Nanos>,
+    buckets: usize,
+    write_off: bool,
+}
+
+impl CacheSettings {
+    pub(in crate::engine) fn for_route(config: &IssConfig) -> Self {
+        Self { capacity: None, span: None, buckets: config.cache_buckets, write_off: config.write_off }
+    }
+
+    /// One cache for all routes, if the settings state its size or need the classic one.
+    pub(in crate::engine) fn for_layer(config: &IssConfig) -> Option<Self> {
+        // A tight cache is only safe where a write-off relieves it and frees a slot.
+        let classic = !config.write_off || matches!(config.policy, Policy::Fixed(_));
+        let capacity = config.cache_capacity.or(classic.then_some(CLASSIC_CACHE_CAPACITY));
+        let span = config.cache_span.or(classic.then_some(CLASSIC_CACHE_SPAN)).map(nanos);
+        (capacity.is_some() || span.is_some()).then(|| Self { capacity, span, ..Self::for_route(config) })
+    }
+}
+
+/// The settings, with what they leave open filled in.
+#[derive(Clone, Copy, Debug, Default)]
+struct Limits {
+    capacity: usize,
+    span: Nanos,
+    cutoff: Nanos,
+    /// How recent a success must be to write calls off.
+    lately: Nanos,
+    trial_gap: Nanos,
+}
+
+impl Cursors {
+    pub(in crate::engine) fn new(settings: CacheSettings) -> Self {
+        let mut this = Self {
+            histogram: Histogram::new(Shape::new(1, 0, 1)),
+            held: 0,
+            written_off: 0,
+            settings,
+            limits: Limits::default(),
+            any_success: Overtaking::default(),
+            usual_success: Overtaking::default(),
+            cutoff: Cutoff::default(),
+            next_trial: 0,
+        };
+        this.fit();
+        this
+    }
+
+    pub(in crate::engine) fn configure(&mut self, settings: CacheSettings) {
+        (self.settings, self.next_trial) = (settings, 0);
+        self.fit();
+    }
+
+    #[inline]
+    pub(in crate::engine) fn held(&self) -> usize {
+        self.held
+    }
+
+    #[inline]
+    pub(in crate::engine) fn written_off(&self) -> usize {
+        self.written_off
+    }
+
+    /// How long the oldest cursor has been held, at least.
+    pub(super) fn oldest_age(&self, now: Nanos) -> Nanos {
+        self.histogram.oldest().map_or(0, |bucket| now.saturating_sub(bucket.newest))
+    }
+
+    /// Whether the cache is full with a cursor in its oldest bucket, and no write-off is due.
+    #[inline]
+    pub(in crate::engine) fn under_pressure(&self, now: Nanos) -> bool {
+        // Leading buckets without a cursor are purged at once, so any oldest bucket holds one.
+        self.is_full(now, self.limits.span) && !self.is_overtaken(now, self.any_success)
+    }
+
+    pub(in crate::engine) fn trial_is_due(&self, now: Nanos) -> bool {
+        self.settings.write_off && now >= self.next_trial
+    }
+
+    /// When time alone may next bring pressure, a write-off or a trial.
+    pub(in crate::engine) fn next_change(&self, now: Nanos) -> Nanos {
+        let after = |age: Nanos| {
+            self.histogram
+                .oldest()
+                .map_or(NEVER, |bucket| bucket.oldest.saturating_add(age).saturating_add(1))
+        };
+        let write_off =
+            if self.is_overtaken(now, self.usual_success) { after(self.limits.cutoff) } else { NEVER };
+        [after(self.limits.span), write_off, self.next_trial]
+            .into_iter()
+            .filter(|at| *at > now)
+            .min()
+            .unwrap_or(NEVER)
+    }
+
+    #[inline]
+    pub(in crate::engine) fn admit(&mut self, now: Nanos, trial: bool) -> BucketId {
+        if trial {
+            self.next_trial = now.saturating_add(self.limits.trial_gap.max(1));
+        }
+        // A call can only overtake those in earlier buckets, and must not age with a stale one.
+        let stale = self.settings.write_off
+            && self
+                .histogram
+                .newest()
+                .is_some_and(|last| now.saturating_sub(last.oldest) > self.histogram.shape.bucket_span);
+        let bucket = self.histogram.add(now, trial || stale);
+        self.histogram.pin(bucket);
+        self.held += 1;
+        bucket
+    }
+
+    /// Ends a call. `success` has its latency if it succeeded. Returns `false` if it had been written off.
+    #[inline]
+    pub(in crate::engine) fn release(
+        &mut self,
+        now: Nanos,
+        bucket: BucketId,
+        success: Option<Nanos>,
+        usual: Nanos,
+    ) -> bool {
+        let counted = self.histogram.unpin(bucket);
+        let count = if counted { &mut self.held } else { &mut self.written_off };
+        *count = count.saturating_sub(1);
+        if let Some(latency) = success {
+            if bucket > self.histogram.oldest_id() {
+                self.any_success.note(now, bucket, self.limits.lately);
+                if self.cutoff.is_usual(latency, usual) {
+                    self.usual_success.note(now, bucket, self.limits.lately);
+                }
+            }
+            if self.cutoff.observe(latency, usual, !counted) {
+                self.fit();
+            }
+        }
+        self.purge();
+        counted
+    }
+
+    /// Writes off the overdue buckets that later calls have overtaken. `short_of_slots` makes it sooner.
+    #[inline]
+    pub(in crate::engine) fn write_off(&mut self, now: Nanos, short_of_slots: bool) {
+        while self.is_overtaken(now, self.any_success) {
+            let by_cutoff = self.is_overtaken(now, self.usual_success)
+                && (short_of_slots || self.histogram.len() - self.held >= OVERTAKERS);
+            let age = if by_cutoff { self.limits.cutoff.min(self.limits.span) } else { self.limits.span };
+            let Some(bucket) =
+                self.is_full(now, age).then(|| self.histogram.remove_oldest_bucket()).flatten()
+            else {
+                return;
+            };
+            self.held -= bucket.cursors;
+            self.written_off += bucket.cursors;
+            self.purge();
+        }
+    }
+
+    #[inline]
+    fn is_full(&self, now: Nanos, age: Nanos) -> bool {
+        self.histogram.oldest().is_some_and(|bucket| {
+            self.histogram.len() >= self.limits.capacity || now.saturating_sub(bucket.oldest) > age
+        })
+    }
+
+    #[inline]
+    fn is_overtaken(&self, now: Nanos, by: Overtaking) -> bool {
+        self.settings.write_off
+            && by.recent(now, self.limits.lately).is_some_and(|newest| newest > self.histogram.oldest_id())
+    }
+
+    #[inline]
+    fn purge(&mut self) {
+        while self.histogram.oldest().is_some_and(|bucket| bucket.cursors == 0) {
+            self.histogram.remove_oldest_bucket();
+        }
+    }
+
+    fn fit(&mut self) {
+        let CacheSettings { capacity, span, buckets, .. } = self.settings;
+        let cutoff = self.cutoff.get();
+        let span_of_at_least = |shortest: Nanos| {
+            let measured = cutoff.map(|cutoff| cutoff.saturating_mul(CUTOFFS_IN_A_SPAN).max(shortest));
+            span.or(measured).unwrap_or(nanos(CLASSIC_CACHE_SPAN))
+        };
+        let lately = span_of_at_least(SECOND) / buckets as Nanos;
+        self.limits = Limits {
+            capacity: capacity.unwrap_or(usize::MAX),
+            span: span_of_at_least(SHORTEST_SPAN),
+            cutoff: cutoff.filter(|_| capacity.is_none() && span.is_none()).unwrap_or(NEVER),
+            lately,
+            trial_gap: if span.is_some() { lately } else { lately.min(LONGEST_TRIAL_GAP) },
+        };
+        self.histogram.shape =
+            Shape::new(self.limits.capacity, self.limits.span.min(self.limits.cutoff), buckets);
+    }
+}

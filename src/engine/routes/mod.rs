@@ -1,0 +1,21 @@
+//! Routes: the kinds of call, how requests lead to them, and what is known about each.
+
+mod cap;
+mod cursors;
+mod cutoff;
+mod folding;
+mod naming;
+mod pause;
+mod rates;
+mod refusals;
+mod route;
+mod table;
+mod timeouts;
+mod usual;
+
+pub(super) use cursors::{CacheSettings, Cursors};
+pub(crate) use naming::{Address, Parameters, Source};
+pub(super) use route::Route;
+pub(crate) use table::MOST_ROUTES;
+pub(super) use table::Routes;
+pub(super) use usual::Sample;

@@ -1,0 +1,158 @@
+//! From what a request says to the key and the name of its route.
+
+use std::fmt::Write;
+
+use crate::class::label;
+use crate::hash::{HashSet, chain};
+
+/// Deeper segments do not tell routes apart.
+const MOST_SEGMENTS: usize = 8;
+/// Longer than any word in a route.
+const LONGEST_WORD: usize = 40;
+/// `v2` and `s3` are words. With this many digits a segment is an id.
+const DIGITS_OF_AN_ID: usize = 3;
+/// Beyond this many, all that was learned about parameters is forgotten.
+const MOST_PARAMETERS: usize = 4_096;
+
+/// What a request says about its route.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Address<'a> {
+    pub(crate) source: Source,
+    /// Empty on a server, where the peer chooses it.
+    pub(crate) host: &'a str,
+    /// Empty where it tells nothing.
+    pub(crate) method: &'a str,
+    pub(crate) text: &'a str,
+    /// Whether `text` also names the call's group.
+    pub(crate) is_group: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Source {
+    /// A classifier's group, a router's pattern, or nothing at all.
+    #[default]
+    Named,
+    /// A gRPC method, as the client sent it.
+    Method,
+    /// A path as the client sent it, with its parameters still in it.
+    Path,
+}
+
+/// One segment of a route's path.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Segment {
+    /// The hash of the path before it, and of the path up to its end.
+    pub(super) before: u64,
+    pub(super) through: u64,
+    /// The hash of its own text, unless it is a parameter.
+    pub(super) word: Option<u64>,
+}
+
+/// The places in paths that have been seen to hold a parameter.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Parameters {
+    after: HashSet<u64>,
+    /// Words at such a place that are routes of their own all the same.
+    kept: HashSet<u64>,
+}
+
+impl Parameters {
+    pub(super) fn add(&mut self, after: u64, kept: impl Iterator<Item = u64>) {
+        if self.after.len() + self.kept.len() >= MOST_PARAMETERS {
+            *self = Self::default();
+        }
+        self.after.insert(after);
+        self.kept.extend(kept);
+    }
+
+    #[inline]
+    fn includes(&self, before: u64, word: &[u8]) -> bool {
+        self.after.contains(&before) && !is_probe(word) && !self.kept.contains(&chain(before, word))
+    }
+}
+
+impl Address<'_> {
+    /// The same for all calls of one route, and never zero.
+    #[inline]
+    pub(crate) fn key(&self, parameters: &Parameters) -> u64 {
+        let path = match self.source {
+            Source::Path => self.walk(parameters, |_, _, _| ()),
+            _ => chain(self.host_key() ^ (1 + u64::from(self.is_group)), self.text.as_bytes()),
+        };
+        self.method.bytes().fold(path, |key, byte| key.rotate_left(8) ^ u64::from(byte)).max(1)
+    }
+
+    #[inline]
+    pub(super) fn host_key(&self) -> u64 {
+        if self.host.is_empty() { 0 } else { chain(0, self.host.as_bytes()) }
+    }
+
+    /// The route's name, and the segments of its path.
+    pub(super) fn describe(&self, parameters: &Parameters) -> (String, Vec<Segment>) {
+        let (mut name, mut segments) = (String::new(), Vec::new());
+        // A router's pattern stands alone for the usual method.
+        if !self.method.is_empty() && (self.source == Source::Path || self.method != "GET") {
+            let _ = write!(name, "{} ", self.method);
+        }
+        name.push_str(self.host);
+        if self.source == Source::Path {
+            self.walk(parameters, |before, through, word| {
+                segments.push(Segment { before, through, word: word.map(|word| chain(0, word)) });
+                let _ = write!(name, "/{}", String::from_utf8_lossy(word.unwrap_or(b"{}")));
+            });
+            name.extend(segments.is_empty().then_some('/'));
+        } else {
+            name.extend((!self.host.is_empty() && !self.text.starts_with('/')).then_some(' '));
+            name.push_str(self.text);
+        }
+        (label(if name.is_empty() { "all" } else { &name }).into_owned(), segments)
+    }
+
+    /// Hashes the path, and shows `visit` each segment: the hashes around it, and its word if it is one.
+    #[inline]
+    fn walk(&self, parameters: &Parameters, mut visit: impl FnMut(u64, u64, Option<&[u8]>)) -> u64 {
+        let (mut before, mut rest) = (self.host_key(), self.text.as_bytes());
+        for _ in 0..MOST_SEGMENTS {
+            while let [b'/', tail @ ..] = rest {
+                rest = tail;
+            }
+            let (segment, is_id) = first_segment(rest);
+            if segment.is_empty() {
+                break;
+            }
+            let word = (!is_id && !parameters.includes(before, segment)).then_some(segment);
+            let through = word.map_or(before.rotate_left(1) ^ 1, |word| chain(before, word));
+            visit(before, through, word);
+            (before, rest) = (through, rest.get(segment.len()..).unwrap_or_default());
+        }
+        before
+    }
+}
+
+/// The text up to the next slash, and whether its form shows it to be an id.
+#[inline]
+fn first_segment(path: &[u8]) -> (&[u8], bool) {
+    let (mut len, mut digits) = (0, 0);
+    for byte in path.iter().take_while(|byte| **byte != b'/') {
+        len += 1;
+        digits += usize::from(byte.is_ascii_digit());
+    }
+    (path.get(..len).unwrap_or_default(), digits == len || digits >= DIGITS_OF_AN_ID || len > LONGEST_WORD)
+}
+
+/// Probes are too rare to stand out among a parameter's values, and must never share their route.
+fn is_probe(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"health"
+            | b"healthz"
+            | b"healthcheck"
+            | b"live"
+            | b"livez"
+            | b"ready"
+            | b"readyz"
+            | b"ping"
+            | b"status"
+            | b"metrics"
+    )
+}

@@ -1,0 +1,71 @@
+//! How fast a route's calls come and succeed.
+
+use crate::time::{MILLISECOND, Nanos};
+
+/// Rates are taken over at least this long, and at least two latencies.
+const SHORTEST_SPAN: f64 = 100.0 * MILLISECOND as f64;
+
+/// The spans that the calm rate needs, and covers.
+const KNOWN_AFTER: f64 = 4.0;
+const CALM_SPANS: f64 = 30.0;
+
+#[derive(Debug, Default)]
+pub(super) struct Rates {
+    calm_spans: f64,
+    opened: Nanos,
+    arrivals: u32,
+    successes: u32,
+    /// For each nanosecond.
+    offered: f64,
+    served: f64,
+    /// The same over a longer time, and only while the route was calm.
+    calm: f64,
+}
+
+impl Rates {
+    pub(super) fn new(now: Nanos) -> Self {
+        Self { opened: now, ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn arrived(&mut self) {
+        self.arrivals = self.arrivals.saturating_add(1);
+    }
+
+    #[inline]
+    pub(super) fn succeeded(&mut self) {
+        self.successes = self.successes.saturating_add(1);
+    }
+
+    pub(super) fn offered(&self) -> f64 {
+        self.offered
+    }
+
+    pub(super) fn served(&self) -> f64 {
+        self.served
+    }
+
+    /// Zero until the route has been calm for a few spans.
+    pub(super) fn calm(&self) -> f64 {
+        if self.calm_spans >= KNOWN_AFTER { self.calm } else { 0.0 }
+    }
+
+    /// Closes the open span if it is long enough for calls of this `latency`, and tells whether it was.
+    #[inline]
+    pub(super) fn roll(&mut self, now: Nanos, latency: f64, is_calm: bool) -> bool {
+        let (elapsed, span) = (now.saturating_sub(self.opened) as f64, (2.0 * latency).max(SHORTEST_SPAN));
+        if elapsed < span {
+            return false;
+        }
+        let weight = elapsed / (elapsed + span);
+        self.offered += weight * (f64::from(self.arrivals) / elapsed - self.offered);
+        self.served += weight * (f64::from(self.successes) / elapsed - self.served);
+        if is_calm {
+            let memory = span * self.calm_spans;
+            self.calm_spans = (self.calm_spans + elapsed / span).min(CALM_SPANS);
+            self.calm += elapsed / (elapsed + memory) * (f64::from(self.successes) / elapsed - self.calm);
+        }
+        (self.opened, self.arrivals, self.successes) = (now, 0, 0);
+        true
+    }
+}

@@ -1,0 +1,344 @@
+//! The routes that are known, bounded in number, and their totals.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::folding;
+use super::naming::{Address, Parameters, Segment, Source};
+use super::route::Route;
+use crate::config::IssConfig;
+use crate::engine::ids::RouteId;
+use crate::engine::notice::Notice;
+use crate::hash::HashMap;
+use crate::time::{NEVER, Nanos, SECOND};
+
+pub(crate) const MOST_ROUTES: usize = 1_280;
+/// Of those, the paths that a client has sent and that have yet to succeed.
+const MOST_UNPROVEN: usize = 256;
+const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
+/// The routes that are looked at for one to forget, when there is no room for another.
+const CANDIDATES: usize = 16;
+
+#[derive(Debug)]
+struct Entry {
+    route: Route,
+    /// Zero once no request leads to it.
+    key: u64,
+    host: u64,
+    name: Arc<str>,
+    segments: Vec<Segment>,
+    last_used: Nanos,
+    waiters: usize,
+    is_unproven: bool,
+    /// What the runtime was last told.
+    is_free: bool,
+}
+
+impl Entry {
+    fn is_idle(&self) -> bool {
+        self.route.in_flight() + self.route.written_off() + self.waiters == 0
+            && self.route.bottleneck().is_none()
+    }
+}
+
+/// Sums over all routes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::engine) struct Totals {
+    pub(in crate::engine) in_flight: usize,
+    pub(in crate::engine) written_off: usize,
+    pub(in crate::engine) allowance: usize,
+    pub(in crate::engine) excess: usize,
+}
+
+impl Totals {
+    #[inline]
+    fn count(&mut self, route: &Route, apply: fn(usize, usize) -> usize) {
+        self.in_flight = apply(self.in_flight, route.in_flight());
+        self.written_off = apply(self.written_off, route.written_off());
+        self.allowance = apply(self.allowance, route.allowance());
+        self.excess = apply(self.excess, route.excess());
+    }
+}
+
+#[derive(Debug)]
+pub(in crate::engine) struct Routes {
+    entries: Slab<Entry>,
+    by_key: HashMap<u64, RouteId>,
+    /// Oldest first.
+    unproven: VecDeque<RouteId>,
+    /// Where the search for a route to forget goes on.
+    hand: usize,
+    parameters: Arc<Parameters>,
+    totals: Totals,
+    notices: Vec<Notice>,
+}
+
+impl Routes {
+    pub(in crate::engine) fn new(config: &IssConfig) -> Self {
+        let mut this = Self {
+            entries: Slab::new(),
+            by_key: HashMap::default(),
+            unproven: VecDeque::new(),
+            hand: 0,
+            parameters: Arc::default(),
+            totals: Totals::default(),
+            notices: Vec::new(),
+        };
+        this.insert(0, 0, &Address { text: "other", ..Address::default() }, config);
+        this.edit(RouteId::OVERFLOW, Route::never_restrict);
+        this
+    }
+
+    pub(in crate::engine) fn configure(&mut self, now: Nanos, config: &IssConfig, starts_slowly: bool) {
+        for id in self.ids() {
+            self.edit(id, |route| route.configure(config, starts_slowly));
+            self.publish(now, id);
+        }
+        self.edit(RouteId::OVERFLOW, Route::never_restrict);
+    }
+
+    #[inline]
+    pub(in crate::engine) fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub(in crate::engine) fn parameters(&self) -> &Arc<Parameters> {
+        &self.parameters
+    }
+
+    #[inline]
+    pub(in crate::engine) fn notices(&mut self) -> &mut Vec<Notice> {
+        &mut self.notices
+    }
+
+    #[inline]
+    pub(in crate::engine) fn get(&self, id: RouteId) -> &Route {
+        &self.entry(id).route
+    }
+
+    pub(in crate::engine) fn name(&self, id: RouteId) -> &Arc<str> {
+        &self.entry(id).name
+    }
+
+    #[inline]
+    pub(in crate::engine) fn waiters(&self, id: RouteId) -> usize {
+        self.entry(id).waiters
+    }
+
+    pub(in crate::engine) fn iter(&self) -> impl Iterator<Item = (RouteId, &Route)> {
+        self.entries.iter().map(|(index, entry)| (RouteId(index as u16), &entry.route))
+    }
+
+    /// Changes a route, and keeps the totals in step with it.
+    #[inline]
+    pub(in crate::engine) fn edit<T>(&mut self, id: RouteId, change: impl FnOnce(&mut Route) -> T) -> T {
+        let index = self.index(id);
+        let route = &mut self.entries[index].route;
+        self.totals.count(route, usize::wrapping_sub);
+        let result = change(route);
+        self.totals.count(route, usize::wrapping_add);
+        result
+    }
+
+    pub(in crate::engine) fn count_waiter(&mut self, id: RouteId, change: isize) {
+        let index = self.index(id);
+        self.entries[index].waiters = self.entries[index].waiters.saturating_add_signed(change);
+    }
+
+    /// Tells the runtime if the route's calls have come to need a decision, or no longer do.
+    #[inline]
+    pub(in crate::engine) fn publish(&mut self, now: Nanos, id: RouteId) {
+        let index = self.index(id);
+        let entry = &mut self.entries[index];
+        let is_free = entry.key != 0 && entry.waiters == 0 && entry.route.is_free(now);
+        if std::mem::replace(&mut entry.is_free, is_free) != is_free {
+            self.notices.push(Notice::RouteFree(id, is_free.then_some(entry.key)));
+        }
+    }
+
+    /// The route that had this key when a call began without asking. It may have been forgotten since.
+    #[inline]
+    pub(in crate::engine) fn confirm(&mut self, now: Nanos, id: RouteId, key: u64) -> RouteId {
+        let Some(entry) = self.entries.get_mut(id.0.into()).filter(|entry| entry.key == key) else {
+            return RouteId::OVERFLOW;
+        };
+        entry.last_used = now;
+        id
+    }
+
+    /// Finds or makes the route of a request, and gives its key too.
+    pub(in crate::engine) fn resolve(
+        &mut self,
+        now: Nanos,
+        address: &Address<'_>,
+        config: &IssConfig,
+    ) -> (RouteId, u64) {
+        let key = address.key(&self.parameters);
+        if let Some(id) = self.by_key.get(&key).copied() {
+            return (self.confirm(now, id, key), key);
+        }
+        let is_unproven = address.source != Source::Named;
+        if is_unproven && self.unproven.len() >= MOST_UNPROVEN {
+            self.forget_an_unproven_one();
+        } else if self.entries.len() >= MOST_ROUTES {
+            self.forget_the_least_used();
+        }
+        if is_unproven && self.unproven.len() >= MOST_UNPROVEN || self.entries.len() >= MOST_ROUTES {
+            return (RouteId::OVERFLOW, key);
+        }
+        let id = self.insert(now, key, address, config);
+        self.by_key.insert(key, id);
+        self.unproven.extend(is_unproven.then_some(id));
+        if let Some(until) = self.host_paused_until(now, address.host_key()) {
+            self.edit(id, |route| route.pause(now, until));
+        }
+        (id, key)
+    }
+
+    /// Notes a success, which shows that the route is real, and may show a parameter in its path.
+    #[inline]
+    pub(in crate::engine) fn prove(&mut self, id: RouteId) {
+        let index = self.index(id);
+        if std::mem::take(&mut self.entries[index].is_unproven) {
+            self.unproven.retain(|other| *other != id);
+            for (depth, segment) in self.entries[index].segments.clone().into_iter().enumerate() {
+                if segment.word.is_some() && self.fold(depth, segment.before) {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Applies a server's hint to the route that got it, and to its host's routes that are not succeeding.
+    pub(in crate::engine) fn pause(&mut self, now: Nanos, id: RouteId, until: Nanos) {
+        let host = self.entry(id).host;
+        let fails = |entry: &Entry| entry.host == host && !entry.route.is_succeeding();
+        for other in self.ids().filter(|other| id != RouteId::OVERFLOW && *other != RouteId::OVERFLOW) {
+            if other == id || fails(self.entry(other)) {
+                self.edit(other, |route| route.pause(now, until));
+                self.publish(now, other);
+            }
+        }
+    }
+
+    /// Brings every route up to date, forgets the unused ones, and says when time may next change one.
+    pub(in crate::engine) fn sweep(&mut self, now: Nanos) -> Nanos {
+        let mut next = NEVER;
+        for index in 0..self.entries.capacity() {
+            let (id, Some(entry)) = (RouteId(index as u16), self.entries.get(index)) else { continue };
+            let is_unused = entry.key == 0 || now.saturating_sub(entry.last_used) > FORGOTTEN_AFTER;
+            if is_unused && entry.is_idle() && id != RouteId::OVERFLOW {
+                self.forget(id);
+                continue;
+            }
+            let has_waiters = entry.waiters > 0;
+            self.edit(id, |route| {
+                route.advance(now, has_waiters);
+                route.sweep(now);
+                next = next.min(route.next_change(now));
+            });
+            self.publish(now, id);
+        }
+        next
+    }
+
+    fn ids(&self) -> impl Iterator<Item = RouteId> + use<> {
+        Vec::from_iter(self.iter().map(|(id, _)| id)).into_iter()
+    }
+
+    /// An id outlives its route only by a fault, and the overflow route then stands in.
+    #[inline]
+    fn index(&self, id: RouteId) -> usize {
+        if self.entries.contains(id.0.into()) { id.0.into() } else { RouteId::OVERFLOW.0.into() }
+    }
+
+    #[inline]
+    fn entry(&self, id: RouteId) -> &Entry {
+        &self.entries[self.index(id)]
+    }
+
+    fn insert(&mut self, now: Nanos, key: u64, address: &Address<'_>, config: &IssConfig) -> RouteId {
+        let (name, segments) = address.describe(&self.parameters);
+        RouteId(self.entries.insert(Entry {
+            route: Route::new(now, config),
+            key,
+            host: address.host_key(),
+            name: name.into(),
+            segments,
+            last_used: now,
+            waiters: 0,
+            is_unproven: address.source != Source::Named,
+            is_free: false,
+        }) as u16)
+    }
+
+    /// A hint covers a route that has never been called only if none of its host's is succeeding.
+    fn host_paused_until(&self, now: Nanos, host: u64) -> Option<Nanos> {
+        let routes =
+            || self.entries.iter().filter(|(_, entry)| entry.host == host).map(|(_, entry)| &entry.route);
+        routes()
+            .filter_map(|route| route.pause_ends(now))
+            .max()
+            .filter(|_| !routes().any(Route::is_succeeding))
+    }
+
+    /// Makes a place in the paths a parameter if its values show it to be one, and tells whether it did.
+    fn fold(&mut self, depth: usize, before: u64) -> bool {
+        let from_there = |entry: &Entry| {
+            entry.segments.get(depth).filter(|segment| segment.before == before && entry.key != 0).copied()
+        };
+        let proven =
+            self.entries.iter().filter(|(_, entry)| !entry.is_unproven && from_there(entry).is_some());
+        let paths = proven
+            .map(|(_, entry)| (entry.segments.get(depth..).unwrap_or_default(), entry.route.successes()));
+        let Some(kept) = folding::judge(paths) else { return false };
+        for id in self.ids() {
+            if from_there(self.entry(id))
+                .is_some_and(|segment| segment.word.is_some() && !kept.contains(&segment.through))
+            {
+                self.retire(id);
+            }
+        }
+        Arc::make_mut(&mut self.parameters).add(before, kept.into_iter());
+        true
+    }
+
+    fn forget_an_unproven_one(&mut self) {
+        let idle = self.unproven.iter().find(|id| self.entry(**id).is_idle());
+        idle.copied().into_iter().for_each(|id| self.forget(id));
+    }
+
+    fn forget_the_least_used(&mut self) {
+        let indices = (self.hand..self.hand + CANDIDATES).map(|index| 1 + index % (MOST_ROUTES - 1));
+        let idle = indices
+            .filter_map(|index| Some((self.entries.get(index).filter(|entry| entry.is_idle())?, index)));
+        let least_used =
+            idle.min_by_key(|(entry, _)| (entry.key != 0, entry.last_used)).map(|(_, index)| index);
+        least_used.into_iter().for_each(|index| self.forget(RouteId(index as u16)));
+        self.hand = (self.hand + CANDIDATES) % MOST_ROUTES;
+    }
+
+    /// Leads no more requests to a route. Its calls run on.
+    fn retire(&mut self, id: RouteId) {
+        let index = self.index(id);
+        let entry = &mut self.entries[index];
+        self.by_key.remove(&std::mem::take(&mut entry.key));
+        if std::mem::take(&mut entry.is_free) {
+            self.notices.push(Notice::RouteFree(id, None));
+        }
+        if std::mem::take(&mut entry.is_unproven)
+            && let Some(place) = self.unproven.iter().position(|other| *other == id)
+        {
+            self.unproven.remove(place);
+        }
+    }
+
+    fn forget(&mut self, id: RouteId) {
+        self.retire(id);
+        if let Some(entry) = self.entries.try_remove(id.0.into()) {
+            self.totals.count(&entry.route, usize::wrapping_sub);
+        }
+    }
+}

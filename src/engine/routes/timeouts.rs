@@ -1,0 +1,51 @@
+//! Noticing that a route's callers give up, and that none of them is answered.
+
+use crate::time::Nanos;
+
+/// Fewer timeouts in a row are chance.
+const FEWEST: u32 = 8;
+/// Successes must have stopped for this many of their usual gaps, which chance does once in 3,000.
+const SILENT_GAPS: f64 = 8.0;
+/// The gaps that their mean covers.
+const MEMORY: f64 = 8.0;
+
+#[derive(Debug, Default)]
+pub(super) struct Timeouts {
+    in_a_row: u32,
+    last_answer: Option<Nanos>,
+    gap: f64,
+}
+
+impl Timeouts {
+    #[inline]
+    pub(super) fn answered(&mut self, now: Nanos) {
+        let gap = self.last_answer.replace(now).map_or(0, |last| now.saturating_sub(last));
+        self.gap += (gap as f64 - self.gap) / MEMORY;
+        self.in_a_row = 0;
+    }
+
+    pub(super) fn silence(&self, now: Nanos) -> Nanos {
+        self.last_answer.map_or(0, |last| now.saturating_sub(last))
+    }
+
+    /// Counts a caller that left late, and tells whether that shows the route to have stalled.
+    pub(super) fn timed_out(&mut self, now: Nanos) -> bool {
+        self.in_a_row += 1;
+        let is_silent =
+            self.last_answer.is_none_or(|last| now.saturating_sub(last) as f64 > SILENT_GAPS * self.gap);
+        self.in_a_row >= FEWEST && is_silent && std::mem::take(&mut self.in_a_row) > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timeouts_between_rare_answers_are_no_stall() {
+        let mut timeouts = Timeouts::default();
+        (0..50).for_each(|answer| timeouts.answered(answer * 1_000));
+        assert!(!(49_000..56_000).any(|now| timeouts.timed_out(now)));
+        assert!(timeouts.timed_out(58_000));
+    }
+}

@@ -1,0 +1,361 @@
+//! The calls that run: what each takes when it begins, and frees and teaches when it ends.
+
+use super::bottleneck::{Bottlenecks, SLACK, Success};
+use super::call::{Ending, Grouping, RouteEntry, Slot};
+use super::gates::{Beside, Entry, Gates};
+use super::ids::{GroupId, RouteId};
+use super::ledger::Ledger;
+use super::limits::Limits;
+use super::notice::{Cause, Notice};
+use super::report::{Cadence, Report};
+use super::routes::{Address, Routes, Source};
+use crate::config::{IssConfig, Policy};
+use crate::outcome::Outcome;
+use crate::rejection::Reason;
+use crate::time::{NEVER, Nanos, nanos};
+
+/// A request's route and group.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Resolved {
+    pub(crate) route: RouteId,
+    pub(crate) key: u64,
+    pub(crate) group: Grouping,
+}
+
+#[derive(Debug)]
+pub(super) struct Traffic {
+    /// The latest time seen. Clocks are read before the lock is taken, so they can come out of order.
+    now: Nanos,
+    /// The wall clock at time zero.
+    epoch: Nanos,
+    config: IssConfig,
+    limits: Limits,
+    routes: Routes,
+    bottlenecks: Bottlenecks,
+    ledger: Ledger,
+    beside: Beside,
+    cadence: Cadence,
+    sequence: u64,
+    cause: Cause,
+}
+
+impl Traffic {
+    pub(super) fn new(config: IssConfig, epoch: Nanos) -> Self {
+        Self {
+            now: 0,
+            epoch,
+            limits: Limits::new(&config),
+            routes: Routes::new(&config),
+            bottlenecks: Bottlenecks::default(),
+            ledger: Ledger::new(&config),
+            beside: Beside::default(),
+            cadence: Cadence::default(),
+            sequence: 0,
+            cause: Cause::Configured,
+            config,
+        }
+    }
+
+    #[inline]
+    pub(super) fn gates(&self) -> Gates<'_> {
+        let Self { now, config, limits, routes, bottlenecks, beside, ledger, .. } = self;
+        Gates {
+            now: *now,
+            config,
+            limits,
+            routes,
+            bottlenecks,
+            beside: *beside,
+            service_time: ledger.service_time().estimate(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Nanos {
+        self.now
+    }
+
+    pub(super) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub(super) fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    #[inline]
+    pub(super) fn notices(&mut self) -> &mut Vec<Notice> {
+        self.routes.notices()
+    }
+
+    #[inline]
+    pub(super) fn set_time(&mut self, now: Nanos) {
+        self.now = self.now.max(now);
+    }
+
+    #[inline]
+    pub(super) fn set_beside(&mut self, beside: Beside) {
+        self.beside = beside;
+    }
+
+    /// Applies new settings. What has been learned is kept while the threshold stays adaptive.
+    pub(super) fn configure(&mut self, config: IssConfig) {
+        if config.policy != self.config.policy || config.shadow != self.config.shadow {
+            self.bottlenecks.end_all(self.now, &mut self.routes);
+        }
+        self.limits.configure(&config);
+        self.ledger.configure(&config);
+        self.routes.configure(self.now, &config, !self.config.slow_start);
+        self.config = config;
+        self.decided(Cause::Configured);
+    }
+
+    pub(super) fn resolve(&mut self, address: &Address<'_>) -> Resolved {
+        let (route, key) = self.routes.resolve(self.now, address, &self.config);
+        let group = match address.source {
+            _ if !address.is_group => Grouping::None,
+            Source::Named => Grouping::Known(self.ledger.group(address.text)),
+            _ => self.ledger.claim(address.text),
+        };
+        Resolved { route, key, group }
+    }
+
+    /// Notes a call that asks to run, and brings what could hold it back up to date.
+    pub(super) fn arrived(&mut self, id: RouteId) {
+        self.advance(id);
+        self.routes.edit(id, |route| route.arrived());
+        self.restrict(id);
+        self.brake_if_due();
+        let route = self.routes.get(id);
+        self.bottlenecks
+            .get_mut(route.bottleneck())
+            .into_iter()
+            .for_each(|bottleneck| bottleneck.arrived(route));
+    }
+
+    pub(super) fn held_back(&mut self, id: RouteId) {
+        self.routes.edit(id, |route| route.held_a_call());
+        let bottleneck = self.bottlenecks.get_mut(self.routes.get(id).bottleneck());
+        bottleneck.into_iter().for_each(|bottleneck| bottleneck.held_a_call(self.now));
+    }
+
+    pub(super) fn count_waiter(&mut self, id: RouteId, change: isize) {
+        self.routes.count_waiter(id, change);
+        self.routes.publish(self.now, id);
+    }
+
+    /// Does what the time calls for on a route, and in the whole layer's cache.
+    pub(super) fn advance(&mut self, id: RouteId) {
+        let (now, is_full) = (self.now, !self.gates().has_slot());
+        let has_waiters = self.routes.waiters(id) > 0 || is_full;
+        self.routes.edit(id, |route| route.advance(now, has_waiters));
+        self.limits.cache_mut(false).into_iter().for_each(|cache| cache.write_off(now, is_full));
+    }
+
+    /// Gives a route that is under pressure, a pause or a cap a line of its own.
+    pub(super) fn restrict(&mut self, id: RouteId) {
+        if self.routes.get(id).is_restricted(self.now) {
+            self.bottlenecks.isolate(self.now, id, &mut self.routes);
+        }
+    }
+
+    #[inline]
+    pub(super) fn brake_if_due(&mut self) {
+        if self.routes.totals().excess >= SLACK {
+            self.bottlenecks.brake(self.now, &mut self.routes);
+            self.pass_on_causes();
+        }
+    }
+
+    pub(super) fn admit(&mut self, id: RouteId, group: Grouping, entry: Entry) -> Slot {
+        let (now, is_trial) = (self.now, entry == Entry::Trial);
+        let shared =
+            self.gates().bottleneck(id).map_or(0, |bottleneck| bottleneck.in_flight(&self.routes) as u32 + 1);
+        self.sequence += 1;
+        Slot {
+            sequence: self.sequence,
+            arrived: now,
+            started: now,
+            deadline: NEVER,
+            group,
+            entry: RouteEntry { shared, ..self.routes.edit(id, |route| route.admit(now, id, is_trial)) },
+            layer_bucket: self.limits.cache_mut(false).map(|cache| {
+                let bucket = cache.admit(now, is_trial);
+                // This call may have filled it, and no timer would tell.
+                cache.write_off(now, false);
+                bucket
+            }),
+            charge: None,
+        }
+    }
+
+    /// Counts a call that began at `started` without asking, as one of a free route may.
+    #[inline]
+    pub(super) fn admit_free(&mut self, resolved: &Resolved, started: Nanos) -> Slot {
+        let id = self.routes.confirm(started, resolved.route, resolved.key);
+        self.sequence += 1;
+        let entry = self.routes.edit(id, |route| {
+            route.arrived();
+            route.admit(started, id, false)
+        });
+        let (sequence, group) = (self.sequence, resolved.group);
+        Slot {
+            sequence,
+            arrived: started,
+            started,
+            deadline: NEVER,
+            group,
+            entry,
+            layer_bucket: None,
+            charge: None,
+        }
+    }
+
+    /// Notes that a call went in past its bottleneck's threshold.
+    pub(super) fn forced(&mut self, id: RouteId, arrived: Nanos) {
+        self.bottlenecks.forced(self.now, arrived, id, &mut self.routes);
+    }
+
+    /// Ends a call at the time `ended`. Gives its group, and tells whether it still counted.
+    #[inline]
+    pub(super) fn release(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> (Option<GroupId>, bool) {
+        let (id, started, ended) = (slot.entry.route, slot.started, ended.max(slot.started));
+        let (latency, success) = (ended - started, ending.outcome == Outcome::Success);
+        self.set_time(ended);
+        let has_waiters = self.routes.waiters(id) > 0;
+        let release = self.routes.edit(id, |route| {
+            let release = route.release(ended, slot, ending);
+            route.advance(ended, has_waiters);
+            release
+        });
+        let usual = self.ledger.service_time().estimate().unwrap_or(latency);
+        let cache = slot.layer_bucket.zip(self.limits.cache_mut(true));
+        let counted = cache.map_or(release.counted, |(bucket, cache)| {
+            let counted = cache.release(ended, bucket, success.then_some(latency), usual);
+            cache.write_off(ended, false);
+            counted
+        });
+        let is_claimed = slot.group == Grouping::Claimed && success;
+        let group = self.ledger.settle(slot.group, is_claimed.then(|| &**self.routes.name(id)));
+        if success && counted && self.ledger.timed(group, started - slot.arrived, latency) {
+            self.limits.group_closed();
+        }
+        if success {
+            self.routes.prove(id);
+        }
+        if success && release.counted && !self.bottlenecks.is_empty() {
+            let (time_of_day, is_passive) = (self.epoch.wrapping_add(ended), self.config.shadow);
+            let success = Success { now: ended, started, time_of_day, is_passive };
+            self.bottlenecks.succeeded(&slot.entry, &success, &mut self.routes);
+            self.pass_on_causes();
+        }
+        if release.cause.is_some() || ending.pause.is_some() {
+            self.restrain(id, release.cause, ending.pause);
+        }
+        self.routes.publish(self.now, id);
+        (group, counted)
+    }
+
+    #[inline]
+    pub(super) fn count_ended(&mut self, group: Option<GroupId>, outcome: Outcome) {
+        self.ledger.ended(group, outcome);
+    }
+
+    /// The group of a call that never succeeded.
+    pub(super) fn group_of(&mut self, grouping: Grouping) -> Option<GroupId> {
+        self.ledger.settle(grouping, None)
+    }
+
+    pub(super) fn count_refused(&mut self, id: RouteId, group: Option<GroupId>, reason: Reason) {
+        self.routes.edit(id, |route| route.refused());
+        self.ledger.rejected(group, reason);
+        if reason != Reason::Deadline {
+            self.count_loss(id);
+        }
+    }
+
+    /// Notes a call that was refused, or gave up, for want of a slot.
+    pub(super) fn count_loss(&mut self, id: RouteId) {
+        let bottleneck = self.bottlenecks.get_mut(self.routes.get(id).bottleneck());
+        bottleneck.into_iter().for_each(|bottleneck| bottleneck.refused_a_call(self.now));
+    }
+
+    /// Counts a call or job that has ended, and re-evaluates the threshold and reports when that is due.
+    #[inline]
+    pub(super) fn reevaluate_if_due(&mut self, was_direct: bool, waiting: usize) {
+        if self.cadence.ended(was_direct) {
+            self.reevaluate(waiting);
+        }
+    }
+
+    /// Brings every route and bottleneck up to date, and says when time may next change one.
+    pub(super) fn sweep(&mut self) -> Nanos {
+        let routes = self.routes.sweep(self.now);
+        self.find_pressure();
+        let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
+        self.pass_on_causes();
+        routes.min(bottlenecks).min(self.gates().next_change(None))
+    }
+
+    /// Gives each route that has come under pressure its bottleneck.
+    pub(super) fn find_pressure(&mut self) {
+        let pressed =
+            self.routes.iter().filter(|(_, route)| route.under_pressure(self.now)).map(|(id, _)| id);
+        Vec::from_iter(pressed).into_iter().for_each(|id| self.restrict(id));
+    }
+
+    #[cold]
+    fn restrain(&mut self, id: RouteId, cause: Option<Cause>, pause: Option<Nanos>) {
+        if let Some(pause) =
+            pause.map(|pause| pause.min(nanos(self.config.max_pushback))).filter(|pause| *pause > 0)
+        {
+            self.routes.pause(self.now, id, self.now.saturating_add(pause));
+        }
+        if cause == Some(Cause::Timeouts) {
+            self.bottlenecks.stalled(self.now, id, &mut self.routes);
+        }
+        cause.inspect(|cause| self.decided(*cause));
+    }
+
+    fn reevaluate(&mut self, waiting: usize) {
+        let (mean, band_before) = (self.ledger.service_time().mean_nanos(), self.limits.threshold());
+        self.limits.reevaluate(mean).inspect(|cause| self.decided(*cause));
+        if !self.cadence.reevaluated(self.now, nanos(self.config.report_interval)) {
+            return;
+        }
+        let (gates, range) = (self.gates(), (self.config.threshold_min, self.config.threshold_max));
+        let (threshold_before, range, band) = match self.config.policy {
+            Policy::Fixed(calls) => (calls, (calls, calls), None),
+            Policy::Band { low, high } => (band_before, range, Some((nanos(low), nanos(high)))),
+            Policy::Adaptive => (self.cadence.last_threshold().unwrap_or(gates.threshold()), range, None),
+        };
+        let busiest = self.routes.iter().max_by(|(_, a), (_, b)| a.demand().total_cmp(&b.demand()));
+        let report = Report {
+            threshold_before,
+            threshold: gates.threshold(),
+            range,
+            reason: self.cause.as_str(),
+            direct_calls: gates.call_slots(),
+            waiting,
+            workers_busy: self.beside.jobs_running,
+            mean,
+            band,
+            baseline: busiest
+                .and_then(|(id, _)| gates.usual_of(id))
+                .filter(|_| self.config.policy == Policy::Adaptive),
+        };
+        self.cadence.reported(report.threshold);
+        self.notices().push(Notice::Report(report));
+    }
+
+    fn pass_on_causes(&mut self) {
+        while let Some(cause) = self.bottlenecks.causes().pop() {
+            self.decided(cause);
+        }
+    }
+
+    fn decided(&mut self, cause: Cause) {
+        self.cause = cause;
+        self.notices().push(Notice::Threshold(cause));
+    }
+}

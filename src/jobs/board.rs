@@ -1,0 +1,101 @@
+//! The jobs under the layer's lock: who starts next, and the wakers of those that wait.
+
+use std::task::{Poll, Waker};
+
+use super::schedule::{JobId, Schedule};
+use crate::class::Priority;
+use crate::engine::{Engine, View};
+use crate::hash::HashMap;
+use crate::rejection::{Reason, Rejection};
+use crate::time::Nanos;
+
+/// What holds back a job's task until the job's turn.
+#[derive(Debug)]
+enum Gate {
+    Closed(Option<Waker>),
+    Open,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Jobs {
+    schedule: Schedule,
+    gates: HashMap<JobId, Gate>,
+}
+
+impl Jobs {
+    #[inline]
+    pub(crate) fn running(&self) -> usize {
+        self.schedule.running()
+    }
+
+    #[inline]
+    pub(crate) fn slots(&self) -> usize {
+        self.schedule.running()
+    }
+
+    #[inline]
+    pub(crate) fn waiting(&self) -> usize {
+        self.schedule.waiting()
+    }
+
+    pub(crate) fn mean(&self) -> Option<Nanos> {
+        self.schedule.mean()
+    }
+
+    /// Starts the next job if there is room for it, and gives the waker of its task, if it has one yet.
+    #[inline]
+    pub(crate) fn start_next(&mut self, engine: &View<'_>) -> Option<Option<Waker>> {
+        let job = self.schedule.start_next(engine)?;
+        Some(self.gates.insert(job, Gate::Open).and_then(Gate::into_waker))
+    }
+
+    pub(super) fn submit(&mut self, priority: Priority, engine: &mut Engine) -> Result<JobId, Rejection> {
+        let view = engine.view();
+        if view.is_draining() {
+            return Err(engine.reject_job(Reason::Draining, None));
+        }
+        let capacity = view.config().job_queue_capacity.unwrap_or(view.config().queue_capacity);
+        let starts_now = self.waiting() == 0 && self.schedule.has_room(priority, &view);
+        if self.waiting() >= capacity && !starts_now {
+            return Err(self.full(engine));
+        }
+        let job = self.schedule.push(priority);
+        self.gates.insert(job, Gate::Closed(None));
+        Ok(job)
+    }
+
+    /// The refusal for a job that finds no place.
+    pub(super) fn full(&self, engine: &mut Engine) -> Rejection {
+        engine.reject_job(Reason::QueueFull, self.schedule.estimate(engine.view().now(), 1))
+    }
+
+    /// Swaps `waker` for the one that the job's task left before.
+    pub(super) fn poll_gate(&mut self, job: JobId, waker: &mut Option<Waker>) -> Poll<()> {
+        match self.gates.get_mut(&job) {
+            Some(Gate::Open) => return Poll::Ready(()),
+            Some(Gate::Closed(registered)) => std::mem::swap(registered, waker),
+            // Cancelled: the abort is on its way.
+            None => {}
+        }
+        Poll::Pending
+    }
+
+    /// A waiting job's position, and its estimated wait.
+    pub(super) fn place(&self, job: JobId, now: Nanos) -> Option<(usize, Option<Nanos>)> {
+        self.schedule.position(job).map(|position| (position, self.schedule.estimate(now, position)))
+    }
+
+    /// Ends a job, waiting or running, and hands back its waker.
+    pub(super) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> Option<Waker> {
+        if self.schedule.end(engine.view().now(), job, completed) {
+            engine.job_ended();
+        }
+        self.gates.remove(&job).and_then(Gate::into_waker)
+    }
+}
+
+impl Gate {
+    fn into_waker(self) -> Option<Waker> {
+        if let Self::Closed(waker) = self { waker } else { None }
+    }
+}

@@ -1,0 +1,184 @@
+//! Background jobs, and the tickets that follow them.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{error, fmt};
+
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use super::board::Jobs;
+use super::schedule::JobId;
+use crate::class::Priority;
+use crate::host::Host;
+use crate::outcome::Outcome;
+use crate::rejection::{Reason, Rejection};
+
+/// A job that has been accepted. Await it for the result. Dropping it leaves the job running.
+pub struct Ticket<T> {
+    job: Arc<Job>,
+    /// `None` once the result has been taken.
+    task: Option<JoinHandle<T>>,
+}
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobState {
+    /// It waits for its turn.
+    Waiting,
+    /// It runs.
+    Running,
+    /// It has ended with a result.
+    Finished,
+    /// It was cancelled, or its runtime shut down.
+    Cancelled,
+    /// It panicked.
+    Panicked,
+}
+
+/// Why a job has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobError {
+    /// It was cancelled, or its runtime shut down.
+    Cancelled,
+    /// It panicked.
+    Panicked,
+}
+
+impl fmt::Display for JobError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cancelled => "the job was cancelled",
+            Self::Panicked => "the job panicked",
+        })
+    }
+}
+
+impl error::Error for JobError {}
+
+struct Job {
+    host: Arc<dyn Host<Jobs>>,
+    id: JobId,
+    ended: OnceLock<JobState>,
+}
+
+/// The task's hold on a job. However the task ends, dropping this frees the job's place or slot.
+struct Turn {
+    job: Arc<Job>,
+    finished: bool,
+}
+
+pub(crate) fn submit<F>(
+    host: Arc<dyn Host<Jobs>>,
+    priority: Priority,
+    work: F,
+) -> Result<Ticket<F::Output>, Rejection>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    let runtime = Handle::try_current().ok();
+    let accepted = host.update(|jobs, engine| match &runtime {
+        Some(runtime) => jobs.submit(priority, engine).map(|id| (runtime, id)),
+        None => Err(engine.reject_job(Reason::NoRuntime, None)),
+    });
+    let (runtime, id) = accepted.inspect_err(|refusal| host.telemetry().job_rejected(refusal.reason))?;
+    let job = Arc::new(Job { host, id, ended: OnceLock::new() });
+    let turn = Turn { job: job.clone(), finished: false };
+    // The task is spawned now, so that no one has to drive the queue, and waits at its gate.
+    Ok(Ticket { job, task: Some(runtime.spawn(turn.run(work))) })
+}
+
+/// Refuses a job for which there is no room outside the queue.
+#[cfg(feature = "respond-async")]
+pub(crate) fn refuse(host: &(dyn Host<Jobs> + 'static)) -> Rejection {
+    host.telemetry().job_rejected(Reason::QueueFull);
+    host.update(|jobs, engine| jobs.full(engine))
+}
+
+impl Turn {
+    async fn run<F: Future>(mut self, work: F) -> F::Output {
+        poll_fn(|cx| self.poll_gate(cx)).await;
+        let output = work.await;
+        self.finished = true;
+        output
+    }
+
+    fn poll_gate(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut waker = Some(cx.waker().clone());
+        self.job.host.update(|jobs, _| jobs.poll_gate(self.job.id, &mut waker))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let (ending, outcome) = match (self.finished, std::thread::panicking()) {
+            (true, _) => (JobState::Finished, Outcome::Success),
+            (false, true) => (JobState::Panicked, Outcome::Failure),
+            (false, false) => (JobState::Cancelled, Outcome::Cancelled),
+        };
+        let Job { host, id, ended } = &*self.job;
+        ended.get_or_init(|| ending);
+        host.update(|jobs, engine| jobs.end(*id, self.finished, engine));
+        host.telemetry().job_ended(outcome);
+    }
+}
+
+impl<T> Ticket<T> {
+    /// Where the job stands.
+    pub fn state(&self) -> JobState {
+        let unfinished = if self.position().is_some() { JobState::Waiting } else { JobState::Running };
+        self.job.ended.get().copied().unwrap_or(unfinished)
+    }
+
+    /// The job's place in the queue, where 1 starts next. `None` once it runs or has ended.
+    pub fn position(&self) -> Option<usize> {
+        self.place().map(|(position, _)| position)
+    }
+
+    /// How long until the job starts. `None` once it has, and until any job has been timed.
+    pub fn estimated_wait(&self) -> Option<Duration> {
+        self.place().and_then(|(_, wait)| wait)
+    }
+
+    /// Cancels the job. One that waits never starts, and one that runs stops at its next `await`.
+    pub fn cancel(&self) {
+        let Job { host, id, ended } = &*self.job;
+        host.update(|jobs, engine| {
+            jobs.place(*id, engine.view().now())?;
+            ended.get_or_init(|| JobState::Cancelled);
+            jobs.end(*id, false, engine)
+        });
+        self.task.as_ref().inspect(|task| task.abort());
+    }
+
+    /// The position and the estimate, as of one moment.
+    pub(crate) fn place(&self) -> Option<(usize, Option<Duration>)> {
+        let (position, wait) =
+            self.job.host.update(|jobs, engine| jobs.place(self.job.id, engine.view().now()))?;
+        Some((position, wait.map(Duration::from_nanos)))
+    }
+}
+
+impl<T> Future for Ticket<T> {
+    type Output = Result<T, JobError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(task) = &mut self.task else { return Poll::Pending };
+        let result = ready!(Pin::new(task).poll(cx));
+        self.task = None;
+        Poll::Ready(
+            result.map_err(|error| if error.is_panic() { JobError::Panicked } else { JobError::Cancelled }),
+        )
+    }
+}
+
+impl<T> fmt::Debug for Ticket<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("state", &self.state()).field("position", &self.position()).finish()
+    }
+}

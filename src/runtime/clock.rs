@@ -1,0 +1,32 @@
+//! tokio's clock, as the time since the layer was made.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::time::{NEVER, Nanos, nanos};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Clock {
+    origin: Instant,
+}
+
+impl Clock {
+    pub(super) fn start() -> Self {
+        Self { origin: Instant::now() }
+    }
+
+    #[inline]
+    pub(super) fn now(self) -> Nanos {
+        self.time_of(Instant::now())
+    }
+
+    #[inline]
+    pub(super) fn time_of(self, instant: Instant) -> Nanos {
+        nanos(instant.saturating_duration_since(self.origin))
+    }
+
+    pub(super) fn instant_of(self, time: Nanos) -> Option<Instant> {
+        self.origin.checked_add(Duration::from_nanos(time)).filter(|_| time != NEVER)
+    }
+}

@@ -1,0 +1,20 @@
+//! The locks and atomics of the runtime, which loom replaces in tests.
+
+use std::sync::PoisonError;
+#[cfg(not(test))]
+pub(super) use std::sync::{
+    Mutex, MutexGuard,
+    atomic::{AtomicBool, AtomicU64},
+};
+
+#[cfg(test)]
+pub(super) use loom::sync::{
+    Mutex, MutexGuard,
+    atomic::{AtomicBool, AtomicU64},
+};
+
+/// Nothing panics under these locks, so what a poisoned one guards is still whole.
+#[inline]
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

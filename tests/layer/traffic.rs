@@ -1,0 +1,210 @@
+//! Open-loop HTTP traffic through a layer, on a paused clock.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use http::{Request, Response};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rand_distr::Exp1;
+use tokio::sync::Semaphore;
+use tokio::time::{Duration, Instant, sleep, sleep_until, timeout};
+use tower::{BoxError, Layer, ServiceExt, service_fn};
+use tower_iss::{IssConfig, IssHandle, IssLayer, Priority, Rejection, Tenant};
+
+use crate::rig::ms;
+
+pub(crate) type Answer = Result<Response<()>, BoxError>;
+/// What the service does with a call. It is given the second at which that began, and a random number below 1.
+pub(crate) type Handler = Arc<dyn Fn(f64, f64) -> BoxFuture<'static, Answer> + Send + Sync>;
+
+pub(crate) fn handler<F: Future<Output = Answer> + Send + 'static>(
+    handle: impl Fn(f64, f64) -> F + Send + Sync + 'static,
+) -> Handler {
+    Arc::new(move |at, random| Box::pin(handle(at, random)))
+}
+
+/// Answers with `status` after half to one and a half times `mean_ms`.
+pub(crate) async fn answer(status: u16, mean_ms: u64, random: f64) -> Answer {
+    if mean_ms > 0 {
+        sleep(ms(mean_ms).mul_f64(0.5 + random)).await;
+    }
+    Ok(Response::builder().status(status).body(())?)
+}
+
+pub(crate) fn taking(mean_ms: u64) -> Handler {
+    handler(move |_, random| answer(200, mean_ms, random))
+}
+
+pub(crate) fn pool(workers: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(workers))
+}
+
+pub(crate) fn using(pool: &Arc<Semaphore>, mean_ms: u64) -> Handler {
+    let pool = pool.clone();
+    handler(move |_, random| {
+        let worker = pool.clone().acquire_owned();
+        async move {
+            let _worker = worker.await;
+            answer(200, mean_ms, random).await
+        }
+    })
+}
+
+/// Poisson arrivals at one URI, in which `{}` becomes a new name each time.
+#[derive(Clone)]
+pub(crate) struct Stream {
+    uri: String,
+    rate: f64,
+    seconds: Range<f64>,
+    handler: Handler,
+    patience: Duration,
+    priority: Priority,
+    tenant: Option<Tenant>,
+}
+
+pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler) -> Stream {
+    let (rate, seconds) = (rate.into(), seconds.start.into()..seconds.end.into());
+    Stream {
+        uri: uri.into(),
+        rate,
+        seconds,
+        handler,
+        patience: ms(60_000),
+        priority: Priority::Normal,
+        tenant: None,
+    }
+}
+
+impl Stream {
+    pub(crate) fn leaving_after(self, patience_ms: u64) -> Self {
+        Self { patience: ms(patience_ms), ..self }
+    }
+
+    pub(crate) fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    pub(crate) fn tenant(self, name: &str) -> Self {
+        Self { tenant: Some(Tenant::new(name)), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fate {
+    pub(crate) at: f64,
+    pub(crate) latency: Duration,
+    pub(crate) refused: bool,
+    pub(crate) succeeded: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Fates(pub(crate) Vec<Fate>);
+
+impl Fates {
+    pub(crate) fn within(&self, seconds: Range<f64>) -> Self {
+        Self(self.0.iter().filter(|fate| seconds.contains(&fate.at)).copied().collect())
+    }
+
+    pub(crate) fn refused(&self) -> usize {
+        self.0.iter().filter(|fate| fate.refused).count()
+    }
+
+    pub(crate) fn succeeded(&self) -> usize {
+        self.0.iter().filter(|fate| fate.succeeded).count()
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_all_served(&self) {
+        assert!(
+            !self.0.is_empty() && self.succeeded() == self.0.len(),
+            "{} of {} served",
+            self.succeeded(),
+            self.0.len()
+        );
+    }
+
+    pub(crate) fn slowest(&self) -> Duration {
+        self.0.iter().filter(|fate| fate.succeeded).map(|fate| fate.latency).max().unwrap()
+    }
+}
+
+pub(crate) struct Site {
+    layer: IssLayer,
+    began: Instant,
+}
+
+impl Site {
+    pub(crate) fn new(config: IssConfig) -> Self {
+        Self { layer: IssLayer::new(config), began: Instant::now() }
+    }
+
+    pub(crate) fn server() -> Self {
+        Self::new(IssConfig::default())
+    }
+
+    pub(crate) fn client() -> Self {
+        Self::new(IssConfig::builder().client(true).build().unwrap())
+    }
+
+    pub(crate) fn handle(&self) -> IssHandle {
+        self.layer.handle()
+    }
+
+    pub(crate) async fn until(&self, second: f64) {
+        sleep_until(self.began + Duration::from_secs_f64(second)).await;
+    }
+
+    /// The routes of each bottleneck at that second.
+    pub(crate) async fn bottlenecks_at(&self, second: f64) -> Vec<Vec<String>> {
+        self.until(second).await;
+        let sorted = |mut names: Vec<_>| (names.sort(), names).1;
+        let routes = |bottleneck: &tower_iss::BottleneckSnapshot| {
+            sorted(bottleneck.routes().iter().map(|name| name.to_string()).collect())
+        };
+        let mut all = Vec::from_iter(self.handle().snapshot().bottlenecks().iter().map(routes));
+        all.sort();
+        all
+    }
+
+    pub(crate) async fn run<const N: usize>(&self, streams: [Stream; N]) -> [Fates; N] {
+        self.run_all(streams.into()).await.try_into().unwrap()
+    }
+
+    pub(crate) async fn run_all(&self, streams: Vec<Stream>) -> Vec<Fates> {
+        futures::future::join_all(streams.into_iter().zip(0..).map(|(stream, seed)| self.drive(stream, seed)))
+            .await
+    }
+
+    async fn drive(&self, stream: Stream, seed: u64) -> Fates {
+        let (mut rng, mut at, mut calls) = (SmallRng::seed_from_u64(seed), stream.seconds.start, Vec::new());
+        loop {
+            at += rng.sample::<f64, _>(Exp1) / stream.rate;
+            if at >= stream.seconds.end {
+                return Fates(futures::future::try_join_all(calls).await.unwrap());
+            }
+            self.until(at).await;
+            let name = String::from_iter((0..8).map(|_| rng.random_range('a'..='z')));
+            let mut request =
+                Request::get(stream.uri.replace("{}", &name)).extension(stream.priority).body(()).unwrap();
+            stream.tenant.clone().map(|tenant| request.extensions_mut().insert(tenant));
+            let (handler, random, began) = (stream.handler.clone(), rng.random(), self.began);
+            let service =
+                self.layer.layer(service_fn(move |_| handler(began.elapsed().as_secs_f64(), random)));
+            let (call, sent) = (timeout(stream.patience, service.oneshot(request)), Instant::now());
+            calls.push(tokio::spawn(async move {
+                let response = call.await.ok().and_then(Result::ok);
+                let refused = response
+                    .as_ref()
+                    .is_some_and(|response| response.extensions().get::<Rejection>().is_some());
+                Fate {
+                    at,
+                    latency: sent.elapsed(),
+                    refused,
+                    succeeded: response.is_some_and(|response| response.status() == 200),
+                }
+            }));
+        }
+    }
+}

@@ -110,6 +110,11 @@ signatures! {
         rejected: fn(&Snapshot, Reason) -> u64;
         rejected_total, shadow_rejected: fn(&Snapshot) -> u64;
         groups: fn(&Snapshot) -> &[GroupSnapshot];
+        bottlenecks: fn(&Snapshot) -> &[BottleneckSnapshot];
+    }
+    BottleneckSnapshot {
+        routes: fn(&BottleneckSnapshot) -> &[std::sync::Arc<str>];
+        threshold: fn(&BottleneckSnapshot) -> usize;
     }
     GroupSnapshot {
         name: fn(&GroupSnapshot) -> &str;

@@ -369,7 +369,7 @@ impl Bottleneck {
         // A prompt answer after a long silence: whatever was shown is about a service that has gone.
         let silence = load.now.saturating_sub(std::mem::replace(&mut self.last_success, load.now));
         let is_back = silence > STALE.max((IDLE_LATENCIES * sample.usual * self.slower()) as Nanos);
-        if is_back && self.has_queue() && sample.lateness.is_some_and(|lateness| lateness <= 1.0) {
+        if is_back && sample.lateness.is_some_and(|lateness| lateness <= 1.0) {
             self.restart_doubt(load.now);
         }
         self.latency_at_cut = if self.is_cutting() { self.present_latency().unwrap_or(0.0) } else { 0.0 };

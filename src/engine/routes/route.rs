@@ -12,7 +12,7 @@ use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::outcome::Outcome;
 use crate::statistics::ServiceStatistics;
-use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{MILLISECOND, Nanos, SECOND};
 
 /// A free route may hold this multiple of the calls that its throughput needs.
 const HEADROOM: f64 = 3.0;
@@ -207,7 +207,8 @@ impl Route {
 
     /// When time alone may next bring or lift a restriction.
     pub(in crate::engine) fn next_change(&self, now: Nanos) -> Nanos {
-        let cursors = if self.has_own_pressure { self.cursors.next_change(now) } else { NEVER };
+        // Even with no pressure of its own, a write-off makes room under a pause or a cap.
+        let cursors = self.cursors.next_change(now);
         let stall = self.stalled_at.map(|at| at.saturating_add(STALL_LASTS)).filter(|at| *at > now);
         [stall, self.pause.until(now)]
             .into_iter()

@@ -98,8 +98,11 @@ impl Controller {
         self.is_overloaded
     }
 
+    /// Forgets the evidence, and the readings that could bring it back.
     pub(crate) fn start_over(&mut self, now: Nanos) {
         self.findings.start_over(now);
+        (self.state, self.decided_at) = (State::Experiment(Experiment::default()), now);
+        (self.window, self.glance) = (Window::new(now), Window::new(now));
     }
 
     pub(crate) fn arrived(&mut self, usual: f64) {

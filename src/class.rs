@@ -153,6 +153,8 @@ pub struct Class {
     pub(crate) group: Option<Cow<'static, str>>,
     pub(crate) deadline: Option<Deadline>,
     pub(crate) exempt: bool,
+    /// Its slot is freed at the response head, though the layer holds streams.
+    pub(crate) frees_early: bool,
 }
 
 impl Class {
@@ -193,6 +195,7 @@ impl Class {
             group: self.group.or(other.group),
             deadline: self.deadline.into_iter().chain(other.deadline).min(),
             exempt: self.exempt || other.exempt,
+            frees_early: self.frees_early || other.frees_early,
         }
     }
 }

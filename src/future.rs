@@ -4,14 +4,16 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use crate::class::Deadline;
 use crate::outcome::Outcome;
 use crate::protocol::{Auto, Exchange, Judge, Protocol, Unset};
 use crate::runtime::{Permit, run};
-use crate::stage::{Deferred, Stage, StageParts, StageProjection};
+use crate::stage::{Stage, StageParts, StageProjection};
 
 pin_project! {
     /// The future of an [`IssService`](crate::IssService). Dropping it frees its slot or its place.
@@ -61,7 +63,7 @@ where
                     break result;
                 }
                 StageProjection::Deferred { call } => {
-                    if let Err(next) = ready!(call.poll_start(this.permit, cx)) {
+                    if let Err(next) = ready!(call.poll_start(this.permit, *this.exchange, cx)) {
                         this.stage.set(next);
                         continue;
                     }
@@ -71,8 +73,8 @@ where
             }
             match this.stage.as_mut().project_replace(Stage::Done) {
                 StageParts::Deferred { call } => {
-                    let Deferred { mut service, request, .. } = *call;
-                    this.stage.set(Stage::Running { future: run(this.permit, || service.call(request)) });
+                    let future = run(this.permit, || call.start::<M>(*this.exchange));
+                    this.stage.set(Stage::Running { future });
                 }
                 StageParts::Failed { error } => break Err(error),
                 _ => return Poll::Pending,
@@ -90,7 +92,7 @@ fn refuse<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
     let StageProjection::Refused { rejection, load } = stage.as_mut().project() else { return Poll::Pending };
     let mut refusal = M::refuse(rejection.clone(), exchange);
     if let (Ok(response), Some(report)) = (&mut refusal, load) {
-        M::report_load(response, report);
+        M::report_load(response, report, exchange);
     }
     stage.set(Stage::Done);
     Poll::Ready(refusal)
@@ -103,16 +105,21 @@ fn conclude<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
     mut exchange: Exchange,
     rule: &impl Judge<S::Response, S::Error>,
 ) -> Result<M::Response, M::Error> {
-    let ruled = if holder.is_some() { run(holder, || rule.judge(&result)) } else { None };
-    let (mut result, mut verdict) = run(holder, || M::conclude(result, exchange));
+    let is_counted = holder.is_some();
+    let (ruled, (mut result, mut verdict)) =
+        run(holder, || (is_counted.then(|| rule.judge(&result)).flatten(), M::conclude(result, exchange)));
     let Some(permit) = holder else { return result };
+    // An error that cannot be looked into, but comes as the call's time runs out, is a timeout.
+    if verdict.broken && exchange.expires.is_some_and(|expires| expires <= Deadline::after(Duration::ZERO)) {
+        verdict.outcome = Outcome::Overload;
+    }
     (verdict.outcome, verdict.broken) =
         ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
     exchange.settled = ruled.is_some() || verdict.outcome != Outcome::Success;
     verdict.apply(permit, exchange);
     if let Ok(response) = &mut result {
         if let Some(report) = permit.shared().load_report() {
-            M::report_load(response, &report);
+            M::report_load(response, &report, exchange);
         }
         if let Some(permit) = holder.take_if(|_| M::HOLDS_SLOT) {
             M::hold(response, permit, exchange);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::class::Priority;
 use crate::config::{ConfigError, IssConfig};
 use crate::events::{Events, ListenerBuilder};
-use crate::jobs::{self, Ticket};
+use crate::jobs::{self, Terms, Ticket};
 use crate::rejection::Rejection;
 use crate::runtime::{Drain, Shared};
 use crate::snapshot::Snapshot;
@@ -90,7 +90,7 @@ impl IssHandle {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        jobs::submit(self.shared.clone(), priority, job)
+        jobs::submit(self.shared.clone(), Terms { priority, ..Terms::default() }, job)
     }
 
     /// A record of each call admitted from now on, in the order of admission.

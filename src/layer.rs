@@ -4,7 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use http::HeaderName;
+use bytes::Bytes;
+use http::{HeaderName, Request};
+use http_body::Body;
 use tower_layer::Layer;
 
 use crate::class::Class;
@@ -13,7 +15,8 @@ use crate::handle::IssHandle;
 use crate::local::LocalArc;
 use crate::outcome::Outcome;
 use crate::protocol::{
-    Auto, Classifier, Classify, HoldStreams, OutcomeRule, Sources, Unset, WithErrors, WithHttpErrors,
+    Auto, Both, BufferedBody, Buffering, Classifier, Classify, HoldStreams, Options, OutcomeRule, Unset,
+    WithErrors, WithHttpErrors,
 };
 use crate::runtime::Shared;
 use crate::service::IssService;
@@ -40,7 +43,7 @@ use crate::service::IssService;
 #[must_use]
 pub struct IssLayer<M = Auto, C = Unset, O = Unset> {
     pub(crate) shared: LocalArc<Shared>,
-    pub(crate) sources: Option<LocalArc<Sources>>,
+    pub(crate) options: Option<LocalArc<Options>>,
     pub(crate) classifier: C,
     pub(crate) rule: O,
     mode: PhantomData<fn() -> M>,
@@ -51,7 +54,7 @@ impl IssLayer {
     pub fn new(config: IssConfig) -> Self {
         Self {
             shared: LocalArc::new(Shared::new(config)),
-            sources: None,
+            options: None,
             classifier: Unset,
             rule: Unset,
             mode: PhantomData,
@@ -79,6 +82,13 @@ impl<C, O> IssLayer<Auto, C, O> {
     }
 }
 
+impl<C, O> IssLayer<HoldStreams, C, O> {
+    /// The same as calling it before [`hold_streams`](IssLayer::hold_streams).
+    pub fn with_http_errors(self) -> IssLayer<HoldStreams<WithHttpErrors>, C, O> {
+        self.rebuild(|classifier, rule| (classifier, rule))
+    }
+}
+
 impl<M, C, O> IssLayer<M, C, O> {
     /// A handle to watch and control this layer.
     pub fn handle(&self) -> IssHandle {
@@ -99,15 +109,47 @@ impl<M, C, O> IssLayer<M, C, O> {
     where
         C: Classify<Req> + Send + Sync + 'static,
     {
-        self.rebuild(|earlier, rule| {
-            let both =
-                move |request: &Req| classify(request).or(earlier.classify(request).unwrap_or_default());
-            (Classifier(LocalArc::new(Arc::new(both))), rule)
-        })
+        self.with_rules(|earlier| Both(classify, earlier))
+    }
+
+    /// Like [`hold_streams`](Self::hold_streams), for the matching requests only. Use it for the
+    /// methods that do their work inside their streams.
+    pub fn hold_streams_if<Req: 'static>(
+        self,
+        holds: impl Fn(&Req) -> bool + Send + Sync + 'static,
+    ) -> IssLayer<HoldStreams<M>, Classifier<Req>, O>
+    where
+        C: Classify<Req> + Send + Sync + 'static,
+    {
+        self.hold_streams().classify(move |request| Class { frees_early: !holds(request), ..Class::new() })
+    }
+
+    /// Reads the bodies of HTTP/2 requests while they wait. Unread, large ones hold their
+    /// connection's flow-control window, and starve the calls that run.
+    ///
+    /// `wrap` is the constructor of your body type. With 256 MiB buffered, a request that sends more is refused.
+    ///
+    /// ```
+    /// let layer = tower_iss::IssLayer::default().buffer_bodies(tonic::body::Body::new);
+    /// ```
+    pub fn buffer_bodies<B>(
+        self,
+        wrap: impl Fn(BufferedBody<B>) -> B + Send + Sync + 'static,
+    ) -> IssLayer<M, Classifier<Request<B>>, O>
+    where
+        B: Body<Data = Bytes, Error: Send> + Default + Send + 'static,
+        C: Classify<Request<B>> + Send + Sync + 'static,
+    {
+        self.with_rules(|earlier| Buffering::new(earlier, wrap))
+    }
+
+    /// Treats gRPC health checks like any other call. By default they are exempt.
+    pub fn limit_health_checks(self) -> Self {
+        self.with_options(|options| options.limits_health_checks = true)
     }
 
     /// Lets the matching requests bypass the limit, the statistics and a drain.
-    /// gRPC health checks always do.
+    /// gRPC health checks do so by default.
     pub fn exempt<Req: 'static>(
         self,
         is_exempt: impl Fn(&Req) -> bool + Send + Sync + 'static,
@@ -129,36 +171,43 @@ impl<M, C, O> IssLayer<M, C, O> {
     /// Trusts this header for a call's priority: `low`, `normal`, `high` or `critical`, in any case.
     /// Any other value counts as `normal`.
     pub fn priority_header(self, name: HeaderName) -> Self {
-        self.with_sources(|sources| sources.priority = Some(name))
+        self.with_options(|options| options.priority = Some(name))
     }
 
     /// Trusts this header for a call's tenant.
     pub fn tenant_header(self, name: HeaderName) -> Self {
-        self.with_sources(|sources| sources.tenant = Some(name))
+        self.with_options(|options| options.tenant = Some(name))
     }
 
     /// Trusts this header for a call's [`Deadline`](crate::Deadline), in whole milliseconds from its arrival.
     pub fn deadline_header(self, name: HeaderName) -> Self {
-        self.with_sources(|sources| sources.deadline = Some(name))
+        self.with_options(|options| options.deadline = Some(name))
     }
 
     /// Groups calls by their gRPC method and, with the `axum-0_8` feature, by axum's `MatchedPath`.
     ///
     /// A gRPC method counts as `other` until its first success, so that clients cannot invent groups.
     pub fn group_by_route(self) -> Self {
-        self.with_sources(|sources| sources.routes = true)
+        self.with_options(|options| options.routes = true)
     }
 
-    fn with_sources(mut self, change: impl FnOnce(&mut Sources)) -> Self {
-        let mut sources = self.sources.as_deref().cloned().unwrap_or_default();
-        change(&mut sources);
-        self.sources = Some(LocalArc::new(Arc::new(sources)));
+    fn with_options(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        let mut options = self.options.as_deref().cloned().unwrap_or_default();
+        change(&mut options);
+        self.options = Some(LocalArc::new(Arc::new(options)));
         self
+    }
+
+    fn with_rules<Req, R: Classify<Req> + Send + Sync + 'static>(
+        self,
+        rules: impl FnOnce(C) -> R,
+    ) -> IssLayer<M, Classifier<Req>, O> {
+        self.rebuild(|earlier, rule| (Classifier(LocalArc::new(Arc::new(rules(earlier)))), rule))
     }
 
     fn rebuild<M2, C2, O2>(self, change: impl FnOnce(C, O) -> (C2, O2)) -> IssLayer<M2, C2, O2> {
         let (classifier, rule) = change(self.classifier, self.rule);
-        IssLayer { shared: self.shared, sources: self.sources, classifier, rule, mode: PhantomData }
+        IssLayer { shared: self.shared, options: self.options, classifier, rule, mode: PhantomData }
     }
 }
 
@@ -166,17 +215,17 @@ impl<S, M, C: Clone, O: Clone> Layer<S> for IssLayer<M, C, O> {
     type Service = IssService<S, M, C, O>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        let Self { shared, sources, classifier, rule, .. } = self.clone();
-        IssService { inner, shared, sources, classifier, rule, mode: PhantomData }
+        let Self { shared, options, classifier, rule, .. } = self.clone();
+        IssService { inner, shared, options, classifier, rule, unready: None, mode: PhantomData }
     }
 }
 
 impl<M, C: Clone, O: Clone> Clone for IssLayer<M, C, O> {
     fn clone(&self) -> Self {
-        let Self { shared, sources, classifier, rule, mode } = self;
+        let Self { shared, options, classifier, rule, mode } = self;
         Self {
             shared: shared.clone(),
-            sources: sources.clone(),
+            options: options.clone(),
             classifier: classifier.clone(),
             rule: rule.clone(),
             mode: *mode,

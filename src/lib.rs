@@ -59,6 +59,7 @@ mod rejection;
 #[cfg(feature = "respond-async")]
 mod respond_async;
 mod runtime;
+mod scope;
 mod service;
 mod snapshot;
 mod stage;
@@ -79,7 +80,8 @@ pub use layer::IssLayer;
 pub use ordered::{Delivery, OrderedBuffer};
 pub use outcome::Outcome;
 pub use protocol::{
-    Auto, Classifier, HeldBody, HoldStreams, OutcomeRule, PlainRequest, Unset, WithErrors, WithHttpErrors,
+    Auto, BufferedBody, Classifier, HeldBody, HoldStreams, OutcomeRule, PlainRequest, Unset, WithErrors,
+    WithHttpErrors,
 };
 pub use rejection::{Reason, Rejection};
 #[cfg(feature = "respond-async")]

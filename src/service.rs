@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use tower::load::Load;
@@ -9,23 +11,24 @@ use tower_service::Service;
 
 use crate::future::ResponseFuture;
 use crate::local::LocalArc;
-use crate::protocol::{Auto, Classify, Exchange, Facts, Judge, Protocol, Sources, Unset};
+use crate::protocol::{Auto, Classify, Exchange, Facts, Judge, Options, Protocol, Unset};
 use crate::runtime::{Admission, Shared, arrive, run};
-use crate::stage::Stage;
+use crate::stage::{Deferred, Stage};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
 ///
-/// It is always ready: admission happens in `call`, which then readies the inner service.
+/// `poll_ready` reserves nothing: admission happens in `call`, which then readies the inner service.
+/// Once that has failed, `poll_ready` gives its error too, so that a balancer can drop it.
 pub struct IssService<S, M = Auto, C = Unset, O = Unset> {
     pub(crate) inner: S,
     pub(crate) shared: LocalArc<Shared>,
-    pub(crate) sources: Option<LocalArc<Sources>>,
+    pub(crate) options: Option<LocalArc<Options>>,
     pub(crate) classifier: C,
     pub(crate) rule: O,
+    /// Whether a call has found the inner service's readiness to fail. Made when first needed.
+    pub(crate) unready: Option<Arc<AtomicBool>>,
     pub(crate) mode: PhantomData<fn() -> M>,
 }
-
-static NO_SOURCES: Sources = Sources { priority: None, tenant: None, deadline: None, routes: false };
 
 impl<S, M, C, O> IssService<S, M, C, O> {
     /// The inner service.
@@ -52,15 +55,15 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         C: Classify<Req>,
     {
         let mut facts =
-            M::read(request, self.sources.as_deref().unwrap_or(&NO_SOURCES), self.shared.is_client());
+            M::read(request, Options::or_default(self.options.as_deref()), self.shared.is_client());
         self.classifier.classify(request).into_iter().for_each(|class| facts.overrule(class));
         facts
     }
 
-    /// Asks for a slot. An exempt call needs none.
+    /// Asks for a slot. An exempt call needs none, and nor does one that this layer has admitted further out.
     #[inline(always)]
     pub(crate) fn apply(&self, facts: Facts<'_>) -> (Option<Admission>, Exchange) {
-        if facts.exempt {
+        if facts.exempt || self.shared.has_admitted(facts.exchange.side()) {
             self.shared.start_exporting();
             return (None, facts.exchange);
         }
@@ -75,35 +78,29 @@ impl<S, M, C, O> IssService<S, M, C, O> {
     ) -> ResponseFuture<S, Req, M, O>
     where
         S: Service<Req> + Clone,
+        C: Classify<Req>,
         O: Clone,
     {
-        let rule = self.rule.clone();
-        let Some(admission) = admission else {
-            return ResponseFuture::new(self.call_inner(request), None, exchange, rule);
-        };
-        match admission {
-            Admission::Admitted(permit) => {
-                let yields = permit.should_yield();
-                let mut permit = Some(permit);
-                let stage = match yields {
-                    true => Stage::deferred(self.inner.clone(), request, None),
+        let (mut permit, mut request) = (None, request);
+        let stage = match admission {
+            None => self.call_inner(request),
+            Some(Admission::Admitted(admitted)) => {
+                let admitted = permit.insert(admitted);
+                admitted.set_side(exchange.side());
+                match admitted.should_yield() {
+                    true => self.deferred(request).into(),
                     false => run(&mut permit, || self.call_inner(request)),
-                };
-                ResponseFuture::new(stage, permit, exchange, rule)
+                }
             }
-            Admission::Queued(waiter) => ResponseFuture::new(
-                Stage::deferred(self.inner.clone(), request, Some(waiter)),
-                None,
-                exchange,
-                rule,
-            ),
-            Admission::Refused(rejection) => ResponseFuture::new(
-                Stage::Refused { rejection, load: self.shared.load_report() },
-                None,
-                exchange,
-                rule,
-            ),
-        }
+            Some(Admission::Queued(waiter)) => {
+                let upload = self.classifier.buffer(&mut request);
+                self.deferred(request).behind(waiter, upload).into()
+            }
+            Some(Admission::Refused(rejection)) => {
+                Stage::Refused { rejection, load: self.shared.load_report() }
+            }
+        };
+        ResponseFuture::new(stage, permit, exchange, self.rule.clone())
     }
 
     #[inline]
@@ -114,13 +111,26 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         // If the service is not ready, the future asks again with a real waker.
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
-            Poll::Ready(Err(error)) => Stage::Failed { error },
+            Poll::Ready(Err(error)) => {
+                self.unready.get_or_insert_default().store(true, Relaxed);
+                Stage::Failed { error }
+            }
             Poll::Pending => {
                 // The instance that was polled may hold a place in line, so it is the one to go on with.
-                let fresh = self.inner.clone();
-                Stage::deferred(std::mem::replace(&mut self.inner, fresh), request, None)
+                let mut call = self.deferred(request);
+                std::mem::swap(&mut call.service, &mut self.inner);
+                call.into()
             }
         }
+    }
+
+    #[inline(never)]
+    fn deferred<Req>(&mut self, request: Req) -> Box<Deferred<S, Req>>
+    where
+        S: Clone,
+    {
+        let unready = self.unready.get_or_insert_default().clone();
+        Deferred::new(self.inner.clone(), request, self.options.clone(), unready)
     }
 }
 
@@ -136,7 +146,17 @@ where
     type Future = ResponseFuture<S, Req, M, O>;
 
     #[inline]
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        // The error itself went to the call, so a clone is asked again. Dropping that frees whatever it reserves.
+        if let Some(unready) = self.unready.as_ref().filter(|unready| unready.load(Relaxed)) {
+            match self.inner.clone().poll_ready(cx) {
+                Poll::Ready(Err(error)) => {
+                    return Poll::Ready(M::conclude(Err(error), Exchange::default()).0.map(drop));
+                }
+                Poll::Ready(Ok(())) => unready.store(false, Relaxed),
+                Poll::Pending => {}
+            }
+        }
         Poll::Ready(Ok(()))
     }
 
@@ -149,14 +169,12 @@ where
 }
 
 /// Running and waiting calls over the threshold of the fullest bottleneck, or of the whole layer if
-/// there is none, plus 1 under pressure. Infinite while draining.
+/// there is none. Pressure adds 1, and a server's pause 1,000. Infinite while draining.
 impl<S, M, C, O> Load for IssService<S, M, C, O> {
     type Metric = f64;
 
     fn load(&self) -> f64 {
-        self.shared.read_exact(|engine| {
-            if engine.is_draining() { f64::INFINITY } else { engine.load_report().levels.utilization() }
-        })
+        self.shared.read_exact(|engine| engine.load())
     }
 }
 
@@ -170,9 +188,10 @@ impl<S: Clone, M, C: Clone, O: Clone> Clone for IssService<S, M, C, O> {
         Self {
             inner: self.inner.clone(),
             shared: self.shared.clone(),
-            sources: self.sources.clone(),
+            options: self.options.clone(),
             classifier: self.classifier.clone(),
             rule: self.rule.clone(),
+            unready: None,
             mode: PhantomData,
         }
     }

@@ -78,7 +78,11 @@ signatures! {
         outcome: fn(IssLayer, fn(&Result<u8, u8>) -> Option<Outcome>) -> IssLayer<Auto, Unset, OutcomeRule<u8, u8>>;
         priority_header, tenant_header, deadline_header: fn(IssLayer, HeaderName) -> IssLayer;
         group_by_route: fn(IssLayer) -> IssLayer;
+        limit_health_checks: fn(IssLayer) -> IssLayer;
+        hold_streams_if: fn(IssLayer, fn(&u8) -> bool) -> IssLayer<HoldStreams, Classifier<u8>>;
+        buffer_bodies: fn(IssLayer, fn(BufferedBody<Body>) -> Body) -> IssLayer<Auto, Classifier<Request<Body>>>;
     }
+    IssLayer<HoldStreams> { with_http_errors: fn(IssLayer<HoldStreams>) -> IssLayer<HoldStreams<WithHttpErrors>>; }
     IssService<u8> {
         get_ref: fn(&IssService<u8>) -> &u8;
         get_mut: fn(&mut IssService<u8>) -> &mut u8;
@@ -245,6 +249,7 @@ implement! {
     [IssService<tonic_health::pb::health_server::HealthServer<()>>] (NamedService);
     [ResponseFuture<Plain, u8>, RespondAsyncFuture<Http, Request<Body>>] (Future + Debug + Send + Unpin);
     [HeldBody<Body>] (http_body::Body + Debug + Send + Unpin);
+    [BufferedBody<Body>] (http_body::Body + Debug + Send + Unpin);
     [Drain] (Future<Output = ()>);
     [Ticket<u8>] (Future<Output = Result<u8, JobError>>);
     [Events] (Stream<Item = Event>);

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_postgres::{Client, NoTls};
 use tower::BoxError;
-use tower_iss::IssLayer;
+use tower_iss::{IssConfig, IssLayer};
 
 const POOL_SIZE: usize = 8;
 
@@ -54,7 +54,9 @@ async fn order(State(pool): State<Arc<Pool>>) -> StatusCode {
 async fn main() -> Result<(), BoxError> {
     let [mode, address, database] = <[String; 3]>::try_from(Vec::from_iter(std::env::args().skip(1)))
         .map_err(|_| "run examples/fleet/run, which starts this as: fleet bare|guarded ADDRESS DATABASE")?;
-    let layer = IssLayer::default().exempt(|request: &Request| request.uri().path() == "/health");
+    // A status that no handler gives, so that haproxy.cfg retries only the layer's own refusals.
+    let config = IssConfig::builder().http_status(425).build()?;
+    let layer = IssLayer::new(config).exempt(|request: &Request| request.uri().path() == "/health");
     let handle = layer.handle();
     let app = Router::new().route("/", get(order)).route("/health", get(async || "ok"));
     let app = app.with_state(Pool::connect(&database).await?);

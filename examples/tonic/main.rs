@@ -8,11 +8,16 @@ use std::time::Duration;
 
 use echo::EchoServer;
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server};
 use tonic::{Request, Status};
+use tonic_health::ServingStatus;
 use tower::{BoxError, ServiceBuilder};
 use tower_iss::{IssConfig, IssLayer};
+
+/// How long a server that drains goes on answering, so that health checks can learn of it.
+const NOTICE: Duration = Duration::from_secs(3);
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
@@ -20,15 +25,19 @@ async fn main() -> Result<(), BoxError> {
     let address = listener.local_addr()?;
     // Tight settings, so that a few calls show a refusal. A real server starts from the default.
     let config = IssConfig::builder().name("server").fixed_threshold(2).max_wait(Duration::ZERO).build()?;
-    let layer = IssLayer::new(config).group_by_route();
-    let handle = layer.handle();
+    // Waiting calls with large messages would otherwise block their connection.
+    let layer = IssLayer::new(config).group_by_route().buffer_bodies(tonic::body::Body::new);
+    let (handle, (health, health_service)) = (layer.handle(), tonic_health::server::health_reporter());
+    let mut terminate = signal(SignalKind::terminate())?;
     let shutdown = async move {
-        drop(tokio::signal::ctrl_c().await);
-        drop(tokio::time::timeout(Duration::from_secs(30), handle.drain()).await);
+        tokio::select! { _ = terminate.recv() => {}, _ = tokio::signal::ctrl_c() => {} }
+        health.set_service_status("", ServingStatus::NotServing).await;
+        let drained = tokio::time::timeout(Duration::from_secs(30), handle.drain());
+        drop(tokio::join!(drained, tokio::time::sleep(NOTICE)));
     };
     let server = Server::builder()
         .layer(layer)
-        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(health_service)
         .add_service(EchoServer(slow_echo))
         .serve_with_incoming_shutdown(TcpIncoming::from(listener), shutdown);
     let server = tokio::spawn(server);

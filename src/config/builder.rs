@@ -120,7 +120,8 @@ impl IssConfigBuilder {
     }
 
     /// Says that the layer wraps a client, so that `Retry-After` and pushback are honoured.
-    /// Default: off, but implied by `with_http_errors` and around a tonic `Channel`.
+    /// Default: off, but implied by `with_http_errors`, directly around a tonic `Channel`, and with
+    /// the `tonic-0_14` feature under any generated client.
     pub fn client(self, client: bool) -> Self {
         self.with(|config| config.client = client)
     }

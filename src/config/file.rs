@@ -1,10 +1,10 @@
 //! The settings file, in any format that serde reads.
 
-use std::fmt;
-use std::time::Duration;
+use std::fmt::Debug;
 
 use serde::de::{self, Deserialize, Deserializer};
 
+use super::span::Span;
 use super::{ConfigError, IssConfig};
 
 /// Lists each key once: as a field of the file, and as the builder method of the same name.
@@ -16,16 +16,16 @@ macro_rules! settings_file {
             version: Option<u32>,
             preset: Option<Preset>,
             name: Option<String>,
-            band: Option<(Span, Span)>,
-            threshold_range: Option<(usize, usize)>,
+            band: Option<Vec<Span>>,
+            threshold_range: Option<Vec<usize>>,
             $($key: Option<$type>,)*
         }
 
         impl File {
             fn into_config(self) -> Result<IssConfig, ConfigError> {
                 let mut builder = self.base()?;
-                $(if let Some(value) = self.$key {
-                    builder = builder.$key(value.into());
+                $(if let Some(value) = &self.$key {
+                    builder = builder.$key((*value).read(stringify!($key))?);
                 })*
                 builder.build()
             }
@@ -76,13 +76,15 @@ impl File {
         if let Some(name) = &self.name {
             builder = builder.name(name);
         }
-        if let Some((low, high)) = self.band {
+        if let Some(band) = &self.band {
+            let [low, high] = pair("band", band)?;
             if let Some(calls) = self.fixed_threshold {
                 return Err(ConfigError::new("fixed_threshold", "left out when `band` is set", calls));
             }
-            builder = builder.band(low.0, high.0);
+            builder = builder.band(low.read("band")?, high.read("band")?);
         }
-        if let Some((min, max)) = self.threshold_range {
+        if let Some(range) = &self.threshold_range {
+            let [min, max] = *pair("threshold_range", range)?;
             builder = builder.threshold_range(min, max);
         }
         Ok(builder)
@@ -103,34 +105,15 @@ enum Preset {
     Batch,
 }
 
-/// A duration as people write it.
-#[derive(Clone, Copy)]
-struct Span(Duration);
-
-impl From<Span> for Duration {
-    fn from(span: Span) -> Self {
-        span.0
+/// A value that the builder takes as it stands. A `Span` has a method of the same name.
+trait Plain: Copy {
+    fn read(&self, _key: &str) -> Result<Self, ConfigError> {
+        Ok(*self)
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(SpanVisitor)
-    }
-}
+impl<T: Copy> Plain for T {}
 
-struct SpanVisitor;
-
-impl de::Visitor<'_> for SpanVisitor {
-    type Value = Span;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a duration with its unit, such as \"250ms\" or \"1.5s\"")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
-        humantime::parse_duration(text)
-            .map(Span)
-            .map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))
-    }
+fn pair<'a, T: Debug>(key: &'static str, items: &'a [T]) -> Result<&'a [T; 2], ConfigError> {
+    items.try_into().map_err(|_| ConfigError::new(key, "two items, the low end and the high end", items))
 }

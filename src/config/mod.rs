@@ -4,6 +4,8 @@ mod builder;
 mod check;
 #[cfg(feature = "serde")]
 mod file;
+#[cfg(feature = "serde")]
+mod span;
 
 use std::time::Duration;
 

@@ -156,6 +156,14 @@ impl Engine {
         group
     }
 
+    /// Refuses a waiter for which there is no room outside the engine.
+    pub(crate) fn evict(&mut self, key: usize) {
+        if let Some(waiter) = self.unqueue(key) {
+            let refusal = self.refuse(&waiter.call, Reason::QueueFull);
+            self.notices().push(Notice::Decided(key, Err(refusal)));
+        }
+    }
+
     /// Counts a job that has run.
     pub(crate) fn job_ended(&mut self) {
         self.traffic.reevaluate_if_due(false, self.queue.len());

@@ -16,9 +16,8 @@ const PATIENCE: Nanos = 8;
 /// What the parts beside the engine add to its load.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Beside {
-    /// Jobs that hold a slot, and all that run.
+    /// Jobs that have a slot of their own.
     pub(crate) job_slots: usize,
-    pub(crate) jobs_running: usize,
     /// A lossless listener has fallen a whole cache behind.
     pub(crate) listener_presses: bool,
 }
@@ -217,8 +216,7 @@ impl Gates<'_> {
     }
 
     /// The figures of the fullest bottleneck, or of the whole layer if that is fuller or there is none.
-    pub(super) fn fullest(&self, waiting: usize) -> Levels {
-        let layer = self.levels(waiting);
+    pub(super) fn fullest(&self, layer: Levels) -> Levels {
         let of = |(_, bottleneck): (_, &Bottleneck)| Levels {
             threshold: bottleneck.threshold(self.routes),
             in_flight: bottleneck.in_flight(self.routes),
@@ -239,14 +237,14 @@ impl Gates<'_> {
     #[inline]
     pub(super) fn running(&self) -> usize {
         let totals = self.routes.totals();
-        totals.in_flight + totals.written_off + self.beside.jobs_running
+        totals.in_flight + totals.written_off + self.beside.job_slots
     }
 
     /// Calls that count against the threshold. A fixed one is strict.
     #[inline]
     pub(super) fn call_slots(&self) -> usize {
         let freed = if self.limits.is_fixed() { 0 } else { self.written_off() };
-        self.running() - self.beside.jobs_running - freed
+        self.running() - self.beside.job_slots - freed
     }
 
     #[inline]

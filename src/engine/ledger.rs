@@ -14,6 +14,8 @@ use crate::statistics::ServiceStatistics;
 use crate::time::Nanos;
 
 const OTHER: &str = "other";
+/// The calls that the share of failures covers.
+const LATEST: f64 = 100.0;
 
 #[derive(Debug)]
 struct Group {
@@ -25,6 +27,7 @@ struct Group {
 #[derive(Debug)]
 pub(super) struct Ledger {
     tally: Tally,
+    failing: f64,
     service_time: ServiceStatistics,
     time_since_arrival: ServiceStatistics,
     groups: Vec<Group>,
@@ -39,6 +42,7 @@ impl Ledger {
         let shape = (config.statistics_groups, config.samples_per_group);
         Self {
             tally: Tally::default(),
+            failing: 0.0,
             service_time: ServiceStatistics::new(shape.0, shape.1),
             time_since_arrival: ServiceStatistics::new(shape.0, shape.1),
             groups: Vec::new(),
@@ -64,6 +68,11 @@ impl Ledger {
     #[inline]
     pub(super) fn service_time(&self) -> &ServiceStatistics {
         &self.service_time
+    }
+
+    /// The share of the latest calls that were refused or failed.
+    pub(super) fn failing(&self) -> f64 {
+        self.failing
     }
 
     pub(super) fn time_since_arrival(&self) -> &ServiceStatistics {
@@ -114,10 +123,12 @@ impl Ledger {
 
     #[inline]
     pub(super) fn ended(&mut self, group: Option<GroupId>, outcome: Outcome) {
+        self.note_failure(matches!(outcome, Outcome::Failure | Outcome::Overload));
         self.count(group, |tally| tally.ended[outcome as usize] += 1);
     }
 
     pub(super) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {
+        self.note_failure(true);
         self.count(group, |tally| tally.rejected[reason as usize] += 1);
     }
 
@@ -127,6 +138,13 @@ impl Ledger {
         self.group_mut(group).map(|group| group.service_time.record(service));
         self.time_since_arrival.record(wait.saturating_add(service));
         self.service_time.record(service)
+    }
+
+    #[inline]
+    fn note_failure(&mut self, has_failed: bool) {
+        let share = self.failing + (f64::from(u8::from(has_failed)) - self.failing) / LATEST;
+        // Cut off, since arithmetic on subnormal numbers is slow.
+        self.failing = if share < 1e-6 { 0.0 } else { share };
     }
 
     #[inline]

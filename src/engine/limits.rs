@@ -8,6 +8,8 @@ use crate::time::{Nanos, nanos};
 /// What is reported as the threshold while nothing is known.
 const ADAPTIVE_START: usize = 10_000;
 const BAND_START: usize = 20;
+/// What a load report takes a layer to bear whose threshold is not stated. Only overload shows the truth.
+const NOMINAL: usize = 100;
 
 #[derive(Debug)]
 pub(super) struct Limits {
@@ -77,6 +79,11 @@ impl Limits {
             }
             _ => self.threshold(),
         }
+    }
+
+    /// The calls that a balancer is told the layer can bear.
+    pub(super) fn nominal(&self) -> usize {
+        if self.policy == Policy::Adaptive { NOMINAL.min(self.max) } else { self.threshold() }
     }
 
     /// With fewer calls in flight, no bottleneck holds any back.

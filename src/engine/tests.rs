@@ -105,11 +105,7 @@ impl Model {
             (18, _) => {
                 let room = engine.view().job_room();
                 self.jobs = if room.has_slot && room.is_below_ceiling && self.jobs == 0 { 1 } else { 0 };
-                engine.set_beside(Beside {
-                    job_slots: self.jobs,
-                    jobs_running: self.jobs,
-                    listener_presses: false,
-                });
+                engine.set_beside(Beside { job_slots: self.jobs, listener_presses: false });
             }
             _ => {}
         }

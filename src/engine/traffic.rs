@@ -12,7 +12,7 @@ use super::routes::{Address, Routes, Source};
 use crate::config::{IssConfig, Policy};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
-use crate::time::{NEVER, Nanos, nanos};
+use crate::time::{NEVER, Nanos, SECOND, nanos};
 
 /// A request's route and group.
 #[derive(Clone, Copy, Debug)]
@@ -294,7 +294,9 @@ impl Traffic {
         self.find_pressure();
         let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
         self.pass_on_causes();
-        routes.min(bottlenecks).min(self.gates().next_change(None))
+        // An exporter may drop a gauge that is not set again, and an alert depends on this one.
+        let pressure = if self.gates().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
+        routes.min(bottlenecks).min(pressure).min(self.gates().next_change(None))
     }
 
     /// Gives each route that has come under pressure its bottleneck.
@@ -310,6 +312,7 @@ impl Traffic {
             pause.map(|pause| pause.min(nanos(self.config.max_pushback))).filter(|pause| *pause > 0)
         {
             self.routes.pause(self.now, id, self.now.saturating_add(pause));
+            self.restrict(id);
         }
         if cause == Some(Cause::Timeouts) {
             self.bottlenecks.stalled(self.now, id, &mut self.routes);
@@ -337,7 +340,7 @@ impl Traffic {
             reason: self.cause.as_str(),
             direct_calls: gates.call_slots(),
             waiting,
-            workers_busy: self.beside.jobs_running,
+            workers_busy: self.beside.job_slots,
             mean,
             band,
             baseline: busiest

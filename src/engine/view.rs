@@ -61,7 +61,20 @@ impl<'a> View<'a> {
 
     pub(crate) fn load_report(&self) -> LoadReport {
         let gates = self.traffic.gates();
-        LoadReport { levels: gates.fullest(self.queue.len()), service_time: gates.service_time }
+        let (levels, failing) = (gates.fullest(self.levels()), self.traffic.ledger().failing());
+        LoadReport { levels, slots: gates.limits.nominal(), service_time: gates.service_time, failing }
+    }
+
+    /// For a balancer that picks the lower of two.
+    pub(crate) fn load(&self) -> f64 {
+        const PAUSED: f64 = 1_000.0;
+        let gates = self.traffic.gates();
+        // The free routes' room grows with their traffic, and says nothing of what they could bear.
+        let layer = Levels { threshold: gates.limits.threshold(), ..self.levels() };
+        let mut routes = gates.bottlenecks.iter().flat_map(|(_, bottleneck)| bottleneck.routes());
+        let is_paused = routes.any(|id| gates.routes.get(id).paused_until(gates.now).is_some());
+        let load = gates.fullest(layer).utilization() + if is_paused { PAUSED } else { 0.0 };
+        if self.is_draining { f64::INFINITY } else { load }
     }
 
     pub(crate) fn is_draining(&self) -> bool {

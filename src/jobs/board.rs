@@ -2,11 +2,12 @@
 
 use std::task::{Poll, Waker};
 
-use super::schedule::{JobId, Schedule};
-use crate::class::Priority;
+use super::id::{JobId, Terms};
+use super::schedule::Schedule;
 use crate::engine::{Engine, View};
 use crate::hash::HashMap;
 use crate::rejection::{Reason, Rejection};
+use crate::scope::Lender;
 use crate::time::Nanos;
 
 /// What holds back a job's task until the job's turn.
@@ -30,7 +31,7 @@ impl Jobs {
 
     #[inline]
     pub(crate) fn slots(&self) -> usize {
-        self.schedule.running()
+        self.schedule.slots()
     }
 
     #[inline]
@@ -49,19 +50,33 @@ impl Jobs {
         Some(self.gates.insert(job, Gate::Open).and_then(Gate::into_waker))
     }
 
-    pub(super) fn submit(&mut self, priority: Priority, engine: &mut Engine) -> Result<JobId, Rejection> {
+    pub(super) fn submit(&mut self, terms: Terms, engine: &mut Engine) -> Result<JobId, Rejection> {
         let view = engine.view();
         if view.is_draining() {
             return Err(engine.reject_job(Reason::Draining, None));
         }
         let capacity = view.config().job_queue_capacity.unwrap_or(view.config().queue_capacity);
-        let starts_now = self.waiting() == 0 && self.schedule.has_room(priority, &view);
+        let starts_now = self.waiting() == 0 && self.schedule.has_room(terms.priority, &view);
         if self.waiting() >= capacity && !starts_now {
             return Err(self.full(engine));
         }
-        let job = self.schedule.push(priority);
+        let job = self.schedule.push(terms);
         self.gates.insert(job, Gate::Closed(None));
         Ok(job)
+    }
+
+    /// Offers a holder's slot to a job that it awaits. Gives the holder's name as a lender.
+    pub(super) fn lend(&mut self, lender: Option<Lender>, job: JobId) -> Option<Lender> {
+        self.schedule.lend(lender, job)
+    }
+
+    pub(super) fn no_longer_awaited(&mut self, job: JobId) {
+        self.schedule.loans().withdraw(job);
+    }
+
+    /// Ends the loans of a call that has ended.
+    pub(crate) fn recall(&mut self, lender: Lender) {
+        self.schedule.loans().recall(lender);
     }
 
     /// The refusal for a job that finds no place.

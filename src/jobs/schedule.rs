@@ -1,19 +1,19 @@
 //! Background jobs: their order, their number and their estimated waits.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::id::{JobId, Terms};
+use super::loans::Loans;
 use super::waiting::Waiting;
 use crate::class::{ByPriority, Priority};
 use crate::engine::{JobRoom, View};
+use crate::hash::HashMap;
+use crate::scope::Lender;
 use crate::statistics::ServiceStatistics;
 use crate::time::Nanos;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct JobId {
-    serial: u64,
-    priority: Priority,
-}
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -21,6 +21,10 @@ pub(super) struct Schedule {
     /// With the time at which each began, earliest first.
     running: VecDeque<(JobId, Nanos)>,
     waiting: ByPriority<Waiting>,
+    /// Each waiting job either needs room in a store, or is free of that.
+    stores: HashMap<JobId, Arc<AtomicBool>>,
+    storeless: ByPriority<BTreeSet<u64>>,
+    loans: Loans,
     serial: u64,
     statistics: ServiceStatistics,
 }
@@ -31,6 +35,9 @@ impl Default for Schedule {
             waiting_len: 0,
             running: VecDeque::new(),
             waiting: ByPriority::default(),
+            stores: HashMap::default(),
+            storeless: ByPriority::default(),
+            loans: Loans::default(),
             serial: 0,
             // Jobs are few and slow, so each one counts at once.
             statistics: ServiceStatistics::new(100, 1),
@@ -44,6 +51,12 @@ impl Schedule {
         self.running.len()
     }
 
+    /// The running jobs that have a slot of their own.
+    #[inline]
+    pub(super) fn slots(&self) -> usize {
+        self.running.len() - self.loans.slots()
+    }
+
     #[inline]
     pub(super) fn waiting(&self) -> usize {
         self.waiting_len
@@ -53,15 +66,47 @@ impl Schedule {
         self.statistics.mean_nanos()
     }
 
-    fn top_priority(&self) -> Option<Priority> {
-        Priority::ALL.into_iter().rev().find(|priority| self.waiting[*priority].len() > 0)
-    }
-
-    pub(super) fn push(&mut self, priority: Priority) -> JobId {
+    pub(super) fn push(&mut self, terms: Terms) -> JobId {
         self.serial += 1;
         self.waiting_len += 1;
-        self.waiting[priority].insert(self.serial);
-        JobId { serial: self.serial, priority }
+        let job = JobId { serial: self.serial, priority: terms.priority };
+        self.waiting[job.priority].insert(job.serial);
+        match terms.store_is_full {
+            Some(is_full) => drop(self.stores.insert(job, is_full)),
+            None => drop(self.storeless[job.priority].insert(job.serial)),
+        }
+        job
+    }
+
+    /// Offers a holder's slot to a job, if that waits. Gives the holder's name as a lender.
+    pub(super) fn lend(&mut self, lender: Option<Lender>, job: JobId) -> Option<Lender> {
+        self.position(job).map(|_| self.loans.offer(lender, job))
+    }
+
+    pub(super) fn loans(&mut self) -> &mut Loans {
+        &mut self.loans
+    }
+
+    fn has_worker(&self, engine: &View<'_>) -> bool {
+        self.running() - self.loans.workers() < engine.config().max_workers
+    }
+
+    /// The first job of a priority that has room for its result.
+    fn first(&self, priority: Priority, engine: &View<'_>) -> Option<JobId> {
+        let job = JobId { serial: self.waiting[priority].first()?, priority };
+        if engine.is_draining() || !self.stores.get(&job).is_some_and(|is_full| is_full.load(Relaxed)) {
+            return Some(job);
+        }
+        self.storeless[priority].first().map(|&serial| JobId { serial, priority })
+    }
+
+    /// Tells whether the job was waiting.
+    fn unqueue(&mut self, job: JobId) -> bool {
+        let was_waiting = self.waiting[job.priority].remove(job.serial);
+        self.waiting_len -= usize::from(was_waiting);
+        self.stores.remove(&job);
+        self.storeless[job.priority].remove(&job.serial);
+        was_waiting
     }
 
     /// Jobs leave one slot to direct calls, and against waiters of their own priority take half.
@@ -72,25 +117,29 @@ impl Schedule {
             Some(Ordering::Equal) => threshold / 2,
             Some(Ordering::Less) => 0,
         };
-        let has_room = self.running() < share && has_slot && is_below_ceiling;
-        self.running() < engine.config().max_workers && (has_room || engine.config().shadow)
+        let has_room = self.slots() < share && has_slot && is_below_ceiling;
+        self.has_worker(engine) && (has_room || engine.config().shadow)
     }
 
     #[inline]
     pub(super) fn start_next(&mut self, engine: &View<'_>) -> Option<JobId> {
-        let priority =
-            (self.waiting_len > 0).then(|| self.top_priority())?.filter(|top| self.has_room(*top, engine))?;
-        let job = JobId { serial: self.waiting[priority].first()?, priority };
-        self.waiting[priority].remove(job.serial);
-        self.waiting_len -= 1;
+        if self.waiting_len == 0 {
+            return None;
+        }
+        let first = Priority::ALL.into_iter().rev().find_map(|priority| self.first(priority, engine));
+        let in_turn = first.filter(|job| self.has_room(job.priority, engine));
+        in_turn.inspect(|job| self.loans.withdraw(*job));
+        let job = in_turn.or_else(|| self.loans.take(self.has_worker(engine)))?;
+        self.unqueue(job);
         self.running.push_back((job, engine.now()));
         Some(job)
     }
 
     /// Removes a job, waiting or running, and tells whether it ran. A completed one is timed.
     pub(super) fn end(&mut self, now: Nanos, job: JobId, completed: bool) -> bool {
-        if self.waiting[job.priority].remove(job.serial) {
-            self.waiting_len -= 1;
+        self.loans.withdraw(job);
+        self.loans.recall(Lender::Job(job.serial));
+        if self.unqueue(job) {
             return false;
         }
         let index = self.running.iter().position(|(running, _)| *running == job);

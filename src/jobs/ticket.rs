@@ -1,9 +1,9 @@
 //! Background jobs, and the tickets that follow them.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{error, fmt};
 
@@ -11,17 +11,21 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::board::Jobs;
-use super::schedule::JobId;
-use crate::class::Priority;
+use super::id::{JobId, Terms};
 use crate::host::Host;
 use crate::outcome::Outcome;
 use crate::rejection::{Reason, Rejection};
+use crate::scope::{self, Holder, Lender, Scope, Side};
 
 /// A job that has been accepted. Await it for the result. Dropping it leaves the job running.
+///
+/// A call or job of the same layer that awaits it lends the job its slot meanwhile.
 pub struct Ticket<T> {
     job: Arc<Job>,
     /// `None` once the result has been taken.
     task: Option<JoinHandle<T>>,
+    /// The holder whose slot the job has been offered.
+    lender: Option<Lender>,
 }
 
 /// Where a job stands.
@@ -75,22 +79,22 @@ struct Turn {
 
 pub(crate) fn submit<F>(
     host: Arc<dyn Host<Jobs>>,
-    priority: Priority,
+    terms: Terms,
     work: F,
 ) -> Result<Ticket<F::Output>, Rejection>
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    let runtime = Handle::try_current().ok();
+    let (runtime, side) = (Handle::try_current().ok(), terms.side);
     let accepted = host.update(|jobs, engine| match &runtime {
-        Some(runtime) => jobs.submit(priority, engine).map(|id| (runtime, id)),
+        Some(runtime) => jobs.submit(terms, engine).map(|id| (runtime, id)),
         None => Err(engine.reject_job(Reason::NoRuntime, None)),
     });
     let (runtime, id) = accepted.inspect_err(|refusal| host.telemetry().job_rejected(refusal.reason))?;
     let job = Arc::new(Job { host, id, ended: OnceLock::new() });
     let turn = Turn { job: job.clone(), finished: false };
     // The task is spawned now, so that no one has to drive the queue, and waits at its gate.
-    Ok(Ticket { job, task: Some(runtime.spawn(turn.run(work))) })
+    Ok(Ticket { job, task: Some(runtime.spawn(turn.run(side, work))), lender: None })
 }
 
 /// Refuses a job for which there is no room outside the queue.
@@ -100,10 +104,22 @@ pub(crate) fn refuse(host: &(dyn Host<Jobs> + 'static)) -> Rejection {
     host.update(|jobs, engine| jobs.full(engine))
 }
 
+impl Job {
+    fn layer(&self) -> usize {
+        Arc::as_ptr(&self.host).addr()
+    }
+}
+
 impl Turn {
-    async fn run<F: Future>(mut self, work: F) -> F::Output {
+    async fn run<F: Future>(mut self, side: Option<Side>, work: F) -> F::Output {
         poll_fn(|cx| self.poll_gate(cx)).await;
-        let output = work.await;
+        let holder = Holder { layer: self.job.layer(), side, lender: Some(Lender::Job(self.job.id.serial)) };
+        let mut work = pin!(work);
+        let output = poll_fn(|cx| {
+            let _scope = Scope::enter(holder);
+            work.as_mut().poll(cx)
+        })
+        .await;
         self.finished = true;
         output
     }
@@ -162,6 +178,25 @@ impl<T> Ticket<T> {
             self.job.host.update(|jobs, engine| jobs.place(self.job.id, engine.view().now()))?;
         Some((position, wait.map(Duration::from_nanos)))
     }
+
+    /// Offers the job the slot of the call or job that is awaiting it, if there is one.
+    fn borrow_slot(&mut self) {
+        scope::with_holder(self.job.layer(), |holder| {
+            let known = holder.get().lender;
+            if known.is_none() || known != self.lender {
+                self.lender = self.job.host.update(|jobs, _| jobs.lend(known, self.job.id)).or(known);
+                holder.set(Holder { lender: self.lender, ..holder.get() });
+            }
+        });
+    }
+}
+
+impl<T> Drop for Ticket<T> {
+    fn drop(&mut self) {
+        if self.lender.is_some() && self.task.is_some() {
+            self.job.host.update(|jobs, _| jobs.no_longer_awaited(self.job.id));
+        }
+    }
 }
 
 impl<T> Future for Ticket<T> {
@@ -169,7 +204,10 @@ impl<T> Future for Ticket<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(task) = &mut self.task else { return Poll::Pending };
-        let result = ready!(Pin::new(task).poll(cx));
+        let Poll::Ready(result) = Pin::new(task).poll(cx) else {
+            self.borrow_slot();
+            return Poll::Pending;
+        };
         self.task = None;
         Poll::Ready(
             result.map_err(|error| if error.is_panic() { JobError::Panicked } else { JobError::Cancelled }),

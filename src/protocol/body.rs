@@ -9,6 +9,7 @@ use pin_project_lite::pin_project;
 
 use super::exchange::{Exchange, Verdict};
 use super::grpc;
+use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::runtime::{Permit, run};
 
@@ -28,6 +29,8 @@ struct Hold {
     exchange: Exchange,
     /// By `Content-Length`. A server stops polling when it has sent that much.
     bytes_left: Option<u64>,
+    /// For a gRPC response's trailers.
+    load: Option<Box<LoadReport>>,
 }
 
 impl<B: Body> HeldBody<B> {
@@ -40,10 +43,14 @@ impl<B: Body> HeldBody<B> {
         if exchange.head || self.inner.is_end_stream() || bytes_left == Some(0) {
             return;
         }
-        if !exchange.settled {
+        if !exchange.settled && !exchange.frees_early {
             permit.set_ending(Outcome::Cancelled.into());
         }
-        self.hold = Some(Box::new(Hold { permit: Some(permit), exchange, bytes_left }));
+        let load = exchange.grpc.then(|| permit.shared().load_report()).flatten();
+        let permit = Some(permit).filter(|_| !exchange.frees_early);
+        if permit.is_some() || load.is_some() {
+            self.hold = Some(Box::new(Hold { permit, exchange, bytes_left, load }));
+        }
     }
 }
 
@@ -74,11 +81,16 @@ impl<B: Body> Body for HeldBody<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let mut this = self.project();
         let Some(hold) = this.hold else { return this.inner.poll_frame(cx) };
-        let frame = ready!(run(&mut hold.permit, || this.inner.as_mut().poll_frame(cx)));
+        let mut frame = ready!(run(&mut hold.permit, || this.inner.as_mut().poll_frame(cx)));
         if let Some(verdict) = hold.ends_with(&frame, this.inner.is_end_stream()) {
             if let Some(permit) = hold.permit.as_mut().filter(|_| !hold.exchange.settled) {
                 verdict.apply(permit, hold.exchange);
             }
+            let trailers = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut());
+            trailers
+                .zip(hold.load.as_deref())
+                .into_iter()
+                .for_each(|(fields, load)| grpc::report_load(fields, load));
             *this.hold = None;
         }
         Poll::Ready(frame)

@@ -1,7 +1,7 @@
 //! What a mode must be able to do with a service's requests and answers.
 
-use super::exchange::{Exchange, Facts, Verdict};
-use super::headers::Sources;
+use super::exchange::{Departure, Exchange, Facts, Verdict};
+use super::options::Options;
 use crate::load_report::LoadReport;
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
@@ -24,9 +24,12 @@ pub trait Protocol<Req, Res, E> {
 
     /// What the request says about itself. `outgoing` says that the settings make the layer a client's.
     #[inline]
-    fn read<'a>(_request: &'a Req, _sources: &Sources, outgoing: bool) -> Facts<'a> {
+    fn read<'a>(_request: &'a Req, _options: &Options, outgoing: bool) -> Facts<'a> {
         Facts { exchange: Exchange { outgoing, ..Exchange::default() }, ..Facts::default() }
     }
+
+    /// Brings a request up to date as it goes to the inner service.
+    fn prepare(_request: &mut Req, _departure: &Departure<'_>) {}
 
     /// Converts the inner service's result, and says how the call ended.
     fn conclude(result: Result<Res, E>, exchange: Exchange)
@@ -36,7 +39,7 @@ pub trait Protocol<Req, Res, E> {
     fn refuse(rejection: Rejection, exchange: Exchange) -> Result<Self::Response, Self::Error>;
 
     /// Adds a load report, if the response can carry one.
-    fn report_load(_response: &mut Self::Response, _report: &LoadReport) {}
+    fn report_load(_response: &mut Self::Response, _report: &LoadReport, _exchange: Exchange) {}
 
     /// Hands the slot to the response, in a mode that holds it.
     fn hold(_response: &mut Self::Response, _permit: Permit, _exchange: Exchange) {}

@@ -1,11 +1,14 @@
 //! What is read from a request, and what is concluded from its answer.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
+use super::options::Options;
 use crate::class::{Class, Deadline, Priority, Tenant};
 use crate::engine::{Address, Ending, Source};
 use crate::outcome::Outcome;
 use crate::runtime::{Applicant, Permit};
+use crate::scope::Side;
 use crate::time::Nanos;
 
 /// What a request says about itself.
@@ -27,6 +30,7 @@ impl Facts<'_> {
         self.tenant = class.tenant.map(Cow::Owned).or(self.tenant.take());
         self.deadline = class.deadline.into_iter().chain(self.deadline).min();
         (self.group, self.exempt) = (class.group, self.exempt || class.exempt);
+        self.exchange.frees_early = class.frees_early;
     }
 
     #[inline(always)]
@@ -46,12 +50,32 @@ impl Facts<'_> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Exchange {
     pub(crate) grpc: bool,
+    /// gRPC or gRPC-Web, whose answers can have a status in their headers.
+    pub(crate) any_grpc: bool,
     /// The response has no body to wait for.
     pub(crate) head: bool,
     /// The layer is on the client's side.
     pub(crate) outgoing: bool,
     /// The outcome is settled, whatever the body goes on to do.
     pub(crate) settled: bool,
+    pub(crate) frees_early: bool,
+    /// When the timeout that the request carries runs out.
+    pub(crate) expires: Option<Deadline>,
+}
+
+impl Exchange {
+    #[inline]
+    pub(crate) fn side(self) -> Side {
+        if self.outgoing { Side::Client } else { Side::Server }
+    }
+}
+
+/// How things stand as a request goes to the inner service.
+#[derive(Debug)]
+pub struct Departure<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) exchange: Exchange,
+    pub(crate) waited: Duration,
 }
 
 /// How a call ended, and the pause that its server asked for.

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::exchange::Verdict;
 use super::headers;
+use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::time::{MILLISECOND, nanos};
@@ -14,6 +17,7 @@ use crate::time::{MILLISECOND, nanos};
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+static LOAD_REPORT: HeaderName = HeaderName::from_static("endpoint-load-metrics-bin");
 pub(super) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 const OK: u64 = 0;
@@ -31,8 +35,40 @@ pub(super) fn is_grpc(content_type: &HeaderValue) -> bool {
     })
 }
 
+pub(super) fn is_web(content_type: &HeaderValue) -> bool {
+    const WEB: &[u8] = b"application/grpc-web";
+    content_type.as_bytes().get(..WEB.len()).is_some_and(|start| start.eq_ignore_ascii_case(WEB))
+}
+
 pub(super) fn is_health_check(path: &str) -> bool {
-    path.starts_with("/grpc.health.v1.Health/")
+    matches!(path.strip_prefix("/grpc.health.v1.Health/"), Some("Check" | "Watch" | "List"))
+}
+
+/// Whether a path ends as a method's does: `/package.Service/Method`, or `/Service/Method`.
+pub(super) fn is_method(path: &str) -> bool {
+    let mut segments = path.rsplit('/');
+    let is_name = |name: &&str| {
+        name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.'))
+    };
+    let is_service = |name: &str| name.contains('.') || name.starts_with(|c: char| c.is_ascii_uppercase());
+    segments.next().filter(is_name).is_some() && segments.next().filter(is_name).is_some_and(is_service)
+}
+
+/// In the finest unit that keeps it to 8 digits.
+pub(super) fn set_timeout(fields: &mut HeaderMap, timeout: Duration) {
+    const MOST: u128 = 99_999_999;
+    let units = [(timeout.as_micros(), 'u'), (timeout.as_millis(), 'm'), (timeout.as_secs().into(), 'S')];
+    let hours = (u128::from(timeout.as_secs() / 3_600).min(MOST), 'H');
+    let (amount, unit) = units.into_iter().find(|(amount, _)| *amount <= MOST).unwrap_or(hours);
+    headers::set(fields, &TIMEOUT, format!("{amount}{unit}"));
+}
+
+/// Adds the report to trailers, or to the headers of a response that is only trailers.
+pub(super) fn report_load(fields: &mut HeaderMap, report: &LoadReport) {
+    if fields.contains_key(&STATUS) && !fields.contains_key(&LOAD_REPORT) {
+        headers::set(fields, &LOAD_REPORT, STANDARD_NO_PAD.encode(report.to_protobuf()));
+    }
 }
 
 /// At most 8 digits and a unit. Zero is outside the grammar, but clients send it for "expired".
@@ -54,6 +90,10 @@ pub(super) fn timeout(value: &HeaderValue) -> Option<Duration> {
 pub(super) fn judge(fields: &HeaderMap) -> Option<Verdict> {
     Some(match headers::number(fields.get(&STATUS)?.as_bytes()) {
         Some(OK) => Outcome::Success.into(),
+        // A tonic server says so when `grpc-timeout` runs out.
+        Some(CANCELLED) if fields.get(&MESSAGE).is_some_and(|text| text == "Timeout%20expired") => {
+            Verdict::overload(None)
+        }
         Some(CANCELLED) => Outcome::Cancelled.into(),
         Some(DEADLINE_EXCEEDED | RESOURCE_EXHAUSTED | UNAVAILABLE) => {
             let pause = fields.get(&PUSHBACK).and_then(headers::milliseconds).map(nanos);

@@ -2,17 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::class::{Priority, Tenant};
 
-/// Where a layer looks for a request's class, besides its extensions.
-#[derive(Clone, Debug, Default)]
-pub struct Sources {
-    pub(crate) priority: Option<HeaderName>,
-    pub(crate) tenant: Option<HeaderName>,
-    pub(crate) deadline: Option<HeaderName>,
-    pub(crate) routes: bool,
+/// Sets a header, unless the text is no header value or the map is full.
+pub(super) fn set(fields: &mut HeaderMap, name: &HeaderName, text: String) {
+    drop(HeaderValue::try_from(text).map(|value| fields.try_insert(name, value)));
 }
 
 /// Decimal digits and nothing else. A number too large to hold counts as the largest.
@@ -42,17 +38,26 @@ pub(super) fn retry_after(value: &HeaderValue) -> Option<Duration> {
     number(text.as_bytes()).map(Duration::from_secs).or_else(until_date)
 }
 
-/// Whether a `Prefer` header lists `respond-async`, as in RFC 7240, section 2.
 #[cfg(feature = "respond-async")]
 pub(crate) fn prefers_async(value: &HeaderValue) -> bool {
+    preference(value, "respond-async").is_some()
+}
+
+/// Whether a `Prefer` header lists `name`, and with which number, as in RFC 7240, section 2.
+#[cfg(feature = "respond-async")]
+pub(crate) fn preference(value: &HeaderValue, name: &str) -> Option<Option<u64>> {
     let (mut quoted, mut escaped) = (false, false);
     let mut preferences = value.as_bytes().split(|byte| {
         quoted ^= *byte == b'"' && !escaped;
         escaped = quoted && !escaped && *byte == b'\\';
         *byte == b',' && !quoted
     });
-    preferences.any(|preference| {
-        let token = preference.split(|byte| matches!(byte, b';' | b'=')).next().unwrap_or_default();
-        token.trim_ascii().eq_ignore_ascii_case(b"respond-async")
+    preferences.find_map(|preference| {
+        let mut parts = preference.split(|byte| *byte == b';').next()?.split(|byte| *byte == b'=');
+        let is_named = parts.next()?.trim_ascii().eq_ignore_ascii_case(name.as_bytes());
+        let unquoted = |word: &[u8]| {
+            number(word.strip_prefix(b"\"").and_then(|word| word.strip_suffix(b"\"")).unwrap_or(word))
+        };
+        is_named.then(|| unquoted(parts.next()?.trim_ascii()))
     })
 }

@@ -7,20 +7,24 @@ mod grpc;
 mod headers;
 mod http;
 mod modes;
+mod options;
 mod plain;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod upload;
 
 pub use body::HeldBody;
 pub(crate) use contract::Protocol;
-pub(crate) use exchange::{Exchange, Facts};
-pub(crate) use headers::Sources;
+pub(crate) use exchange::{Departure, Exchange, Facts};
 #[cfg(feature = "respond-async")]
-pub(crate) use headers::prefers_async;
+pub(crate) use headers::{preference, prefers_async};
 #[cfg(feature = "respond-async")]
 pub(crate) use http::refusal;
 pub use modes::{Auto, HoldStreams, WithErrors, WithHttpErrors};
+pub(crate) use options::Options;
 pub use plain::PlainRequest;
+pub(crate) use rules::{Both, Classify, Judge, Upload};
 pub use rules::{Classifier, OutcomeRule, Unset};
-pub(crate) use rules::{Classify, Judge};
+pub use upload::BufferedBody;
+pub(crate) use upload::Buffering;

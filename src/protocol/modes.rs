@@ -8,9 +8,9 @@ use tower::BoxError;
 
 use super::body::HeldBody;
 use super::contract::Protocol;
-use super::exchange::{Exchange, Facts, Verdict};
-use super::headers::Sources;
+use super::exchange::{Departure, Exchange, Facts, Verdict};
 use super::http;
+use super::options::Options;
 use super::plain::{self, PlainRequest};
 use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
@@ -41,8 +41,12 @@ impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>,
     type Error = E;
 
     #[inline(always)]
-    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources, outgoing: bool) -> Facts<'a> {
-        http::read(request, sources, outgoing)
+    fn read<'a>(request: &'a Request<ReqBody>, options: &Options, outgoing: bool) -> Facts<'a> {
+        http::read::<_, E>(request, options, outgoing)
+    }
+
+    fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
+        http::prepare(request.headers_mut(), departure);
     }
 
     #[inline]
@@ -58,8 +62,8 @@ impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>,
         Ok(http::refusal(rejection, exchange))
     }
 
-    fn report_load(response: &mut Self::Response, report: &LoadReport) {
-        http::report_load(response.headers_mut(), report);
+    fn report_load(response: &mut Self::Response, report: &LoadReport, exchange: Exchange) {
+        http::report_load(response.headers_mut(), report, exchange);
     }
 }
 
@@ -99,8 +103,12 @@ impl<ReqBody, ResBody, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<Re
     type Error = BoxError;
 
     #[inline(always)]
-    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources, _: bool) -> Facts<'a> {
-        http::read(request, sources, true)
+    fn read<'a>(request: &'a Request<ReqBody>, options: &Options, _: bool) -> Facts<'a> {
+        http::read::<_, E>(request, options, true)
+    }
+
+    fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
+        http::prepare(request.headers_mut(), departure);
     }
 
     #[inline]
@@ -125,8 +133,12 @@ where
 
     const HOLDS_SLOT: bool = true;
 
-    fn read<'a>(request: &'a Request<ReqBody>, sources: &Sources, outgoing: bool) -> Facts<'a> {
-        M::read(request, sources, outgoing)
+    fn read<'a>(request: &'a Request<ReqBody>, options: &Options, outgoing: bool) -> Facts<'a> {
+        M::read(request, options, outgoing)
+    }
+
+    fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
+        M::prepare(request, departure);
     }
 
     fn conclude(
@@ -141,8 +153,8 @@ where
         M::refuse(rejection, exchange).map(|response| response.map(HeldBody::new))
     }
 
-    fn report_load(response: &mut Self::Response, report: &LoadReport) {
-        http::report_load(response.headers_mut(), report);
+    fn report_load(response: &mut Self::Response, report: &LoadReport, exchange: Exchange) {
+        http::report_load(response.headers_mut(), report, exchange);
     }
 
     fn hold(response: &mut Self::Response, permit: Permit, exchange: Exchange) {

@@ -76,6 +76,8 @@ fn is_timeout(error: &(dyn Error + 'static)) -> bool {
     error.is::<Elapsed>()
         || error.is::<tokio::time::error::Elapsed>()
         || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut)
+        // tonic's `TimeoutExpired`, by its text so that this needs no feature.
+        || error.source().is_none() && error.to_string() == "Timeout expired"
 }
 
 fn is_reset(error: &(dyn Error + 'static)) -> bool {

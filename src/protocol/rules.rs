@@ -1,6 +1,9 @@
 //! The user's own rules, as types that a layer carries.
 
 use std::fmt;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+use std::task::Context;
 
 use crate::class::Class;
 use crate::local::LocalArc;
@@ -13,17 +16,44 @@ pub struct Unset;
 
 /// The rules given to [`IssLayer::classify`](crate::IssLayer::classify) and
 /// [`IssLayer::exempt`](crate::IssLayer::exempt).
-pub struct Classifier<Req>(pub(crate) LocalArc<dyn Fn(&Req) -> Class + Send + Sync>);
+pub struct Classifier<Req>(pub(crate) LocalArc<dyn Classify<Req> + Send + Sync>);
 
 /// The rule given to [`IssLayer::outcome`](crate::IssLayer::outcome).
 pub struct OutcomeRule<Res, E>(pub(crate) LocalArc<RuleFn<Res, E>>);
 
 type RuleFn<Res, E> = dyn Fn(&Result<Res, E>) -> Option<Outcome> + Send + Sync;
 
+/// The body of a waiting request, which is being read ahead.
+pub(crate) type Upload = Arc<dyn ReadAhead>;
+
+/// Sealed.
+pub trait ReadAhead: Send + Sync + RefUnwindSafe {
+    /// Reads what has come, and tells whether there was room for it.
+    fn read_ahead(&self, cx: &mut Context<'_>) -> bool;
+}
+
 /// A classifier for this request type, or none. Sealed.
 pub trait Classify<Req> {
     /// What the rules say about `request`, if there are any.
     fn classify(&self, request: &Req) -> Option<Class>;
+
+    /// Begins to read the body of a request that has to wait, if the rules ask for that.
+    fn buffer(&self, _request: &mut Req) -> Option<Upload> {
+        None
+    }
+}
+
+/// A rule, and the earlier ones that it wins over.
+pub(crate) struct Both<F, C>(pub(crate) F, pub(crate) C);
+
+impl<Req, F: Fn(&Req) -> Class, C: Classify<Req>> Classify<Req> for Both<F, C> {
+    fn classify(&self, request: &Req) -> Option<Class> {
+        Some((self.0)(request).or(self.1.classify(request).unwrap_or_default()))
+    }
+
+    fn buffer(&self, request: &mut Req) -> Option<Upload> {
+        self.1.buffer(request)
+    }
 }
 
 /// An outcome rule for this result type, or none. Sealed.
@@ -41,7 +71,11 @@ impl<Req> Classify<Req> for Unset {
 
 impl<Req> Classify<Req> for Classifier<Req> {
     fn classify(&self, request: &Req) -> Option<Class> {
-        Some((self.0)(request))
+        self.0.classify(request)
+    }
+
+    fn buffer(&self, request: &mut Req) -> Option<Upload> {
+        self.0.buffer(request)
     }
 }
 

@@ -12,16 +12,15 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::replies;
-use super::store::{Claim, Reply, Store, header_bytes};
-use crate::class::Priority;
-use crate::jobs;
+use super::store::{Claim, Id, Reply, Store, header_bytes};
+use crate::class::{Deadline, Priority, Tenant};
+use crate::jobs::{self, Terms};
 use crate::protocol::{Exchange, refusal};
 use crate::runtime::Shared;
+use crate::scope::Side;
 
 /// How long a client has to send its body.
 const UPLOAD_TIME: Duration = Duration::from_secs(60);
-/// How often a finished job looks for room to store its result.
-const ROOM_CHECK: Duration = Duration::from_secs(1);
 
 enum Unbuffered {
     TooLarge,
@@ -33,13 +32,13 @@ pub(super) fn no_room(shared: &Shared) -> Reply {
     refusal(jobs::refuse(shared), Exchange::default())
 }
 
-/// Buffers the request and queues its job.
+/// Buffers the request and queues its job. The answer is its result, if that comes within `wait`.
 pub(super) async fn accept<S, ReqBody, ResBody>(
     service: S,
     request: Request<ReqBody>,
-    priority: Priority,
+    (priority, wait): (Priority, Duration),
     mut claim: Claim,
-    (shared, store): (Arc<Shared>, Arc<Store>),
+    store: Arc<Store>,
 ) -> Reply
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>, Future: Send> + Send + 'static,
@@ -47,13 +46,14 @@ where
     ResBody: Body + Send + 'static,
 {
     let (id, limits, (head, body)) = (claim.id, claim.limits.clone(), request.into_parts());
-    if !claim.grow(header_bytes(&head.headers)) {
-        return no_room(&shared);
+    let (shared, answer_by) = (store.shared(), Deadline::after(wait));
+    if !claim.grow(head.uri.to_string().len() + header_bytes(&head.headers)) {
+        return no_room(shared);
     }
     let upload = buffer(body, limits.request_bytes, |bytes| claim.grow(bytes));
     let request = match tokio::time::timeout(UPLOAD_TIME, upload).await {
         Ok(Ok(body)) => Request::from_parts(head, ReqBody::from(body)),
-        Ok(Err(Unbuffered::NoRoom)) => return no_room(&shared),
+        Ok(Err(Unbuffered::NoRoom)) => return no_room(shared),
         Ok(Err(Unbuffered::TooLarge)) => {
             let cause = format!("a deferred request's body is at most {} bytes", limits.request_bytes);
             return replies::error(StatusCode::PAYLOAD_TOO_LARGE, &cause);
@@ -64,22 +64,39 @@ where
         Err(_) => return replies::error(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"),
     };
     claim.accepted = true;
-    let tenant = claim.tenant.clone();
+    let mut unannounced = Unannounced { store: &store, id, tenant: claim.tenant.clone(), is_told: false };
     let job = async move {
         let reply = answer(service, request, claim.limits.response_bytes).await;
-        while !claim.store(&reply) {
-            tokio::time::sleep(ROOM_CHECK).await;
-        }
+        claim.finish(reply);
     };
-    match jobs::submit(shared, priority, job) {
-        Ok(ticket) => {
-            let reply = replies::accepted(id, ticket.place(), &limits);
-            store.issue(id, ticket);
-            reply
-        }
-        Err(rejection) => {
-            store.delete(id, tenant.as_ref());
-            refusal(rejection, Exchange::default())
+    let terms = Terms { priority, side: Some(Side::Server), store_is_full: Some(store.full_flag()) };
+    let ticket = match jobs::submit(shared.clone(), terms, job) {
+        Ok(ticket) => ticket,
+        Err(rejection) => return refusal(rejection, Exchange::default()),
+    };
+    store.issue(id, ticket);
+    let result = poll_fn(|cx| store.poll_result(id, cx));
+    if !wait.is_zero()
+        && let Ok(reply) = tokio::time::timeout_at(answer_by.0, result).await
+    {
+        return reply;
+    }
+    unannounced.is_told = true;
+    replies::accepted(id, store.place(id), &limits)
+}
+
+/// Deletes a job whose client is never told its URL.
+struct Unannounced<'a> {
+    store: &'a Store,
+    id: Id,
+    tenant: Option<Tenant>,
+    is_told: bool,
+}
+
+impl Drop for Unannounced<'_> {
+    fn drop(&mut self) {
+        if !self.is_told {
+            self.store.delete(self.id, self.tenant.as_ref());
         }
     }
 }

@@ -15,7 +15,8 @@ use crate::protocol::{Auto, Unset};
 /// An [`IssLayer`] that answers 202 to a request with `Prefer: respond-async` that would have to wait.
 ///
 /// The request becomes a background job. Its `Location` gives the position and the estimated wait
-/// as JSON, and then the real response; `DELETE` cancels it. Jobs and results live in this
+/// as JSON, and then the real response; `DELETE` cancels it. With `wait=N` in the header too,
+/// a job that ends within N seconds is answered directly. Jobs and results live in this
 /// process's memory. Apply it to the outermost router, so that it sees those URLs.
 ///
 /// ```
@@ -35,7 +36,11 @@ pub struct RespondAsyncLayer<C = Unset, O = Unset> {
 impl<C, O> IssLayer<Auto, C, O> {
     /// Answers 202 to a request with `Prefer: respond-async` that would have to wait.
     pub fn respond_async(self) -> RespondAsyncLayer<C, O> {
-        RespondAsyncLayer { layer: self, store: Arc::default(), limits: Arc::default() }
+        RespondAsyncLayer {
+            store: Store::new(self.shared.arc().clone()),
+            layer: self,
+            limits: Arc::default(),
+        }
     }
 }
 
@@ -69,7 +74,8 @@ impl<C, O> RespondAsyncLayer<C, O> {
     }
 
     /// The bound on all buffered requests, and again on all stored results. Beyond either, new
-    /// requests get 503, and accepted jobs wait for room. Default: 256 MiB.
+    /// requests get 503, and accepted jobs start only when there is room, or for a drain.
+    /// Results of jobs that have started may take as much again, and then become 507. Default: 256 MiB.
     pub fn max_stored_bytes(self, bytes: usize) -> Self {
         self.with(|limits| limits.stored_bytes = bytes)
     }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::UPGRADE;
-use http::{Method, Request, Response};
+use http::header::{CONTENT_LENGTH, UPGRADE, VARY};
+use http::{HeaderValue, Method, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::load::Load;
@@ -18,9 +19,12 @@ use super::store::{Id, Limits, Reply, Store};
 use super::{job, replies};
 use crate::class::Tenant;
 use crate::future::ResponseFuture;
-use crate::protocol::{Auto, Classify, Judge, Unset, prefers_async};
+use crate::protocol::{Auto, Classify, Judge, Unset, preference, prefers_async};
 use crate::runtime::would_defer;
 use crate::service::IssService;
+
+/// A longer `wait` is cut to this, since proxies give up on a silent request.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// A service behind a [`RespondAsyncLayer`](super::RespondAsyncLayer).
 #[derive(Clone)]
@@ -38,7 +42,12 @@ impl<S, C, O> RespondAsyncService<S, C, O> {
             Method::DELETE => id.filter(|id| self.store.delete(*id, tenant)).map(|_| replies::deleted()),
             _ => Some(replies::wrong_method()),
         };
-        reply.unwrap_or_else(replies::not_found)
+        let mut reply = reply.unwrap_or_else(replies::not_found);
+        if method == Method::HEAD {
+            let length = std::mem::take(reply.body_mut()).len();
+            drop(reply.headers_mut().try_insert(CONTENT_LENGTH, length.into()));
+        }
+        reply
     }
 }
 
@@ -67,19 +76,28 @@ where
         let (shared, headers) = (&self.service.shared, request.headers());
         let becomes_job = headers.get_all("prefer").iter().any(prefers_async)
             && !(facts.exempt || facts.exchange.grpc || facts.exchange.head || headers.contains_key(UPGRADE))
+            && !shared.has_admitted(facts.exchange.side())
             && would_defer(shared, &facts.applicant());
         if !becomes_job {
-            let application = self.service.apply(facts);
+            let (varies, application) = (!facts.exchange.grpc, self.service.apply(facts));
             return RespondAsyncFuture {
+                varies,
                 kind: Kind::Direct { future: self.service.start(request, application) },
             };
         }
-        let priority = facts.priority.unwrap_or_default();
+        let wait = headers.get_all("prefer").iter().find_map(|value| preference(value, "wait"));
+        let wait = Duration::from_secs(wait.flatten().unwrap_or(0)).min(LONGEST_WAIT);
+        let terms = (facts.priority.unwrap_or_default(), wait);
         let Some(claim) = self.store.claim(&self.limits, facts.tenant.map(Cow::into_owned)) else {
             return RespondAsyncFuture::own(std::future::ready(job::no_room(shared)));
         };
-        let owners = (shared.arc().clone(), self.store.clone());
-        RespondAsyncFuture::own(job::accept(self.service.inner.clone(), request, priority, claim, owners))
+        RespondAsyncFuture::own(job::accept(
+            self.service.inner.clone(),
+            request,
+            terms,
+            claim,
+            self.store.clone(),
+        ))
     }
 }
 
@@ -107,6 +125,8 @@ pin_project! {
     {
         #[pin]
         kind: Kind<S, Req, O>,
+        // Whether another `Prefer` could have brought another answer, which caches must know.
+        varies: bool,
     }
 }
 
@@ -123,7 +143,7 @@ pin_project! {
 
 impl<S: Service<Req>, Req, O> RespondAsyncFuture<S, Req, O> {
     fn own(reply: impl Future<Output = Reply> + Send + 'static) -> Self {
-        Self { kind: Kind::Own { reply: Box::pin(reply) } }
+        Self { kind: Kind::Own { reply: Box::pin(reply) }, varies: true }
     }
 }
 
@@ -136,12 +156,15 @@ where
     type Output = Result<Response<ResBody>, S::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.project().kind.project() {
-            KindProjection::Direct { future } => future.poll(cx),
-            KindProjection::Own { reply } => {
-                reply.as_mut().poll(cx).map(|reply| Ok(reply.map(ResBody::from)))
-            }
+        let this = self.project();
+        let mut response = match this.kind.project() {
+            KindProjection::Direct { future } => ready!(future.poll(cx))?,
+            KindProjection::Own { reply } => ready!(reply.as_mut().poll(cx)).map(ResBody::from),
+        };
+        if *this.varies {
+            drop(response.headers_mut().try_append(VARY, HeaderValue::from_static("Prefer")));
         }
+        Poll::Ready(Ok(response))
     }
 }
 

@@ -1,15 +1,20 @@
 //! Tickets by their ids, and the bytes that their requests and results hold.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
 
 use super::replies;
-use crate::class::{Deadline, Tenant};
+use crate::class::Tenant;
 use crate::jobs::Ticket;
+use crate::runtime::Shared;
 
 const MIB: usize = 1 << 20;
 
@@ -41,13 +46,18 @@ impl Default for Limits {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Store(Mutex<Contents>);
+pub(super) struct Store {
+    contents: Mutex<Contents>,
+    /// While results fill it, the layer starts none of its jobs.
+    is_full: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+}
 
 #[derive(Default)]
 struct Contents {
     entries: HashMap<Id, Entry>,
-    expiries: BTreeSet<(Deadline, Id)>,
+    /// The bound on the results, as of the last one.
+    most_bytes: usize,
     request_bytes: usize,
     result_bytes: usize,
 }
@@ -55,7 +65,10 @@ struct Contents {
 struct Entry {
     tenant: Option<Tenant>,
     ticket: Option<Ticket<()>>,
-    result: Option<(Deadline, Reply)>,
+    /// Of the request that made the job, while that waits for the result.
+    waker: Option<Waker>,
+    /// With the task that removes it at the end of its lifetime.
+    result: Option<(Reply, Option<AbortHandle>)>,
 }
 
 /// A job's entry and its request's bytes. If it is dropped with no result, the result says so.
@@ -77,13 +90,27 @@ fn weight(reply: &Reply) -> usize {
 }
 
 impl Store {
+    pub(super) fn new(shared: Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self { contents: Mutex::default(), is_full: Arc::default(), shared })
+    }
+
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub(super) fn full_flag(&self) -> Arc<AtomicBool> {
+        self.is_full.clone()
+    }
+
     /// Makes an entry, if there is room.
     pub(super) fn claim(self: &Arc<Self>, limits: &Arc<Limits>, tenant: Option<Tenant>) -> Option<Claim> {
         let mut id = [0; 16];
         getrandom::fill(&mut id).ok()?;
         let (id, mut contents) = (Id::from_be_bytes(id), self.lock());
         (contents.entries.len() < limits.tickets && contents.result_bytes < limits.stored_bytes).then(|| {
-            contents.entries.insert(id, Entry { tenant: tenant.clone(), ticket: None, result: None });
+            contents
+                .entries
+                .insert(id, Entry { tenant: tenant.clone(), ticket: None, waker: None, result: None });
             Claim { id, limits: limits.clone(), tenant, accepted: false, store: self.clone(), bytes: 0 }
         })
     }
@@ -92,54 +119,82 @@ impl Store {
         self.lock().entries.entry(id).and_modify(|entry| entry.ticket = Some(ticket));
     }
 
+    pub(super) fn place(&self, id: Id) -> Option<(usize, Option<Duration>)> {
+        self.lock().entries.get(&id)?.ticket.as_ref()?.place()
+    }
+
+    pub(super) fn poll_result(&self, id: Id, cx: &mut Context<'_>) -> Poll<Reply> {
+        match self.lock().entries.get_mut(&id) {
+            None => Poll::Ready(replies::not_found()),
+            Some(Entry { result: Some((reply, _)), .. }) => Poll::Ready(reply.clone()),
+            Some(Entry { waker, .. }) => {
+                *waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+
     /// The result, or where the job stands. To another tenant, the ticket does not exist.
     pub(super) fn look_up(&self, id: Id, tenant: Option<&Tenant>, limits: &Limits) -> Option<Reply> {
         Some(match self.lock().owned(id, tenant)? {
-            Entry { result: Some((_, reply)), .. } => reply.clone(),
+            Entry { result: Some((reply, _)), .. } => reply.clone(),
             Entry { ticket, .. } => replies::progress(id, ticket.as_ref().and_then(Ticket::place), limits),
         })
     }
 
     /// Cancels a job or forgets its result, and tells whether there was one.
     pub(super) fn delete(&self, id: Id, tenant: Option<&Tenant>) -> bool {
-        let mut contents = self.lock();
-        let entry = contents.owned(id, tenant).is_some().then(|| contents.remove(id)).flatten();
-        drop(contents);
-        entry.map(|entry| entry.ticket.map(|ticket| ticket.cancel())).is_some()
+        let is_owner = self.lock().owned(id, tenant).is_some();
+        is_owner && self.remove(id).map(|entry| entry.ticket.map(|ticket| ticket.cancel())).is_some()
     }
 
-    /// Results expire whenever the store is used.
+    fn remove(&self, id: Id) -> Option<Entry> {
+        let mut contents = self.lock();
+        let entry = contents.entries.remove(&id)?;
+        let Some((reply, expiry)) = &entry.result else { return Some(entry) };
+        contents.result_bytes -= weight(reply);
+        self.is_full.store(contents.result_bytes >= contents.most_bytes, Relaxed);
+        drop(contents);
+        expiry.as_ref().inspect(|expiry| expiry.abort());
+        self.shared.look_again();
+        Some(entry)
+    }
+
+    /// Stores a job's result, unless it has one. Jobs that were running when the store filled, and
+    /// those that a drain starts, may fill it once more.
+    fn finish(self: &Arc<Self>, id: Id, limits: &Limits, reply: Reply) {
+        let (store, lifetime) = (Arc::downgrade(self), limits.lifetime);
+        let contents = &mut *self.lock();
+        let Some(entry) = contents.entries.get_mut(&id).filter(|entry| entry.result.is_none()) else {
+            return;
+        };
+        let reply = match contents.result_bytes / 2 < limits.stored_bytes {
+            true => reply,
+            false => replies::error(
+                StatusCode::INSUFFICIENT_STORAGE,
+                "the job ran, but the store of results is full",
+            ),
+        };
+        let expire = async move {
+            tokio::time::sleep(lifetime).await;
+            store.upgrade().map(|store| store.remove(id));
+        };
+        (contents.result_bytes, contents.most_bytes) =
+            (contents.result_bytes + weight(&reply), limits.stored_bytes);
+        entry.result =
+            Some((reply, Handle::try_current().ok().map(|runtime| runtime.spawn(expire).abort_handle())));
+        entry.waker.take().into_iter().for_each(Waker::wake);
+        self.is_full.store(contents.result_bytes >= contents.most_bytes, Relaxed);
+    }
+
     fn lock(&self) -> MutexGuard<'_, Contents> {
-        let now = Deadline::after(Duration::ZERO);
-        let mut contents = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        while let Some(&(_, id)) = contents.expiries.first().filter(|(expires, _)| *expires <= now) {
-            contents.expiries.pop_first();
-            contents.remove(id);
-        }
-        contents
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Contents {
     fn owned(&self, id: Id, tenant: Option<&Tenant>) -> Option<&Entry> {
         self.entries.get(&id).filter(|entry| entry.tenant.is_none() || entry.tenant.as_ref() == tenant)
-    }
-
-    fn remove(&mut self, id: Id) -> Option<Entry> {
-        let entry = self.entries.remove(&id)?;
-        if let Some((expires, reply)) = &entry.result {
-            self.expiries.remove(&(*expires, id));
-            self.result_bytes -= weight(reply);
-        }
-        Some(entry)
-    }
-
-    fn finish(&mut self, id: Id, lifetime: Duration, reply: impl FnOnce() -> Reply) {
-        if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.result.is_none()) {
-            let (expires, reply) = entry.result.insert((Deadline::after(lifetime), reply()));
-            self.result_bytes += weight(reply);
-            self.expiries.insert((*expires, id));
-        }
     }
 }
 
@@ -155,27 +210,19 @@ impl Claim {
         fits
     }
 
-    /// Stores the result, and tells whether there was room. The last one may pass the bound.
-    pub(super) fn store(&self, reply: &Reply) -> bool {
-        let mut contents = self.store.lock();
-        let fits = contents.result_bytes < self.limits.stored_bytes;
-        if fits {
-            contents.finish(self.id, self.limits.lifetime, || reply.clone());
-        }
-        fits
+    pub(super) fn finish(self, reply: Reply) {
+        self.store.finish(self.id, &self.limits, reply);
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut contents = self.store.lock();
-        contents.request_bytes -= self.bytes;
+        self.store.lock().request_bytes -= self.bytes;
         if self.accepted {
-            let failed =
-                || replies::error(StatusCode::INTERNAL_SERVER_ERROR, "the job panicked or was stopped");
-            contents.finish(self.id, self.limits.lifetime, failed);
+            let failed = replies::error(StatusCode::INTERNAL_SERVER_ERROR, "the job panicked or was stopped");
+            self.store.finish(self.id, &self.limits, failed);
         } else {
-            contents.remove(self.id);
+            self.store.remove(self.id);
         }
     }
 }

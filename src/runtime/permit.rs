@@ -10,6 +10,7 @@ use crate::engine::{Ending, GroupId, Grouping, Refusal, Slot};
 use crate::local::{self, LocalArc};
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
+use crate::scope::{Holder, Lender, Scope, Side};
 use crate::telemetry::Signal;
 use crate::time::Nanos;
 
@@ -26,6 +27,9 @@ pub struct Permit {
     ending: Option<Ending>,
     /// For a call that is being timed, how long it has held its thread so far.
     held: Option<Nanos>,
+    side: Side,
+    /// Set once the call has awaited a job.
+    lender: Option<Lender>,
 }
 
 /// Where the call's slot is kept.
@@ -63,7 +67,14 @@ impl Permit {
             wait,
             ending: Some(Outcome::Cancelled.into()),
             held,
+            side: Side::Server,
+            lender: None,
         }
+    }
+
+    #[inline]
+    pub(crate) fn set_side(&mut self, side: Side) {
+        self.side = side;
     }
 
     #[inline]
@@ -130,7 +141,7 @@ impl Permit {
         let Some(ending) = self.ending.take() else { return };
         let outside = self.shared.outside();
         let group = match self.kept {
-            Kept::InShard { call, group } if ending.is_plain() => {
+            Kept::InShard { call, group } if ending.is_plain() && self.lender.is_none() => {
                 let shard = outside.shards.get(self.thread.into());
                 match shard.end(now, call, ending.outcome, outside.switches) {
                     Due::NotYet => {}
@@ -148,38 +159,48 @@ impl Permit {
     #[inline(never)]
     fn end_under_lock(&self, now: Nanos, ending: &Ending) -> Option<GroupId> {
         let shards = self.shared.outside().shards;
-        self.shared.update_at(now, |state| match self.kept {
-            Kept::InShard { call, .. } => {
-                let slot = shards.get(self.thread.into()).take(&mut state.engine, call)?;
-                state.engine.finish(&slot, ending, now)
-            }
-            Kept::InEngine { key } => {
-                shards.get(local::thread()).hand_in(&mut state.engine);
-                state.finish(key, ending)
+        self.shared.update_at(now, |state| {
+            self.lender.inspect(|lender| state.jobs.recall(*lender));
+            match self.kept {
+                Kept::InShard { call, .. } => {
+                    let slot = shards.get(self.thread.into()).take(&mut state.engine, call)?;
+                    state.engine.finish(&slot, ending, now)
+                }
+                Kept::InEngine { key } => {
+                    shards.get(local::thread()).hand_in(&mut state.engine);
+                    state.finish(key, ending)
+                }
             }
         })
     }
 }
 
-/// Runs a step of the inner service. If that panics, the call has failed and its slot is free.
+/// Runs a step of the inner service, as the holder of the slot. If that panics, the call has failed
+/// and its slot is free.
 #[inline(always)]
 pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
-    struct FailOnUnwind<'a>(&'a mut Option<Permit>);
+    struct FailOnUnwind<'a>(&'a mut Option<Permit>, &'a Scope);
 
     impl Drop for FailOnUnwind<'_> {
         fn drop(&mut self) {
             if let Some(mut permit) = self.0.take() {
+                permit.lender = self.1.lender();
                 permit.set_ending(Outcome::Failure.into());
             }
         }
     }
 
-    let began = permit.as_ref().and_then(|permit| permit.held.map(|_| permit.shared.clock().now()));
-    let guard = FailOnUnwind(permit);
+    let Some(Permit { shared, held, side, lender, .. }) = permit else { return step() };
+    let began = held.map(|_| shared.clock().now());
+    let scope = Scope::enter(Holder { layer: shared.address(), side: Some(*side), lender: *lender });
+    let guard = FailOnUnwind(permit, &scope);
     let result = step();
     std::mem::forget(guard);
-    if let (Some(began), Some(Permit { held: Some(held), shared, .. })) = (began, permit) {
-        *held += shared.clock().now().saturating_sub(began);
+    if let Some(Permit { shared, held, lender, .. }) = permit {
+        *lender = scope.lender();
+        if let (Some(began), Some(held)) = (began, held) {
+            *held += shared.clock().now().saturating_sub(began);
+        }
     }
     result
 }

@@ -19,6 +19,7 @@ use crate::events::Hub;
 use crate::host::Host;
 use crate::jobs::Jobs;
 use crate::load_report::LoadReport;
+use crate::scope::{self, Side};
 use crate::snapshot::Snapshot;
 use crate::telemetry::{Telemetry, contain};
 use crate::time::{NEVER, Nanos, nanos};
@@ -62,6 +63,18 @@ impl Shared {
 
     pub(crate) fn name(&self) -> &str {
         self.telemetry.name()
+    }
+
+    /// Tells it from every other live layer.
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// Whether the code that runs now is that of a call which this layer has admitted.
+    #[inline]
+    pub(crate) fn has_admitted(&self, side: Side) -> bool {
+        scope::with_holder(self.address(), |holder| holder.get().side) == Some(Some(side))
     }
 
     #[inline]
@@ -126,6 +139,12 @@ impl Shared {
         Ok(())
     }
 
+    /// Starts any job that a change outside the layer has made ready.
+    #[cfg(feature = "respond-async")]
+    pub(crate) fn look_again(&self) {
+        self.update(|_| ());
+    }
+
     /// Registers the metrics at the first request, by when the recorder has been installed.
     #[inline]
     pub(crate) fn start_exporting(&self) {
@@ -143,6 +162,7 @@ impl Shared {
     }
 
     pub(super) fn update_at<T>(&self, now: Nanos, change: impl FnOnce(&mut State) -> T) -> T {
+        self.telemetry.renew_if_due();
         let mut state = lock(&self.state.0);
         state.engine.set_time(now);
         let result = change(&mut state);
@@ -158,6 +178,7 @@ impl Shared {
     /// The same, unless another thread has the lock.
     #[inline(never)]
     pub(super) fn try_hand_in(&self, now: Nanos, shard: &Shard) {
+        self.telemetry.renew_if_due();
         if let Ok(mut state) = self.state.0.try_lock() {
             state.engine.set_time(now);
             shard.hand_in(&mut state.engine);

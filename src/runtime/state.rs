@@ -252,10 +252,8 @@ impl State {
 
     #[inline]
     fn tell_engine(&mut self) {
-        let (job_slots, jobs_running) = (self.jobs.slots(), self.jobs.running());
         self.engine.set_beside(Beside {
-            job_slots,
-            jobs_running,
+            job_slots: self.jobs.slots(),
             listener_presses: self.events.under_pressure(),
         });
     }

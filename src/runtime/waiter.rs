@@ -25,6 +25,11 @@ impl Waiter {
         &self.shared
     }
 
+    /// Has the call refused, if it still waits, since there is no room for its body.
+    pub(crate) fn refuse(&self) {
+        self.key.inspect(|key| self.shared.update(|state| state.engine.evict(*key)));
+    }
+
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
         let Some(key) = self.key else { return Poll::Pending };
         // Wakers are foreign code, so they are cloned before locking and dropped after unlocking.

@@ -35,10 +35,11 @@ impl Metrics {
     #[cold]
     pub(super) fn register(name: &str) -> Self {
         let name = ("name", name);
-        let by_outcome =
-            |metric| Outcome::ALL.map(|outcome| Counter::new(metric, &[name, ("outcome", outcome.as_str())]));
+        let by_outcome = |metric| {
+            Outcome::ALL.map(|outcome| Counter::live(metric, &[name, ("outcome", outcome.as_str())]))
+        };
         let by_reason =
-            |metric| Reason::ALL.map(|reason| Counter::new(metric, &[name, ("reason", reason.as_str())]));
+            |metric| Reason::ALL.map(|reason| Counter::live(metric, &[name, ("reason", reason.as_str())]));
         Self {
             gauges: GAUGES.map(|metric| Gauge::new(metric, &[name])),
             calls: by_outcome(CALLS),
@@ -47,7 +48,7 @@ impl Metrics {
             rejected: by_reason(REJECTED),
             shadow_rejected: by_reason(SHADOW_REJECTED),
             decisions: std::array::from_fn(|cause| {
-                Counter::new(DECISIONS, &[name, ("reason", Cause::LABELS[cause])])
+                Counter::live(DECISIONS, &[name, ("reason", Cause::LABELS[cause])])
             }),
             jobs: by_outcome(JOBS),
             jobs_rejected: by_reason(JOBS_REJECTED),

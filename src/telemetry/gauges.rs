@@ -22,6 +22,7 @@ pub(crate) struct Changes(u8);
 
 impl Changes {
     pub(super) const NONE: Self = Self(0);
+    pub(super) const ALL: Self = Self(u8::MAX);
 }
 
 #[derive(Debug)]
@@ -77,7 +78,9 @@ impl Readings {
         {
             // Another thread may publish a newer value first, and this one must not bury it.
             let value = reading.load(Ordering::Acquire);
-            gauge.set(value as f64);
+            if value != usize::MAX {
+                gauge.set(value as f64);
+            }
             if reading.load(Ordering::Acquire) == value {
                 changes &= changes - 1;
             }

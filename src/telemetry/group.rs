@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::contain::contain;
 use super::instruments::{Counter, Description, Histogram, Seconds};
+use super::renewable::Renewable;
 use crate::engine::GroupId;
 use crate::outcome::Outcome;
 use crate::time::Nanos;
@@ -42,7 +42,7 @@ impl Groups {
 pub(super) struct GroupMetrics {
     layer: Arc<str>,
     group: Arc<str>,
-    handles: OnceLock<Handles>,
+    handles: Renewable<Handles>,
 }
 
 #[derive(Debug)]
@@ -55,7 +55,7 @@ struct Handles {
 impl GroupMetrics {
     /// Calls no recorder.
     pub(super) fn new(layer: Arc<str>, group: Arc<str>) -> Self {
-        Self { layer, group, handles: OnceLock::new() }
+        Self { layer, group, handles: Renewable::default() }
     }
 
     pub(super) fn ended(&self, outcome: Outcome, service: Option<Nanos>) {
@@ -70,20 +70,19 @@ impl GroupMetrics {
     }
 
     fn record(&self, record: impl FnOnce(&Handles)) {
-        contain(|| {
-            if self.handles.get().is_none() {
-                drop(self.handles.set(self.register()));
-            }
-            self.handles.get().map(record);
-        });
+        if !self.handles.is_registered() {
+            self.handles.register(|| self.register());
+        }
+        self.handles.renew_if_due(|| self.register());
+        self.handles.record(record);
     }
 
     fn register(&self) -> Handles {
         let (name, group) = (("name", &*self.layer), ("group", &*self.group));
         Handles {
             calls: Outcome::ALL
-                .map(|outcome| Counter::new(CALLS, &[name, group, ("outcome", outcome.as_str())])),
-            rejected: Counter::new(REJECTED, &[name, group]),
+                .map(|outcome| Counter::live(CALLS, &[name, group, ("outcome", outcome.as_str())])),
+            rejected: Counter::live(REJECTED, &[name, group]),
             service: Histogram::new(SERVICE, &[name, group]),
         }
     }

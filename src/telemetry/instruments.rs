@@ -1,11 +1,26 @@
 //! Handles that write to each version of `metrics` that is compiled in.
 #![cfg_attr(not(any(feature = "metrics", feature = "metrics-0_24")), allow(unused))]
 
+use super::contain::contain;
 use crate::time::{Nanos, seconds};
 
 /// A metric's name and help text. A name that ends in `_seconds` is in seconds, any other a count.
 pub(super) type Description = (&'static str, &'static str);
 pub(super) type Labels<'a> = &'a [(&'static str, &'a str)];
+
+/// Tells the current recorders from others. `None` if they have no state, and so nothing to forget.
+pub(super) fn recorder() -> Option<usize> {
+    fn address<R: ?Sized>(recorder: &R) -> usize {
+        if size_of_val(recorder) == 0 { 0 } else { std::ptr::from_ref(recorder).addr() }
+    }
+    let addresses: &[usize] = &[
+        #[cfg(feature = "metrics")]
+        metrics::with_recorder(|recorder| address(recorder)),
+        #[cfg(feature = "metrics-0_24")]
+        metrics_0_24::with_recorder(|recorder| address(recorder)),
+    ];
+    addresses.iter().copied().reduce(usize::wrapping_add).filter(|sum| *sum != 0)
+}
 
 /// A span that is converted only if a recorder takes it.
 #[derive(Clone, Copy, Debug)]
@@ -72,3 +87,13 @@ macro_rules! instrument {
 instrument!(Counter, counter, describe_counter, increment(u64));
 instrument!(Gauge, gauge, describe_gauge, set(f64));
 instrument!(Histogram, histogram, describe_histogram, record(Seconds));
+
+impl Counter {
+    /// A counter that has been written to, so that an exporter does not take it for idle.
+    pub(super) fn live(description: Description, labels: Labels<'_>) -> Self {
+        let counter = Self::new(description, labels);
+        // A recorder that panics here must not cost the layer its handles.
+        contain(|| counter.increment(0));
+        counter
+    }
+}

@@ -6,8 +6,9 @@ mod gauges;
 mod group;
 mod instruments;
 mod names;
+mod renewable;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use catalog::Metrics;
 pub(crate) use contain::contain;
@@ -15,6 +16,7 @@ use gauges::{Changes, Readings};
 use group::{GroupMetrics, Groups};
 use instruments::Seconds;
 use names::Name;
+use renewable::Renewable;
 
 use crate::engine::{Cause, GroupId, Report};
 use crate::outcome::Outcome;
@@ -45,7 +47,7 @@ pub(crate) enum Signal {
 #[derive(Debug)]
 pub(crate) struct Telemetry {
     readings: Readings,
-    metrics: OnceLock<Box<Metrics>>,
+    metrics: Renewable<Metrics>,
     groups: Groups,
     name: Name,
 }
@@ -54,7 +56,7 @@ impl Telemetry {
     pub(crate) fn new(name: &str) -> Self {
         Self {
             readings: Readings::default(),
-            metrics: OnceLock::new(),
+            metrics: Renewable::default(),
             groups: Groups::default(),
             name: Name::claim(name),
         }
@@ -67,18 +69,25 @@ impl Telemetry {
     /// Takes handles from the current recorder, once. Tells whether this call did so.
     #[inline]
     pub(crate) fn register(&self) -> bool {
-        let due = EXPORTS && self.metrics.get().is_none();
+        let due = EXPORTS && !self.metrics.is_registered();
         if due {
-            // Not `get_or_init`, which would deadlock on a recorder that calls the layer.
-            contain(|| drop(self.metrics.set(Box::new(Metrics::register(self.name())))));
+            self.metrics.register(|| Metrics::register(self.name()));
         }
         due
+    }
+
+    /// Keeps every series alive, or brings it back, while the layer is in use.
+    #[inline]
+    pub(crate) fn renew_if_due(&self) {
+        if self.metrics.renew_if_due(|| Metrics::register(self.name())) {
+            self.publish(Changes::ALL);
+        }
     }
 
     /// Stores the levels, under the lock that orders them. `publish` passes them on.
     #[inline]
     pub(crate) fn note(&self, levels: impl FnOnce() -> Levels) -> Changes {
-        if EXPORTS && self.metrics.get().is_some() { self.readings.store(&levels()) } else { Changes::NONE }
+        if EXPORTS && self.metrics.is_registered() { self.readings.store(&levels()) } else { Changes::NONE }
     }
 
     #[inline]
@@ -154,8 +163,8 @@ impl Telemetry {
 
     #[inline(always)]
     fn record(&self, record: impl FnOnce(&Metrics)) {
-        if let Some(metrics) = self.metrics.get().filter(|_| EXPORTS) {
-            contain(|| record(metrics));
+        if EXPORTS {
+            self.metrics.record(record);
         }
     }
 }

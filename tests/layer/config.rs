@@ -83,6 +83,41 @@ fn a_bad_file_is_an_error_that_names_the_cause() {
 }
 
 #[test]
+fn a_value_that_could_be_misread_is_an_error_that_names_its_key() {
+    let cases = [
+        ("threshold_range", "[4, 50, 500]"),
+        ("threshold_range", "[4]"),
+        ("band", r#"["1s", "2s", "3s"]"#),
+        ("band", r#"["1s", "2M"]"#),
+        ("max_wait", r#""1M""#),
+        ("cache_span", r#""1M 5s""#),
+        ("max_wait", r#""18446744073709551615s 1000000000ns""#),
+    ];
+    for (key, value) in cases {
+        let by_toml = toml::from_str::<IssConfig>(&format!("{key} = {value}")).unwrap_err().to_string();
+        let by_json =
+            serde_json::from_str::<IssConfig>(&format!("{{{key:?}: {value}}}")).unwrap_err().to_string();
+        assert!(
+            [by_toml, by_json].iter().all(|error| error.contains(&format!("`{key}` must be"))),
+            "{value}"
+        );
+    }
+    for (text, millis) in [("1m 30s", 90_000), ("1m30.5s", 90_500), (" 2 min ", 120_000), ("0", 0)] {
+        let expected = IssConfig::builder().max_wait(ms(millis)).build().unwrap();
+        assert_eq!(toml::from_str::<IssConfig>(&format!("max_wait = {text:?}")).unwrap(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn reconfigure_applies_slow_start() {
+    let rig = crate::rig::Rig::new(IssConfig::builder());
+    rig.serve(1, 10).await;
+    rig.handle.reconfigure(IssConfig::builder().slow_start(true).build().unwrap()).unwrap();
+    let _calls = rig.calls(20);
+    assert_eq!(rig.now().in_flight(), 8);
+}
+
+#[test]
 fn a_version_1_file_with_every_key_opens() {
     let config: IssConfig = toml::from_str(include_str!("../fixtures/settings-v1.toml")).unwrap();
     let expected = IssConfig::classic()

@@ -4,8 +4,12 @@ use std::convert::Infallible;
 use std::future::{pending, ready};
 use std::io;
 
+use axum::Router;
+use axum::body::Body;
+use axum::routing::post;
 use futures::{FutureExt, StreamExt};
 use http::{Request, Response};
+use tower::load::Load;
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 use tower_iss::{Class, Deadline, Event, IssHandle, IssLayer, Outcome, Priority, Reason, Rejection, Tenant};
 
@@ -39,7 +43,8 @@ async fn statuses_give_outcomes() {
 #[tokio::test(start_paused = true)]
 async fn timeouts_are_overload_and_other_errors_are_failures() {
     let elapsed = tokio::time::timeout(ms(1), pending::<()>()).await.unwrap_err();
-    let cases: [(BoxError, _); 4] = [
+    let cases: [(BoxError, _); 5] = [
+        (tonic::TimeoutExpired(()).into(), Outcome::Overload),
         (elapsed.into(), Outcome::Overload),
         (tower::timeout::error::Elapsed::new().into(), Outcome::Overload),
         (io::Error::from(io::ErrorKind::TimedOut).into(), Outcome::Overload),
@@ -119,7 +124,7 @@ async fn a_load_report_gives_a_rate_once_a_call_has_been_timed() {
         tokio::time::sleep(ms(20)).await;
         Ok::<_, Infallible>(Response::new(()))
     }));
-    for rate in ["", " rps_fractional=50.000,"] {
+    for rate in ["", " rps_fractional=50.000, eps=0.000,"] {
         let response = service.clone().oneshot(Request::default()).await.unwrap();
         let report = format!(
             "TEXT application_utilization=0.250,{rate} named_metrics.in_flight=1, \
@@ -127,4 +132,83 @@ async fn a_load_report_gives_a_rate_once_a_call_has_been_timed() {
         );
         assert_eq!(response.headers()["endpoint-load-metrics"], report);
     }
+}
+
+fn grpc(method: &str, path: &str) -> Request<Body> {
+    let request = Request::builder().method(method).uri(path).version(http::Version::HTTP_2);
+    request.header("content-type", "application/grpc").body(Body::empty()).unwrap()
+}
+
+#[tokio::test]
+async fn a_grpc_web_answer_is_judged_by_its_status() {
+    let layer = IssLayer::default();
+    let request = Request::builder().header("content-type", "application/grpc-web+proto").body(()).unwrap();
+    let unavailable = |_| ready(Response::builder().header("grpc-status", "14").body(()));
+    layer.layer(service_fn(unavailable)).oneshot(request).await.unwrap();
+    assert_eq!(only_outcome(&layer.handle()), Some(Outcome::Overload));
+}
+
+#[tokio::test]
+async fn only_the_real_health_methods_are_exempt_unless_that_is_turned_off() {
+    let cases = [
+        (IssLayer::default(), "POST", "Check", true),
+        (IssLayer::default(), "POST", "Watch", true),
+        (IssLayer::default(), "GET", "Check", false),
+        (IssLayer::default(), "POST", "../x", false),
+        (IssLayer::default(), "POST", "Check/x", false),
+        (IssLayer::default().limit_health_checks(), "POST", "Check", false),
+    ];
+    for (layer, method, name, is_exempt) in cases {
+        layer.handle().drain().await;
+        let request = grpc(method, &format!("/grpc.health.v1.Health/{name}"));
+        Router::new().layer(layer.clone()).oneshot(request).await.unwrap();
+        assert_eq!(layer.handle().snapshot().rejected_total() == 0, is_exempt, "{method} {name}");
+    }
+}
+
+#[tokio::test]
+async fn a_grpc_content_type_invents_no_groups() {
+    let (inside, outside) = (IssLayer::default().group_by_route(), IssLayer::default().group_by_route());
+    let routes = Router::new().route("/u/{id}", post(async || ())).route("/U/{id}", post(async || ()));
+    for id in 0..300 {
+        for path in [format!("/u/{id}"), format!("/u/name{id}"), format!("/U/{id}")] {
+            outside.layer(routes.clone()).oneshot(grpc("POST", &path)).await.unwrap();
+        }
+        routes.clone().layer(inside.clone()).oneshot(grpc("POST", &format!("/U/Name{id}"))).await.unwrap();
+    }
+    assert_eq!([inside, outside].map(|layer| layer.handle().snapshot().groups().len()), [1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_what_a_peer_cannot_send_makes_the_layer_a_client() {
+    for is_generated in [false, true] {
+        let busy = |_| ready(Response::builder().status(429).header("retry-after", "30").body(()));
+        let mut service = IssLayer::default().layer(service_fn(busy));
+        for _ in 0..2 {
+            let mut request = grpc("POST", "/demo.Echo/Say");
+            is_generated.then(|| request.extensions_mut().insert(tonic::GrpcMethod::new("demo.Echo", "Say")));
+            service.call(request).await.unwrap();
+        }
+        assert_eq!(service.load() > 1.0, is_generated);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_wait_is_taken_off_the_timeouts_that_it_sends() {
+    let echo = async |request: Request<Body>| {
+        tokio::time::sleep(ms(300)).await;
+        Ok::<_, Infallible>(Response::new(request.headers().clone()))
+    };
+    let layer = layer(fixed(1).client(true)).deadline_header("x-timeout".parse().unwrap());
+    let mut service = layer.layer(service_fn(echo));
+    let mut call = || {
+        let mut request = grpc("POST", "/demo.Echo/Say");
+        request.headers_mut().insert("grpc-timeout", "1S".parse().unwrap());
+        request.headers_mut().insert("x-timeout", 2_000.into());
+        service.call(request).map(|response| response.unwrap().into_body())
+    };
+    let (first, second) = tokio::join!(call(), call());
+    assert!(
+        first["grpc-timeout"] == "1S" && second["grpc-timeout"] == "700000u" && second["x-timeout"] == "1700"
+    );
 }

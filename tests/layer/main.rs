@@ -12,6 +12,8 @@ mod foreign_code;
 mod http_rules;
 mod jobs;
 mod listeners;
+mod load_reports;
+mod lock_ups;
 mod metrics_export;
 mod promises;
 mod respond_async;

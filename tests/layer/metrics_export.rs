@@ -1,10 +1,11 @@
 //! What a Prometheus exporter shows.
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use metrics_util::MetricKindMask;
 use tokio::time::sleep;
 use tower_iss::{Class, IssConfig, LATENCY_BUCKETS};
 
-use crate::rig::{Logs, Rig, advance, fixed, layer, ms};
+use crate::rig::{Logs, Rig, advance, fixed, layer, ms, shedding};
 
 pub(crate) fn recorder() -> PrometheusRecorder {
     PrometheusBuilder::new().set_buckets(LATENCY_BUCKETS).unwrap().build_recorder()
@@ -90,4 +91,26 @@ fn two_live_layers_with_one_name_give_a_warning() {
     assert!(logs.with("WARN").is_empty());
     let _second = twin();
     assert_eq!(logs.with("share a name").len(), 1);
+}
+
+#[test]
+fn series_that_an_exporter_has_dropped_as_idle_come_back() {
+    let recorder = PrometheusBuilder::new().idle_timeout(MetricKindMask::ALL, Some(ms(1))).build_recorder();
+    let (rig, _installed) =
+        (Rig::new(shedding(1).name("quiet")), metrics::set_default_local_recorder(&recorder));
+    let call = || rig.call_as(Class::new().group("route"));
+    call().succeed();
+    // The exporter reads the real clock.
+    recorder.handle().render();
+    std::thread::sleep(ms(150));
+    assert!(!recorder.handle().render().contains("quiet"));
+    [call(), call()][0].succeed();
+    let lines = [
+        r#"iss_rejected_total{name="quiet",reason="queue_full"} 1"#,
+        r#"iss_rejected_total{name="quiet",reason="ceiling"} 0"#,
+        r#"iss_threshold{name="quiet"} 1"#,
+        r#"iss_service_seconds_count{name="quiet"} 1"#,
+        r#"iss_group_rejected_total{name="quiet",group="route"} 1"#,
+    ];
+    assert_shows(&recorder, &lines);
 }

@@ -3,8 +3,11 @@
 use axum::Router;
 use axum::body::Body;
 use axum::routing::post;
+use futures::future::join_all;
 use http::{HeaderMap, Method, Request};
 use http_body_util::BodyExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use tokio::time::sleep;
 use tower::ServiceExt;
 use tower_iss::{IssConfigBuilder, RespondAsyncLayer};
@@ -12,7 +15,7 @@ use tower_iss::{IssConfigBuilder, RespondAsyncLayer};
 use crate::rig::{fixed, layer, ms};
 use crate::sockets;
 
-const ASYNC: (&str, &str) = ("prefer", "wait=10, Respond-Async");
+const ASYNC: (&str, &str) = ("prefer", "a=1, Respond-Async");
 
 struct Reply {
     status: u16,
@@ -156,4 +159,64 @@ async fn a_ticket_works_over_a_socket() {
         (polled.status().as_u16(), polled.headers()["content-type"].as_bytes()),
         (202, &b"application/json"[..])
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_ends_within_the_preferred_wait_is_answered_directly() {
+    for (prefer, status, seconds) in
+        [("respond-async, wait=30", 201, 20), ("Wait=\"5\", respond-async", 202, 5)]
+    {
+        let (app, began) = (busy(fixed(1), |layer| layer).await, tokio::time::Instant::now());
+        let reply = send(&app, Method::POST, "/report", &[("prefer", prefer)], "a").await;
+        assert_eq!((reply.status, began.elapsed().as_secs()), (status, seconds));
+        assert_eq!(reply.headers["vary"], "Prefer");
+        assert_eq!(send(&app, Method::POST, "/report", &[], "").await.headers["vary"], "Prefer");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_store_holds_no_slot_and_does_not_delay_a_drain() {
+    let layer = layer(fixed(2).max_workers(1));
+    let handle = layer.handle();
+    let large = async || (sleep(ms(100)).await, "x".repeat(1_000)).1;
+    let app =
+        Router::new().route("/report", post(large)).layer(layer.respond_async().max_stored_bytes(2_500));
+    let tickets = join_all((0..10).map(|_| submit(&app, ""))).await.split_off(2);
+    sleep(ms(5_000)).await;
+    assert_eq!((handle.snapshot().in_flight(), handle.snapshot().jobs_waiting()), (0, 5));
+    assert_eq!(handle.submit(async { "another job" }).unwrap().await, Ok("another job"));
+    tokio::time::timeout(ms(1_000), handle.drain()).await.unwrap();
+    let statuses = join_all(tickets.iter().map(async |ticket| fetch(&app, ticket).await.status)).await;
+    assert_eq!(statuses, [200, 200, 200, 200, 200, 507, 507, 507]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn results_expire_with_no_request_and_uris_count_as_stored() {
+    let layer = layer(fixed(1));
+    let handle = layer.handle();
+    let layer = layer.respond_async().max_stored_bytes(130).result_lifetime(ms(60_000));
+    let app = Router::new().route("/report", post(report)).layer(layer);
+    let long = format!("/report?{}", "x".repeat(150));
+    let replies = join_all(
+        ["/report", &long, "/report", "/report", "/report"]
+            .map(|path| send(&app, Method::POST, path, &[ASYNC], "")),
+    )
+    .await;
+    assert_eq!(Vec::from_iter(replies.iter().map(|reply| reply.status)), [201, 503, 202, 202, 202]);
+    sleep(ms(50_000)).await;
+    assert_eq!(handle.snapshot().jobs_waiting(), 1);
+    sleep(ms(25_000)).await;
+    assert_eq!((handle.snapshot().jobs_waiting(), handle.snapshot().jobs_running()), (0, 1));
+}
+
+#[tokio::test]
+async fn head_on_a_jobs_url_has_no_body_over_http_2() {
+    let app = busy(fixed(1), |layer| layer).await;
+    let (ticket, address) = (submit(&app, "").await, sockets::serve(app).await);
+    let client = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let mut request = sockets::request(address, ticket.location(), &[]);
+    *request.method_mut() = Method::HEAD;
+    let (head, body) = client.request(request).await.unwrap().into_parts();
+    assert_eq!(head.headers["content-length"], ticket.body.len().to_string());
+    assert!(head.status == 202 && body.collect().await.unwrap().to_bytes().is_empty());
 }

@@ -2,19 +2,20 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
 use bytes::Bytes;
-use futures::stream;
+use futures::{FutureExt, StreamExt, stream};
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_iss::{IssLayer, Outcome};
 
-use crate::rig::{layer, shedding};
+use crate::rig::{fixed, layer, shedding};
 use crate::sockets::{self, serve, until};
 
 fn app() -> Router {
@@ -73,5 +74,29 @@ async fn a_held_stream_is_judged_by_its_trailers() {
         assert!(body.frame().await.unwrap().unwrap().is_data() && layer.handle().snapshot().in_flight() == 1);
         assert!(body.frame().await.unwrap().unwrap().is_trailers());
         assert_eq!((layer.handle().snapshot().in_flight(), layer.handle().snapshot().calls(outcome)), (0, 1));
+    }
+}
+
+#[tokio::test]
+async fn streams_can_be_held_for_chosen_routes() {
+    for (held, in_flight) in [("/stream", 1), ("/other", 0)] {
+        let layer = IssLayer::default().hold_streams_if(move |request: &Request<Body>| request.uri() == held);
+        let request = Request::get("/stream").body(Body::empty()).unwrap();
+        let _open = app().layer(layer.clone()).oneshot(request).await.unwrap();
+        let now = layer.handle().snapshot();
+        assert_eq!((now.in_flight(), now.calls(Outcome::Success)), (in_flight, 1 - in_flight as u64));
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_whose_body_passes_the_bound_is_refused_and_frees_its_bytes() {
+    let layer = layer(fixed(1).max_wait(Duration::MAX)).buffer_bodies(Body::new);
+    let mut service = layer.layer(service_fn(|_| std::future::pending::<Result<Response<()>, Infallible>>()));
+    let _hung = service.call(Request::default());
+    let chunk = Ok::<_, Infallible>(Bytes::from(vec![0; 1 << 20]));
+    for (mebibytes, is_refused) in [(257, true), (255, false), (255, false)] {
+        let body = Body::from_stream(stream::repeat(chunk.clone()).take(mebibytes));
+        let call = service.call(Request::builder().version(http::Version::HTTP_2).body(body).unwrap());
+        assert_eq!(call.now_or_never().is_some(), is_refused);
     }
 }

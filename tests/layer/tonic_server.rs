@@ -138,3 +138,41 @@ async fn a_channel_honours_the_servers_pushback() {
     assert_eq!((status.code(), status.message()), (Code::Unavailable, "the server asked for a pause"));
     assert_eq!(server.snapshot().rejected_total(), 1);
 }
+
+#[tokio::test]
+async fn a_client_with_an_origin_is_a_client_and_its_timeout_is_overload() {
+    let (server, channel) = serve!(layer(shedding(1)));
+    let client = layer(IssConfig::builder().max_wait(ms(10)));
+    let mut hurried = text("hang");
+    hurried.set_timeout(ms(50));
+    say(client.layer(channel.clone()), hurried).await.unwrap_err();
+    assert_eq!(client.handle().snapshot().calls(Outcome::Overload), 1);
+
+    until(|| server.snapshot().in_flight() == 0).await;
+    occupy(&server, &channel).await;
+    let with_origin = client.layer(channel).map_request(|mut request: http::Request<_>| {
+        *request.uri_mut() = "http://backend/demo.Echo/Say".parse().unwrap();
+        request
+    });
+    say(with_origin.clone(), text("hello")).await.unwrap_err();
+    assert_eq!(say(with_origin, text("hello")).await.unwrap_err().message(), "the server asked for a pause");
+}
+
+#[tokio::test]
+async fn waiting_calls_with_large_bodies_leave_the_connection_to_the_others() {
+    let config = fixed(1).max_wait(Duration::MAX).strict_fifo(true);
+    let (handle, channel) = serve!(layer(config).buffer_bodies(tonic::body::Body::new));
+    occupy(&handle, &channel).await;
+    let large = |number: u8| format!("{number}x").repeat(250_000);
+    let waiting =
+        Vec::from_iter((0..8).map(|number| tokio::spawn(say(channel.clone(), text(&large(number))))));
+    until(|| handle.snapshot().waiting() == 8).await;
+    // A message that needs more of the window than 4 MB of unread bodies would leave.
+    let check = HealthCheckRequest { service: "x".repeat(2_000_000) };
+    let checked = tokio::time::timeout(ms(30_000), HealthClient::new(channel).check(check)).await;
+    assert_eq!(checked.unwrap().unwrap_err().code(), Code::NotFound);
+    handle.reconfigure(fixed(2).max_wait(Duration::MAX).build().unwrap()).unwrap();
+    for (call, number) in waiting.into_iter().zip(0..) {
+        assert!(call.await.unwrap().unwrap() == large(number));
+    }
+}

@@ -136,6 +136,11 @@ impl Deadline {
         let now = Instant::now();
         Self(now.checked_add(timeout.min(A_CENTURY)).unwrap_or(now))
     }
+
+    /// The time from now until it, and zero after that.
+    pub fn time_left(self) -> Duration {
+        self.0.saturating_duration_since(Instant::now())
+    }
 }
 
 /// What a classifier says about a request. What it leaves unset is read from the request.

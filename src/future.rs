@@ -3,15 +3,15 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::class::Deadline;
+use crate::context::CallContext;
 use crate::outcome::Outcome;
-use crate::protocol::{Auto, Exchange, Judge, Protocol, Unset};
+use crate::protocol::{Additions, Auto, Exchange, Judge, Protocol, Unset};
 use crate::runtime::{Permit, run};
 use crate::stage::{Stage, StageParts, StageProjection};
 
@@ -28,15 +28,22 @@ pin_project! {
         // `None` for an exempt call.
         permit: Option<Permit>,
         exchange: Exchange,
+        context: Option<Arc<CallContext>>,
         rule: O,
         mode: PhantomData<fn() -> M>,
     }
 }
 
 impl<S: Service<Req>, Req, M, O> ResponseFuture<S, Req, M, O> {
-    #[inline]
-    pub(crate) fn new(stage: Stage<S, Req>, permit: Option<Permit>, exchange: Exchange, rule: O) -> Self {
-        Self { stage, permit, exchange, rule, mode: PhantomData }
+    #[inline(always)]
+    pub(crate) fn new(
+        stage: Stage<S, Req>,
+        permit: Option<Permit>,
+        exchange: Exchange,
+        context: Option<Arc<CallContext>>,
+        rule: O,
+    ) -> Self {
+        Self { stage, permit, exchange, context, rule, mode: PhantomData }
     }
 }
 
@@ -51,6 +58,8 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
+        let (exchange, context) = (*this.exchange, this.context.as_ref());
+        let _entered = context.filter(|_| exchange.keeps_context).map(CallContext::enter);
         let result = loop {
             match this.stage.as_mut().project() {
                 StageProjection::Running { future } => {
@@ -63,70 +72,62 @@ where
                     break result;
                 }
                 StageProjection::Deferred { call } => {
-                    if let Err(next) = ready!(call.poll_start(this.permit, *this.exchange, cx)) {
+                    if let Err(next) = ready!(call.poll_start(this.permit, exchange, cx)) {
                         this.stage.set(next);
                         continue;
                     }
                 }
-                StageProjection::Refused { .. } => return refuse::<S, Req, M>(this.stage, *this.exchange),
                 _ => {}
             }
             match this.stage.as_mut().project_replace(Stage::Done) {
                 StageParts::Deferred { call } => {
-                    let future = run(this.permit, || call.start::<M>(*this.exchange));
+                    let future = run(this.permit, || call.start::<M>(exchange, context));
                     this.stage.set(Stage::Running { future });
+                }
+                StageParts::Refused { refusal } => {
+                    return Poll::Ready(refusal.answer::<M, _, _, _>(exchange));
                 }
                 StageParts::Failed { error } => break Err(error),
                 _ => return Poll::Pending,
             }
         };
-        Poll::Ready(conclude::<S, Req, M>(result, this.permit, *this.exchange, this.rule))
+        let ruled = if this.permit.is_some() { run(this.permit, || this.rule.judge(&result)) } else { None };
+        let mut result = M::convert(result);
+        conclude::<M, _, _, _>(&mut result, ruled, this.permit, exchange, context);
+        Poll::Ready(result)
     }
 }
 
-#[inline]
-fn refuse<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
-    mut stage: Pin<&mut Stage<S, Req>>,
-    exchange: Exchange,
-) -> Poll<Result<M::Response, M::Error>> {
-    let StageProjection::Refused { rejection, load } = stage.as_mut().project() else { return Poll::Pending };
-    let mut refusal = M::refuse(rejection.clone(), exchange);
-    if let (Ok(response), Some(report)) = (&mut refusal, load) {
-        M::report_load(response, report, exchange);
-    }
-    stage.set(Stage::Done);
-    Poll::Ready(refusal)
-}
-
-#[inline]
-fn conclude<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
-    result: Result<S::Response, S::Error>,
+/// Counts the call, and adds to its response. `ruled` is what the user's rule says of it.
+#[inline(always)]
+fn conclude<M: Protocol<Req, Res, E>, Req, Res, E>(
+    result: &mut Result<M::Response, M::Error>,
+    ruled: Option<Outcome>,
     holder: &mut Option<Permit>,
     mut exchange: Exchange,
-    rule: &impl Judge<S::Response, S::Error>,
-) -> Result<M::Response, M::Error> {
-    let is_counted = holder.is_some();
-    let (ruled, (mut result, mut verdict)) =
-        run(holder, || (is_counted.then(|| rule.judge(&result)).flatten(), M::conclude(result, exchange)));
-    let Some(permit) = holder else { return result };
+    context: Option<&Arc<CallContext>>,
+) {
+    let Some(permit) = holder else { return };
+    let mut verdict = result.as_ref().map_or_else(M::judge_error, |response| M::judge(response, exchange));
     // An error that cannot be looked into, but comes as the call's time runs out, is a timeout.
-    if verdict.broken && exchange.expires.is_some_and(|expires| expires <= Deadline::after(Duration::ZERO)) {
+    if verdict.broken && exchange.has_timed_out(|| permit.age()) {
         verdict.outcome = Outcome::Overload;
     }
     (verdict.outcome, verdict.broken) =
         ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
     exchange.settled = ruled.is_some() || verdict.outcome != Outcome::Success;
     verdict.apply(permit, exchange);
-    if let Ok(response) = &mut result {
-        if let Some(report) = permit.shared().load_report() {
-            M::report_load(response, &report, exchange);
+    if let Ok(response) = result {
+        let (load, wait) = (permit.shared().load_report(), exchange.times_wait.then(|| permit.wait()));
+        let is_final = context.is_some_and(|context| context.has_given_up());
+        if load.is_some() || wait.is_some() || is_final {
+            M::add(response, &Additions { load, wait, is_final }, exchange);
         }
         if let Some(permit) = holder.take_if(|_| M::HOLDS_SLOT) {
             M::hold(response, permit, exchange);
         }
     }
     *holder = None;
-    result
 }
 
 impl<S: Service<Req>, Req, M, O> fmt::Debug for ResponseFuture<S, Req, M, O> {

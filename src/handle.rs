@@ -63,6 +63,19 @@ impl IssHandle {
         !self.shared.read(|engine| engine.is_draining())
     }
 
+    /// Whether calls are being refused for load, or wait and may be. It stays `true` for a second
+    /// after the last refusal. It takes no lock, so a handler can ask on every call.
+    #[inline]
+    pub fn is_overloaded(&self) -> bool {
+        self.shared.is_overloaded()
+    }
+
+    /// While on, refuses every new call that is not exempt, in the usual form, with
+    /// [`Reason::Forced`](crate::Reason::Forced). It is for tests and drills.
+    pub fn force_overload(&self, on: bool) {
+        self.shared.force_overload(on);
+    }
+
     /// Refuses new calls and jobs from now on. The future ends when the accepted ones have,
     /// written-off calls too, so put a timeout around it.
     pub fn drain(&self) -> Drain {

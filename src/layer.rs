@@ -1,11 +1,12 @@
 //! The layer, and the rules and opt-ins that can be added to it.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderName, Request};
+use http::{HeaderName, Request, Response};
 use http_body::Body;
 use tower_layer::Layer;
 
@@ -15,28 +16,29 @@ use crate::handle::IssHandle;
 use crate::local::LocalArc;
 use crate::outcome::Outcome;
 use crate::protocol::{
-    Auto, Both, BufferedBody, Buffering, Classifier, Classify, HoldStreams, Options, OutcomeRule, Unset,
-    WithErrors, WithHttpErrors,
+    Auto, Both, BufferedBody, Buffering, Classifier, Classify, HoldStreams, Judge, Options, OutcomeRule,
+    RefusalBuilder, Unset, WithBodies, WithErrors, WithHttpErrors, problem_details,
 };
+use crate::rejection::Rejection;
 use crate::runtime::Shared;
 use crate::service::IssService;
 
 /// Keeps the services that it wraps alive under overload.
 ///
 /// All state is made in [`new`](Self::new). Clones of the layer, and every service made from one,
-/// share one threshold and one queue.
+/// share its routes, thresholds and queue.
 ///
 /// ```
 /// use axum::{Router, extract::Request, routing::get};
 /// use tower_iss::{Class, IssConfig, IssLayer, Priority};
 ///
 /// let layer = IssLayer::new(IssConfig::default())
-///     .exempt(|request: &Request| request.uri().path() == "/health")
+///     .exempt(|request: &Request| request.uri().path() == "/ready")
 ///     .classify(|request: &Request| match request.uri().path() {
 ///         "/checkout" => Class::new().priority(Priority::High),
 ///         _ => Class::new(),
 ///     });
-/// let app: Router = Router::new().route("/health", get(async || "ok")).layer(layer);
+/// let app: Router = Router::new().route("/ready", get(async || "ok")).layer(layer);
 /// ```
 ///
 /// The type parameters are the mode, the classifier and the outcome rule. The methods set them.
@@ -49,8 +51,22 @@ pub struct IssLayer<M = Auto, C = Unset, O = Unset> {
     mode: PhantomData<fn() -> M>,
 }
 
+/// A server's layer with any rules, after [`IssLayer::boxed`]. `B` is the body type.
+///
+/// ```
+/// use axum::{body::Body, extract::Request};
+/// use tower_iss::{HttpIssLayer, IssLayer};
+///
+/// fn shedder() -> HttpIssLayer<Body> {
+///     IssLayer::default().exempt(|request: &Request| request.uri() == "/ready").boxed()
+/// }
+/// let app: axum::Router = axum::Router::new().layer(shedder());
+/// ```
+pub type HttpIssLayer<B, M = Auto, E = Infallible> =
+    IssLayer<M, Classifier<Request<B>>, OutcomeRule<Response<B>, E>>;
+
 impl IssLayer {
-    /// A layer with a threshold, a queue and statistics of its own.
+    /// A layer with routes, a queue and statistics of its own.
     pub fn new(config: IssConfig) -> Self {
         Self {
             shared: LocalArc::new(Shared::new(config)),
@@ -72,20 +88,34 @@ impl<C, O> IssLayer<Auto, C, O> {
     /// Wraps any service at all, and refuses with an error that downcasts to a
     /// [`Rejection`](crate::Rejection). Nothing is read from requests or responses.
     pub fn with_errors(self) -> IssLayer<WithErrors, C, O> {
-        self.rebuild(|classifier, rule| (classifier, rule))
+        self.in_mode()
     }
 
     /// Wraps an HTTP client, whatever its response body, and refuses with an error that downcasts
     /// to a [`Rejection`](crate::Rejection). Statuses and headers are read, `Retry-After` too.
     pub fn with_http_errors(self) -> IssLayer<WithHttpErrors, C, O> {
-        self.rebuild(|classifier, rule| (classifier, rule))
+        self.in_mode()
+    }
+
+    /// Gives each HTTP refusal a body of RFC 9457 problem details. gRPC refusals stay as they are.
+    pub fn problem_details(self) -> IssLayer<WithBodies, C, O> {
+        self.refuse_with(problem_details)
+    }
+
+    /// Lets you build each HTTP refusal. The layer adds its own headers, `Retry-After` among them,
+    /// and replaces a status that means success. gRPC refusals stay as they are.
+    pub fn refuse_with(
+        self,
+        build: impl Fn(&Rejection) -> Response<String> + Send + Sync + 'static,
+    ) -> IssLayer<WithBodies, C, O> {
+        self.with_options(|options| options.refusal = Some(RefusalBuilder(Arc::new(build)))).in_mode()
     }
 }
 
 impl<C, O> IssLayer<HoldStreams, C, O> {
     /// The same as calling it before [`hold_streams`](IssLayer::hold_streams).
     pub fn with_http_errors(self) -> IssLayer<HoldStreams<WithHttpErrors>, C, O> {
-        self.rebuild(|classifier, rule| (classifier, rule))
+        self.in_mode()
     }
 }
 
@@ -98,7 +128,7 @@ impl<M, C, O> IssLayer<M, C, O> {
     /// Holds each slot until the response body ends or is dropped, and reads `grpc-status` from
     /// the trailers. By default a slot is released at the response head.
     pub fn hold_streams(self) -> IssLayer<HoldStreams<M>, C, O> {
-        self.rebuild(|classifier, rule| (classifier, rule))
+        self.in_mode()
     }
 
     /// Gives each request a [`Class`]. What it sets wins over extensions, headers and earlier classifiers.
@@ -189,6 +219,52 @@ impl<M, C, O> IssLayer<M, C, O> {
     /// A gRPC method counts as `other` until its first success, so that clients cannot invent groups.
     pub fn group_by_route(self) -> Self {
         self.with_options(|options| options.routes = true)
+    }
+
+    /// Puts a [`CallInfo`](crate::CallInfo) in the extensions of each HTTP request that it lets through.
+    pub fn call_info(self) -> Self {
+        self.with_options(|options| options.gives_call_info = true)
+    }
+
+    /// Adds each call's wait to its response, as `Server-Timing: iss-wait;dur=12.5`.
+    pub fn server_timing(self) -> Self {
+        self.with_options(|options| options.times_wait = true)
+    }
+
+    /// Carries a call's priority, tenant and deadline to the calls that are made while handling it.
+    ///
+    /// A server's layer keeps them for its handler. A client's layer takes them from there, writes
+    /// them into headers, and sends no call whose deadline has passed.
+    pub fn propagate(self) -> Self {
+        self.with_options(|options| options.propagates = true)
+    }
+
+    /// Like [`propagate`](Self::propagate), but a client writes the headers only for these hosts.
+    /// A host with no port matches any.
+    pub fn propagate_to(self, hosts: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.propagate().with_options(|options| {
+            options.hosts.get_or_insert_default().extend(hosts.into_iter().map(Into::into))
+        })
+    }
+
+    /// Reads each call's priority, tenant and deadline from the headers that
+    /// [`propagate`](Self::propagate) writes. Use it only where every caller is your own.
+    pub fn trust_callers(self) -> Self {
+        self.with_options(|options| options.trusts_callers = true)
+    }
+
+    /// Gives the layer one type, whichever rules it has. For HTTP that is [`HttpIssLayer`].
+    pub fn boxed<Req: 'static, Res, E>(self) -> IssLayer<M, Classifier<Req>, OutcomeRule<Res, E>>
+    where
+        C: Classify<Req> + Send + Sync + 'static,
+        O: Judge<Res, E> + Send + Sync + 'static,
+    {
+        let rule = self.rule.clone();
+        self.with_rules(|rules| rules).outcome(move |result| rule.judge(result))
+    }
+
+    pub(crate) fn in_mode<M2>(self) -> IssLayer<M2, C, O> {
+        self.rebuild(|classifier, rule| (classifier, rule))
     }
 
     fn with_options(mut self, change: impl FnOnce(&mut Options)) -> Self {

@@ -1,6 +1,7 @@
 //! A load shedder for axum, tonic and any other tower stack, which needs no tuning.
 //!
-//! [`IssLayer`] times every call, finds how many the service can bear, and defers or sheds the rest.
+//! [`IssLayer`] times every call, finds each bottleneck and how many calls it can bear, and defers or
+//! sheds the rest. Routes that are not behind it are left alone.
 //!
 //! ```
 //! use axum::{Router, routing::get};
@@ -27,9 +28,12 @@
 //! |---|---|
 //! | `metrics` (default) | export through `metrics` 0.25 |
 //! | `metrics-0_24` | export through `metrics` 0.24, whose recorder is a different one |
-//! | `serde` | settings from a file, and events that serialise |
-//! | `axum-0_8` | groups by axum's `MatchedPath` |
-//! | `tonic-0_14` | `NamedService`, so that a wrapped service fits `add_service` |
+//! | `serde` | settings from a file; settings, snapshots and events that serialise |
+//! | `axum-0_8` | routes and groups by axum's `MatchedPath` |
+//! | `tonic-0_14` | `NamedService`, so that a wrapped service fits `add_service`; retries of `tonic::Request` |
+//! | `reqwest-0_13` | the layer around a `reqwest::Client` |
+//! | `retry` | `RetryPolicy`, which retries only refusals |
+//! | `status-page` | `StatusPage`, which shows what is being shed and why |
 //! | `respond-async` | 202 and a ticket for requests with `Prefer: respond-async` |
 
 #![forbid(unsafe_code)]
@@ -42,6 +46,7 @@
 mod cache;
 mod class;
 mod config;
+mod context;
 mod engine;
 mod events;
 mod future;
@@ -58,38 +63,47 @@ mod protocol;
 mod rejection;
 #[cfg(feature = "respond-async")]
 mod respond_async;
+#[cfg(feature = "retry")]
+mod retry;
 mod runtime;
 mod scope;
 mod service;
 mod snapshot;
 mod stage;
 mod statistics;
+#[cfg(feature = "status-page")]
+mod status;
 mod telemetry;
 mod time;
 
 pub use cache::{AddError, Cursor, TimedQueueCache};
 pub use class::{Class, Deadline, Priority, Tenant};
 pub use config::{ConfigError, IssConfig, IssConfigBuilder};
+pub use context::{CallInfo, Carried, carry};
 pub use events::{
     Backup, Batches, CallRecord, Event, Events, Gap, ListenerBuilder, Missed, TooManyListeners,
 };
 pub use future::ResponseFuture;
 pub use handle::IssHandle;
 pub use jobs::{JobError, JobState, Ticket};
-pub use layer::IssLayer;
+pub use layer::{HttpIssLayer, IssLayer};
 pub use ordered::{Delivery, OrderedBuffer};
 pub use outcome::Outcome;
 pub use protocol::{
-    Auto, BufferedBody, Classifier, HeldBody, HoldStreams, OutcomeRule, PlainRequest, Unset, WithErrors,
-    WithHttpErrors,
+    Auto, BufferedBody, Classifier, HeldBody, HoldStreams, OutcomeRule, PlainRequest, Unset, WithBodies,
+    WithErrors, WithHttpErrors,
 };
 pub use rejection::{Reason, Rejection};
 #[cfg(feature = "respond-async")]
 pub use respond_async::{RespondAsyncFuture, RespondAsyncLayer, RespondAsyncService};
+#[cfg(feature = "retry")]
+pub use retry::RetryPolicy;
 pub use runtime::Drain;
 pub use service::IssService;
-pub use snapshot::{BottleneckSnapshot, GroupSnapshot, Snapshot};
+pub use snapshot::{BottleneckSnapshot, Decision, Evidence, GroupSnapshot, RouteSnapshot, Snapshot};
 pub use statistics::ServiceStatistics;
+#[cfg(feature = "status-page")]
+pub use status::StatusPage;
 pub use telemetry::LATENCY_BUCKETS;
 
 /// Compiles the code in the manual.
@@ -98,4 +112,6 @@ pub use telemetry::LATENCY_BUCKETS;
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/jobs-and-events.md")]
 #[doc = include_str!("../docs/migrating.md")]
+#[doc = include_str!("../docs/seeing-why.md")]
+#[doc = include_str!("../docs/clients-and-chains.md")]
 struct Manual;

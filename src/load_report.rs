@@ -10,7 +10,7 @@ use crate::time::{Nanos, seconds};
 /// A balancer weighs a replica by rate over utilization. Both count the same calls, by Little's law,
 /// so the weight is `slots` over the service time, whatever the traffic.
 #[derive(Debug)]
-pub struct LoadReport {
+pub(crate) struct LoadReport {
     /// Of the fullest bottleneck, or of the whole layer.
     pub(crate) levels: Levels,
     pub(crate) slots: usize,

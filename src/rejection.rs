@@ -1,9 +1,11 @@
 //! Why a call was refused.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt};
 
-use crate::time::{Nanos, SECOND};
+use crate::config::IssConfig;
+use crate::time::{Nanos, SECOND, nanos};
 
 /// A refused call or job. Where the layer's error is a `BoxError`, it downcasts to this.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,27 +16,41 @@ pub struct Rejection {
     pub(crate) spread_secs: u8,
     pub(crate) http_status: u16,
     pub(crate) grpc_code: u8,
+    /// For traces. It never goes to the client.
+    pub(crate) route: Option<Arc<str>>,
+    /// A retry policy has given up on it.
+    pub(crate) is_final: bool,
 }
 
 impl Rejection {
+    /// A rejection such as the layer makes, for tests of the code that handles one.
+    pub fn new(reason: Reason, retry_after: Duration) -> Self {
+        let IssConfig { http_status, grpc_code, .. } = IssConfig::default();
+        let (retry_after, grpc_code) = (nanos(retry_after), grpc_code as u8);
+        Self { reason, retry_after, spread_secs: 0, http_status, grpc_code, route: None, is_final: false }
+    }
+
     /// Why the call was refused.
     pub fn reason(&self) -> Reason {
         self.reason
     }
 
     /// When to try again. It follows the backlog, and differs from one refusal to the next.
+    /// It is what the refusal's headers say, and so in whole seconds for an HTTP response.
     pub fn retry_after(&self) -> Duration {
         Duration::from_nanos(self.retry_after)
     }
 
-    pub(crate) fn retry_after_secs(&self) -> u64 {
-        self.retry_after.div_ceil(SECOND).max(1) + u64::from(self.spread_secs)
+    /// With the hint that `Retry-After` can state.
+    pub(crate) fn in_whole_seconds(self) -> Self {
+        let seconds = self.retry_after.div_ceil(SECOND).max(1) + u64::from(self.spread_secs);
+        Self { retry_after: seconds.saturating_mul(SECOND), spread_secs: 0, ..self }
     }
 }
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "call refused: {}; retry after {:.0?}", self.reason, self.retry_after())
+        write!(f, "call refused: {}; retry after {:?}", self.reason, self.retry_after())
     }
 }
 
@@ -44,8 +60,7 @@ impl error::Error for Rejection {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// A full cache has a cursor in its oldest bucket: the service has stopped answering, or a
-    /// lossless listener has fallen behind.
+    /// The route has stopped answering, or a lossless listener has fallen behind.
     Backpressure,
     /// There was no slot and no place in the queue, or a call with a better claim took the place.
     QueueFull,
@@ -61,10 +76,12 @@ pub enum Reason {
     Draining,
     /// A job was submitted outside a tokio runtime.
     NoRuntime,
+    /// [`IssHandle::force_overload`](crate::IssHandle::force_overload) is on.
+    Forced,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Backpressure,
         Self::QueueFull,
         Self::WaitedTooLong,
@@ -73,6 +90,7 @@ impl Reason {
         Self::Pushback,
         Self::Draining,
         Self::NoRuntime,
+        Self::Forced,
     ];
 
     /// The value of the `reason` label in metrics.
@@ -86,6 +104,7 @@ impl Reason {
             Self::Pushback => "pushback",
             Self::Draining => "draining",
             Self::NoRuntime => "no_runtime",
+            Self::Forced => "forced",
         }
     }
 
@@ -100,6 +119,7 @@ impl Reason {
             Self::Pushback => "the server asked for a pause",
             Self::Draining => "shutting down",
             Self::NoRuntime => "jobs need a tokio runtime",
+            Self::Forced => "overloaded, by order of an operator or a test",
         }
     }
 }

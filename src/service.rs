@@ -5,14 +5,18 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tower::load::Load;
 use tower_service::Service;
 
+use crate::context::{CallContext, Entered};
 use crate::future::ResponseFuture;
 use crate::local::LocalArc;
-use crate::protocol::{Auto, Classify, Exchange, Facts, Judge, Options, Protocol, Unset};
-use crate::runtime::{Admission, Shared, arrive, run};
+use crate::protocol::{
+    Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
+};
+use crate::runtime::{Admission, Permit, Shared, arrive, run};
 use crate::stage::{Deferred, Stage};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
@@ -46,67 +50,98 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         self.inner
     }
 
-    /// What the request and the user's classifier say about a call.
+    /// What the request, the user's classifier and the caller say about a call, and its context if it needs one.
     #[inline(always)]
-    pub(crate) fn read<'a, Req>(&self, request: &'a Req) -> Facts<'a>
+    pub(crate) fn read<'a, Req>(&self, request: &'a Req) -> (Facts<'a>, Option<Arc<CallContext>>)
     where
         S: Service<Req>,
         M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
     {
-        let mut facts =
-            M::read(request, Options::or_default(self.options.as_deref()), self.shared.is_client());
+        let options = self.options.as_deref();
+        let mut facts = M::read(request, Options::or_default(options), self.shared.is_client());
         self.classifier.classify(request).into_iter().for_each(|class| facts.overrule(class));
-        facts
+        let context = options.and_then(|options| facts.apply_options(options));
+        (facts, context)
     }
 
     /// Asks for a slot. An exempt call needs none, and nor does one that this layer has admitted further out.
     #[inline(always)]
-    pub(crate) fn apply(&self, facts: Facts<'_>) -> (Option<Admission>, Exchange) {
+    pub(crate) fn apply(&self, facts: &Facts<'_>, is_retry: impl FnOnce() -> bool) -> Option<Admission> {
         if facts.exempt || self.shared.has_admitted(facts.exchange.side()) {
             self.shared.start_exporting();
-            return (None, facts.exchange);
+            return None;
         }
-        (Some(arrive(&self.shared, &facts.applicant())), facts.exchange)
+        Some(arrive(&self.shared, &facts.applicant(), is_retry))
     }
 
     #[inline(always)]
     pub(crate) fn start<Req>(
         &mut self,
-        request: Req,
-        (admission, exchange): (Option<Admission>, Exchange),
+        mut request: Req,
+        admission: Option<Admission>,
+        exchange: Exchange,
+        context: Option<Arc<CallContext>>,
     ) -> ResponseFuture<S, Req, M, O>
     where
-        S: Service<Req> + Clone,
+        S: Service<Req> + CloneService,
+        M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
         O: Clone,
     {
-        let (mut permit, mut request) = (None, request);
+        let mut permit = None;
         let stage = match admission {
-            None => self.call_inner(request),
-            Some(Admission::Admitted(admitted)) => {
-                let admitted = permit.insert(admitted);
-                admitted.set_side(exchange.side());
-                match admitted.should_yield() {
-                    true => self.deferred(request).into(),
-                    false => run(&mut permit, || self.call_inner(request)),
-                }
-            }
             Some(Admission::Queued(waiter)) => {
                 let upload = self.classifier.buffer(&mut request);
                 self.deferred(request).behind(waiter, upload).into()
             }
             Some(Admission::Refused(rejection)) => {
-                Stage::Refused { rejection, load: self.shared.load_report() }
+                Stage::refused(rejection, &self.shared, self.options.clone(), 0)
+            }
+            Some(Admission::Admitted(admitted)) if admitted.should_yield() => {
+                permit.insert(admitted).set_side(exchange.side());
+                self.deferred(request).into()
+            }
+            admission => {
+                if let Some(Admission::Admitted(admitted)) = admission {
+                    permit.insert(admitted).set_side(exchange.side());
+                }
+                let _entered =
+                    context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
+                run(&mut permit, || self.call_inner(request))
             }
         };
-        ResponseFuture::new(stage, permit, exchange, self.rule.clone())
+        ResponseFuture::new(stage, permit, exchange, context, self.rule.clone())
+    }
+
+    /// Tells a request that starts at once its context, and enters that if its handler is to have it.
+    #[inline(never)]
+    pub(crate) fn brief<Req>(
+        &self,
+        request: &mut Req,
+        permit: &Option<Permit>,
+        exchange: Exchange,
+        context: &Arc<CallContext>,
+    ) -> Option<Entered>
+    where
+        S: Service<Req>,
+        M: Protocol<Req, S::Response, S::Error>,
+    {
+        let (options, is_overloaded) = (
+            Options::or_default(self.options.as_deref()),
+            permit.as_ref().is_some_and(Permit::is_overloaded),
+        );
+        M::prepare(
+            request,
+            &Departure { options, exchange, waited: Duration::ZERO, is_overloaded, context: Some(context) },
+        );
+        exchange.keeps_context.then(|| context.enter())
     }
 
     #[inline]
     fn call_inner<Req>(&mut self, request: Req) -> Stage<S, Req>
     where
-        S: Service<Req> + Clone,
+        S: Service<Req> + CloneService,
     {
         // If the service is not ready, the future asks again with a real waker.
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
@@ -127,16 +162,16 @@ impl<S, M, C, O> IssService<S, M, C, O> {
     #[inline(never)]
     fn deferred<Req>(&mut self, request: Req) -> Box<Deferred<S, Req>>
     where
-        S: Clone,
+        S: CloneService,
     {
         let unready = self.unready.get_or_insert_default().clone();
-        Deferred::new(self.inner.clone(), request, self.options.clone(), unready)
+        Deferred::new(self.inner.clone_service(), request, self.options.clone(), unready)
     }
 }
 
 impl<S, M, C, O, Req> Service<Req> for IssService<S, M, C, O>
 where
-    S: Service<Req> + Clone,
+    S: Service<Req> + CloneService,
     M: Protocol<Req, S::Response, S::Error>,
     C: Classify<Req>,
     O: Judge<S::Response, S::Error>,
@@ -149,9 +184,9 @@ where
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         // The error itself went to the call, so a clone is asked again. Dropping that frees whatever it reserves.
         if let Some(unready) = self.unready.as_ref().filter(|unready| unready.load(Relaxed)) {
-            match self.inner.clone().poll_ready(cx) {
+            match self.inner.clone_service().poll_ready(cx) {
                 Poll::Ready(Err(error)) => {
-                    return Poll::Ready(M::conclude(Err(error), Exchange::default()).0.map(drop));
+                    return Poll::Ready(M::convert(Err(error)).map(drop));
                 }
                 Poll::Ready(Ok(())) => unready.store(false, Relaxed),
                 Poll::Pending => {}
@@ -163,8 +198,10 @@ where
     // Inlined throughout: each move of these large values through memory stalls the processor.
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let application = self.apply(self.read(&request));
-        self.start(request, application)
+        let (facts, context) = self.read(&request);
+        let (admission, exchange) = (self.apply(&facts, || M::is_retry(&request)), facts.exchange);
+        drop(facts);
+        self.start(request, admission, exchange, context)
     }
 }
 

@@ -82,6 +82,61 @@ signatures! {
         hold_streams_if: fn(IssLayer, fn(&u8) -> bool) -> IssLayer<HoldStreams, Classifier<u8>>;
         buffer_bodies: fn(IssLayer, fn(BufferedBody<Body>) -> Body) -> IssLayer<Auto, Classifier<Request<Body>>>;
     }
+    IssLayer {
+        call_info, server_timing, propagate, trust_callers: fn(IssLayer) -> IssLayer;
+        propagate_to: fn(IssLayer, [&'static str; 1]) -> IssLayer;
+        problem_details: fn(IssLayer) -> IssLayer<WithBodies>;
+        refuse_with: fn(IssLayer, fn(&Rejection) -> Response<String>) -> IssLayer<WithBodies>;
+        boxed: fn(IssLayer) -> HttpIssLayer<Body>;
+    }
+    IssLayer<WithBodies> { respond_async: fn(IssLayer<WithBodies>) -> RespondAsyncLayer; }
+    IssHandle {
+        is_overloaded: fn(&IssHandle) -> bool;
+        force_overload: fn(&IssHandle, bool);
+    }
+    CallInfo {
+        wait: fn(&CallInfo) -> Duration;
+        priority: fn(&CallInfo) -> Priority;
+        tenant: fn(&CallInfo) -> Option<&Tenant>;
+        deadline: fn(&CallInfo) -> Option<Deadline>;
+        time_left: fn(&CallInfo) -> Option<Duration>;
+        is_overloaded: fn(&CallInfo) -> bool;
+    }
+    Deadline { time_left: fn(Deadline) -> Duration; }
+    Rejection { new: fn(Reason, Duration) -> Rejection; }
+    Reason { Forced: Reason; }
+    Snapshot {
+        routes: fn(&Snapshot) -> &[RouteSnapshot];
+        decisions: fn(&Snapshot) -> &[Decision];
+    }
+    BottleneckSnapshot {
+        evidence: fn(&BottleneckSnapshot) -> Evidence;
+        in_flight, waiting: fn(&BottleneckSnapshot) -> usize;
+        usual_latency, present_latency: fn(&BottleneckSnapshot) -> Option<Duration>;
+    }
+    RouteSnapshot {
+        name: fn(&RouteSnapshot) -> &str;
+        rate: fn(&RouteSnapshot) -> f64;
+        in_flight, waiting: fn(&RouteSnapshot) -> usize;
+        usual_latency, present_latency: fn(&RouteSnapshot) -> Option<Duration>;
+        rejected: fn(&RouteSnapshot) -> u64;
+        is_overloaded: fn(&RouteSnapshot) -> bool;
+    }
+    Decision {
+        time: fn(&Decision) -> std::time::SystemTime;
+        reason: fn(&Decision) -> &'static str;
+        route: fn(&Decision) -> Option<&str>;
+        threshold: fn(&Decision) -> usize;
+    }
+    Evidence {
+        Suspected, Queue, Unanswered, Refusals, Pause: Evidence;
+        as_str: fn(Evidence) -> &'static str;
+    }
+    StatusPage { new: fn(IssHandle) -> StatusPage; }
+    RetryPolicy {
+        attempts: fn(RetryPolicy, u32) -> RetryPolicy;
+        budget: fn(RetryPolicy, std::sync::Arc<tower::retry::budget::TpsBudget>) -> RetryPolicy;
+    }
     IssLayer<HoldStreams> { with_http_errors: fn(IssLayer<HoldStreams>) -> IssLayer<HoldStreams<WithHttpErrors>>; }
     IssService<u8> {
         get_ref: fn(&IssService<u8>) -> &u8;
@@ -250,11 +305,23 @@ implement! {
     [ResponseFuture<Plain, u8>, RespondAsyncFuture<Http, Request<Body>>] (Future + Debug + Send + Unpin);
     [HeldBody<Body>] (http_body::Body + Debug + Send + Unpin);
     [BufferedBody<Body>] (http_body::Body + Debug + Send + Unpin);
+    [IssConfig, Snapshot, BottleneckSnapshot, RouteSnapshot, GroupSnapshot, Decision, Evidence] (Serialize);
+    [CallInfo, StatusPage, RetryPolicy, BottleneckSnapshot, RouteSnapshot, Decision] (Clone + Debug + Send + Sync + 'static);
+    [Evidence] (Copy + Eq + Hash + Display);
+    [StatusPage] (Service<Request<Body>, Response = Response<String>, Error = Infallible>);
+    [IssService<Http, WithBodies>] (Service<Request<Body>, Response = Response<Body>, Error = Infallible>);
+    [IssService<reqwest::Client>] (Service<reqwest::Request, Response = reqwest::Response, Error = BoxError>);
+    [RetryPolicy] (Default + tower::retry::Policy<u8, u8, BoxError> + tower::retry::Policy<Request<()>, Response<Body>, Infallible>);
+    [RetryPolicy] (tower::retry::Policy<reqwest::Request, reqwest::Response, BoxError>);
+    [RetryPolicy] (tower::retry::Policy<tonic::Request<u8>, tonic::Response<u8>, tonic::Status>);
+    [Carried<Ready<u8>>] (Future<Output = u8> + Debug + Send + Unpin);
     [Drain] (Future<Output = ()>);
     [Ticket<u8>] (Future<Output = Result<u8, JobError>>);
     [Events] (Stream<Item = Event>);
     [Batches] (Stream<Item = Vec<Event>>);
 }
+
+const _: fn(Ready<u8>) -> Carried<Ready<u8>> = carry;
 
 #[test]
 fn labels_keep_their_spelling() {

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 /// Each module may import only those before it.
-const ORDER: &str = "time hash local scope outcome class config rejection statistics cache ordered snapshot \
+const ORDER: &str = "time hash local scope outcome class context config rejection statistics cache ordered snapshot \
     load_report engine telemetry host events jobs runtime protocol stage future service handle layer \
-    respond_async";
+    retry respond_async status";
 
 fn source(path: &Path) -> String {
     match fs::read_dir(path) {

@@ -90,3 +90,20 @@ fn a_million_calls_behind_a_hung_one_with_a_forgotten_listener_are_served_in_16_
     let grown = thread_usage().1 - before;
     assert!(grown < 16_000_000, "{grown} bytes");
 }
+
+#[test]
+fn a_hundred_thousand_hosts_take_bounded_memory() {
+    let answer = |request: reqwest::Request| {
+        let is_busy = request.url().host_str().unwrap().ends_with("7.test");
+        let response =
+            Response::builder().status(if is_busy { 429 } else { 200 }).header("retry-after", "30");
+        ready(response.body("").map(reqwest::Response::from))
+    };
+    let mut client = IssLayer::default().layer(service_fn(answer));
+    let grown = growth(100_000, |host| {
+        let request =
+            reqwest::Request::new(http::Method::GET, format!("http://h{host}.test/items").parse().unwrap());
+        assert!(client.call(request).now_or_never().unwrap().is_ok());
+    });
+    assert!(grown < 500_000, "{grown} bytes");
+}

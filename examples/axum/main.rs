@@ -1,6 +1,7 @@
-//! An axum server as it would run in production: metrics, probes, a settings file and a drain.
+//! An axum server as it would run in production: metrics, probes, a status page, a settings file and a drain.
 //!
 //! `cargo run --example axum [-- address [settings.toml]]`
+//! Open `/status`, and then `curl -X POST http://127.0.0.1:3000/flood` to see an overload.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,14 +9,14 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, post};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tower::BoxError;
-use tower_iss::{IssConfig, IssHandle, IssLayer, LATENCY_BUCKETS};
+use tower::{BoxError, ServiceExt};
+use tower_iss::{IssConfig, IssHandle, IssLayer, LATENCY_BUCKETS, StatusPage};
 
 const DEFAULT_SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/axum/iss.toml");
 const DRAIN_TIME: Duration = Duration::from_secs(30);
@@ -34,6 +35,7 @@ async fn run() -> Result<(), BoxError> {
     let address = args.next().unwrap_or("127.0.0.1:3000".into());
     let settings = args.next().unwrap_or(DEFAULT_SETTINGS.into());
     let layer = IssLayer::new(read_settings(&settings)?)
+        .problem_details()
         .group_by_route()
         .exempt(|request: &Request| ["/health", "/ready", "/metrics"].contains(&request.uri().path()));
     let (handle, prometheus) = (layer.handle(), install_prometheus()?);
@@ -46,7 +48,13 @@ async fn run() -> Result<(), BoxError> {
         .route("/health", get(async || "ok\n"))
         .route("/ready", get(ready))
         .route("/metrics", get(async move || prometheus.render()))
+        .route("/about", get(async || "about\n"))
         .layer(layer);
+    let inside = app.clone();
+    // Routes that are added after the layer are outside it.
+    let app = app
+        .route_service("/status", StatusPage::new(handle.clone()))
+        .route("/flood", post(async || (drop(tokio::spawn(flood(inside))), "flooding for a minute\n").1));
 
     let listener =
         TcpListener::bind(&address).await.map_err(|error| format!("cannot listen on {address}: {error}"))?;
@@ -72,6 +80,18 @@ async fn query(pool: Arc<Semaphore>) -> &'static str {
     let _connection = pool.acquire().await;
     sleep(Duration::from_millis(20)).await;
     "hello\n"
+}
+
+/// For the demonstration only: calls `/` at half its capacity, then at three times it, and `/about` beside it.
+async fn flood(app: Router) {
+    let mut ticks = tokio::time::interval(Duration::from_millis(10));
+    for tick in 0..6_000 {
+        ticks.tick().await;
+        for path in ["/about"].into_iter().chain(vec!["/"; if tick < 500 { 1 } else { 6 }]) {
+            let request = Request::get(path).body(axum::body::Body::empty()).expect("a valid path");
+            tokio::spawn(app.clone().oneshot(request));
+        }
+    }
 }
 
 fn read_settings(path: &str) -> Result<IssConfig, BoxError> {

@@ -1,24 +1,61 @@
 //! The settings file, in any format that serde reads.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use serde::de::{self, Deserialize, Deserializer};
+use serde::{Serialize, Serializer};
 
 use super::span::Span;
-use super::{ConfigError, IssConfig};
+use super::{ConfigError, IssConfig, Policy};
+
+/// A setting's type in the file.
+macro_rules! written {
+    ($value:ty) => {
+        $value
+    };
+    ($value:ty as $text:ty) => {
+        $text
+    };
+}
 
 /// Lists each key once: as a field of the file, and as the builder method of the same name.
 macro_rules! settings_file {
-    ($($key:ident: $type:ty),* $(,)?) => {
-        #[derive(serde::Deserialize)]
+    ($($key:ident: $value:ty $(as $text:ty)?),* $(,)?) => {
+        #[derive(serde::Deserialize, serde::Serialize)]
         #[serde(deny_unknown_fields, expecting = "a table of tower-iss settings")]
         struct File {
             version: Option<u32>,
+            #[serde(skip_serializing)]
             preset: Option<Preset>,
+            #[serde(skip_serializing_if = "Option::is_none")]
             name: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            fixed_threshold: Option<usize>,
+            #[serde(skip_serializing_if = "Option::is_none")]
             band: Option<Vec<Span>>,
             threshold_range: Option<Vec<usize>>,
-            $($key: Option<$type>,)*
+            $(#[serde(skip_serializing_if = "Option::is_none")] $key: Option<written!($value $(as $text)?)>,)*
+        }
+
+        impl Serialize for IssConfig {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let (band, fixed_threshold) = match self.policy {
+                    Policy::Adaptive => (None, None),
+                    Policy::Band { low, high } => (Some(vec![low.into(), high.into()]), None),
+                    Policy::Fixed(calls) => (None, Some(calls)),
+                };
+                File {
+                    version: Some(1),
+                    preset: None,
+                    name: self.name.clone(),
+                    band,
+                    fixed_threshold,
+                    threshold_range: Some(vec![self.threshold_min, self.threshold_max]),
+                    $($key: Option::<$value>::from(self.$key).map(Into::into),)*
+                }
+                .serialize(serializer)
+            }
         }
 
         impl File {
@@ -34,30 +71,29 @@ macro_rules! settings_file {
 }
 
 settings_file! {
-    fixed_threshold: usize,
     threshold_start: usize,
     ceiling: usize,
     statistics_groups: usize,
     samples_per_group: usize,
-    max_wait: Span,
+    max_wait: Duration as Span,
     queue_capacity: usize,
     strict_fifo: bool,
     cache_capacity: usize,
-    cache_span: Span,
+    cache_span: Duration as Span,
     cache_buckets: usize,
     write_off: bool,
     http_status: u16,
     grpc_code: i32,
     client: bool,
     slow_start: bool,
-    max_pushback: Span,
+    max_pushback: Duration as Span,
     max_workers: usize,
     job_queue_capacity: usize,
     max_groups: usize,
     event_capacity: usize,
-    event_retention: Span,
-    event_gap_timeout: Span,
-    report_interval: Span,
+    event_retention: Duration as Span,
+    event_gap_timeout: Duration as Span,
+    report_interval: Duration as Span,
     load_report: bool,
     shadow: bool,
 }
@@ -75,6 +111,9 @@ impl File {
         };
         if let Some(name) = &self.name {
             builder = builder.name(name);
+        }
+        if let Some(calls) = self.fixed_threshold {
+            builder = builder.fixed_threshold(calls);
         }
         if let Some(band) = &self.band {
             let [low, high] = pair("band", band)?;

@@ -26,7 +26,8 @@ const DEFAULT_NAME: &str = "default";
 /// # Ok::<(), tower_iss::ConfigError>(())
 /// ```
 ///
-/// With the `serde` feature it deserialises from the builder's names, with the builder's checks.
+/// With the `serde` feature it deserialises from the builder's names, with the builder's checks,
+/// and serialises to the same.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IssConfig {
     pub(crate) name: Option<String>,

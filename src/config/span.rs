@@ -10,6 +10,8 @@ use super::ConfigError;
 const EXPECTED: &str = "a duration with its unit, such as \"250ms\" or \"1.5s\"";
 
 /// The text, which is read once its key is known, so that an error can name that.
+#[derive(serde::Serialize)]
+#[serde(transparent)]
 pub(super) struct Span(String);
 
 impl Span {
@@ -36,6 +38,12 @@ impl Span {
             rest = next.map(|_| after);
             Some(term)
         })
+    }
+}
+
+impl From<Duration> for Span {
+    fn from(duration: Duration) -> Self {
+        Self(humantime::format_duration(duration).to_string())
     }
 }
 

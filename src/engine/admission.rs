@@ -31,6 +31,7 @@ pub(crate) struct Engine {
     hints: Hints,
     shadow: Shadow,
     is_draining: bool,
+    is_forced: bool,
     sweep_at: Nanos,
 }
 
@@ -43,14 +44,15 @@ impl Engine {
             hints: Hints::new(epoch),
             shadow: Shadow::default(),
             is_draining: false,
+            is_forced: false,
             sweep_at: NEVER,
         }
     }
 
     #[inline]
     pub(crate) fn view(&self) -> View<'_> {
-        let Self { traffic, queue, shadow, is_draining, sweep_at, .. } = self;
-        View { traffic, queue, shadow, is_draining: *is_draining, sweep_at: *sweep_at }
+        let Self { traffic, queue, shadow, is_draining, is_forced, sweep_at, .. } = self;
+        View { traffic, queue, shadow, is_draining: *is_draining, is_forced: *is_forced, sweep_at: *sweep_at }
     }
 
     #[inline]
@@ -79,14 +81,24 @@ impl Engine {
         self.is_draining = true;
     }
 
+    pub(crate) fn force_overload(&mut self, is_forced: bool) {
+        self.is_forced = is_forced;
+    }
+
     pub(crate) fn resolve(&mut self, address: &Address<'_>) -> Resolved {
         self.traffic.resolve(address)
     }
 
     pub(crate) fn arrive(&mut self, call: &Call) -> Arrival {
         self.note_activity();
-        if self.is_draining {
-            return Arrival::Refused(self.refuse(call, Reason::Draining));
+        let is_expired = call.is_expired && !self.traffic.gates().config.shadow;
+        let bars = [
+            (self.is_draining, Reason::Draining),
+            (self.is_forced, Reason::Forced),
+            (is_expired, Reason::Deadline),
+        ];
+        if let Some((_, reason)) = bars.into_iter().find(|(applies, _)| *applies) {
+            return Arrival::Refused(self.refuse(call, reason));
         }
         self.traffic.arrived(call.route);
         let gates = self.traffic.gates();
@@ -274,7 +286,7 @@ impl Engine {
             self.traffic.count_waiter(call.route, 1);
             self.queue.push(waiter);
             self.queue.review_at(call.key, patience.review_at);
-            return Arrival::Queued;
+            return Arrival::Queued(obstacle);
         }
         if patience.refusal.is_none() {
             let slot = self.admit(&waiter, Entry::Ordinary);
@@ -390,7 +402,8 @@ impl Engine {
         let waiting = self.queue.len_of(gates.routes.get(route).bottleneck());
         let backlog = self.hints.backlog(gates.now, gates.mean_of(route), waiting, gates.threshold_of(route));
         let paused = gates.routes.get(route).paused_until(gates.now).map_or(0, |until| until - gates.now);
-        Refusal { rejection: self.hints.rejection(gates.config, reason, backlog.max(paused)), group }
+        let rejection = self.hints.rejection(gates.config, reason, backlog.max(paused));
+        Refusal { rejection: Rejection { route: Some(gates.routes.name(route).clone()), ..rejection }, group }
     }
 
     #[inline]

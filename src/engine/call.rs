@@ -4,7 +4,7 @@ use super::ids::{BottleneckId, GroupId, RouteId, TenantId};
 use crate::cache::BucketId;
 use crate::class::Priority;
 use crate::outcome::Outcome;
-use crate::rejection::Rejection;
+use crate::rejection::{Reason, Rejection};
 use crate::time::Nanos;
 
 /// A call that asks for a slot.
@@ -17,6 +17,9 @@ pub(crate) struct Call {
     pub(crate) priority: Priority,
     pub(crate) tenant: Option<TenantId>,
     pub(crate) deadline: Option<Nanos>,
+    /// Its deadline has passed, and the layer has been asked not to start such a call.
+    pub(crate) is_expired: bool,
+    pub(crate) is_retry: bool,
     /// How long recent calls have held their threads. Zero unless that is long.
     pub(crate) computes_for: Nanos,
 }
@@ -38,6 +41,8 @@ pub(crate) struct Slot {
     pub(crate) sequence: u64,
     pub(crate) arrived: Nanos,
     pub(crate) started: Nanos,
+    /// Whether its route was overloaded when it began.
+    pub(crate) is_overloaded: bool,
     pub(super) deadline: Nanos,
     pub(super) group: Grouping,
     pub(super) entry: RouteEntry,
@@ -76,7 +81,8 @@ pub(super) struct Charge {
 #[derive(Debug)]
 pub(crate) enum Arrival {
     Admitted(Slot),
-    Queued,
+    /// With what stands in its way.
+    Queued(Reason),
     Refused(Refusal),
 }
 
@@ -113,8 +119,12 @@ impl From<Outcome> for Ending {
 }
 
 impl Call {
-    /// Calls of a higher rank are served first.
+    /// Calls of a higher rank are served first. Within a priority, first attempts outrank retries.
     pub(super) fn rank(&self) -> usize {
-        self.priority as usize
+        2 * self.priority as usize + usize::from(!self.is_retry)
+    }
+
+    pub(super) fn priority_of(rank: usize) -> Option<Priority> {
+        Priority::ALL.get(rank / 2).copied()
     }
 }

@@ -1,6 +1,6 @@
 //! What stands in a call's way: the whole layer's limits, its route's restrictions, and its bottleneck.
 
-use super::bottleneck::{Bottleneck, Bottlenecks, Evidence, SLACK};
+use super::bottleneck::{Bottleneck, Bottlenecks, Proof, SLACK};
 use super::ids::RouteId;
 use super::limits::Limits;
 use super::queue::{Line, Pace};
@@ -122,16 +122,25 @@ impl Gates<'_> {
             let is_stated = self.limits.is_literal() || self.slots_taken() + 1 >= self.limits.threshold();
             return if is_stated { Fate::Refuse(Reason::WaitedTooLong) } else { Fate::AdmitSoon };
         };
-        match bottleneck.evidence_for(id) {
+        match bottleneck.proof_for(id) {
             _ if route.cap_is_proven() || self.limits.is_literal() && !bottleneck.has_controller() => {
                 Fate::Refuse(Reason::WaitedTooLong)
             }
-            Evidence::None if route.cap().is_some() => Fate::AdmitLate,
-            Evidence::None => Fate::AdmitSoon,
+            Proof::None if route.cap().is_some() => Fate::AdmitLate,
+            Proof::None => Fate::AdmitSoon,
             _ if !bottleneck.is_overloaded(self.now, self.max_wait(id), self.routes) => Fate::AdmitLate,
-            Evidence::Shown => Fate::RefuseLate,
-            Evidence::Confirmed => Fate::Refuse(Reason::WaitedTooLong),
+            Proof::Shown => Fate::RefuseLate,
+            Proof::Confirmed => Fate::Refuse(Reason::WaitedTooLong),
         }
+    }
+
+    /// Whether a route's calls are being refused, or wait and may be.
+    pub(super) fn is_overloaded(&self, id: RouteId) -> bool {
+        let route = self.routes.get(id);
+        let may_refuse = || matches!(self.fate(id), Fate::RefuseLate | Fate::Refuse(_));
+        route.is_shedding(self.now)
+            || route.under_pressure(self.now)
+            || self.routes.waiters(id) > 0 && may_refuse()
     }
 
     pub(super) fn bottleneck(&self, route: RouteId) -> Option<&Bottleneck> {

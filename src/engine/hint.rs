@@ -49,7 +49,9 @@ impl Hints {
         let fraction = self.spread >> 48;
         Rejection {
             reason,
-            retry_after: base + ((base * fraction) >> 16),
+            route: None,
+            is_final: false,
+            retry_after: (base + ((base * fraction) >> 16)).next_multiple_of(MILLISECOND),
             spread_secs: ((3 * fraction) >> 16) as u8,
             http_status: config.http_status,
             grpc_code: config.grpc_code as u8,

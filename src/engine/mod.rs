@@ -8,6 +8,7 @@ mod bottleneck;
 mod call;
 mod gates;
 mod hint;
+mod history;
 mod ids;
 mod ledger;
 mod limits;

@@ -4,6 +4,8 @@ use super::call::{Refusal, Slot};
 use super::ids::RouteId;
 use super::report::Report;
 use crate::rejection::Reason;
+use crate::snapshot::BottleneckSnapshot;
+use crate::time::Nanos;
 
 #[derive(Debug)]
 pub(crate) enum Notice {
@@ -14,6 +16,9 @@ pub(crate) enum Notice {
     Threshold(Cause),
     WouldRefuse(Reason),
     Report(Report),
+    /// A bottleneck has been shown to be real, or has ended after this long.
+    Began(Box<BottleneckSnapshot>),
+    Ended(Box<BottleneckSnapshot>, Nanos),
 }
 
 /// Declares each cause with its label in metrics and reports.

@@ -66,9 +66,19 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             let few = usual.saturating_mul(FEW_LATENCIES).clamp(*IN_DOUBT.start(), *IN_DOUBT.end());
             // While answers come, an experiment is under way, and takes a few of their latencies.
             // A call with a deadline keeps half of its slack.
-            let rounds = if bottleneck.is_some_and(Bottleneck::is_cutting) { 2 } else { 1 };
+            let is_cutting = bottleneck.is_some_and(Bottleneck::awaits_cut);
+            let rounds = if is_cutting { 2 } else { 1 };
+            // Letting waiters in would spoil the cut, so unless the wait is stated it may last longer.
+            let expires = match is_cutting && gates.config.max_wait.is_none() {
+                true => expires.max(arrived.saturating_add(UNCONFIRMED).min(latest_start)),
+                false => expires,
+            };
+            // At the onset the slowest calls have yet to answer, and their age is all that is known.
+            let is_onset = bottleneck.is_some_and(|bottleneck| bottleneck.is_forming(gates.now));
+            let unanswered = if is_onset { gates.routes.get(call.route).oldest_age(gates.now).min(SECOND) } else { 0 };
             let wait = few
                 .max(present.saturating_mul(ROUND))
+                .max(unanswered)
                 .saturating_mul(rounds)
                 .min(latest_start.saturating_sub(arrived) / 2);
             let until = bottleneck.map_or(0, Bottleneck::lapsed_at).max(arrived).saturating_add(wait);

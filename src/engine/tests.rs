@@ -23,6 +23,8 @@ fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
         priority: Priority::Normal,
         tenant: None,
         deadline: None,
+        is_expired: false,
+        is_retry: false,
         computes_for: 0,
     }
 }
@@ -75,6 +77,7 @@ impl Model {
                 let call = Call {
                     priority: *Priority::ALL.choose(rng).unwrap(),
                     tenant: rng.random_bool(0.7).then(|| TenantId(rng.random_range(1..6))),
+                    is_retry: rng.random_bool(0.2),
                     deadline: rng.random_bool(0.2).then(|| now + rng.random_range(0..200) * MILLISECOND),
                     ..call(engine, ["a", "b", "c"].choose(rng).unwrap(), self.arrived as usize)
                 };
@@ -82,7 +85,7 @@ impl Model {
                 self.read_notices(engine);
                 match arrival {
                     Arrival::Admitted(slot) => self.admit(slot),
-                    Arrival::Queued => assert!(self.waiting.insert(call.key, call.route).is_none()),
+                    Arrival::Queued(_) => assert!(self.waiting.insert(call.key, call.route).is_none()),
                     Arrival::Refused(_) => self.refused += 1,
                 }
             }

@@ -3,6 +3,7 @@
 use super::bottleneck::{Bottlenecks, SLACK, Success};
 use super::call::{Ending, Grouping, RouteEntry, Slot};
 use super::gates::{Beside, Entry, Gates};
+use super::history::History;
 use super::ids::{GroupId, RouteId};
 use super::ledger::Ledger;
 use super::limits::Limits;
@@ -37,6 +38,24 @@ pub(super) struct Traffic {
     cadence: Cadence,
     sequence: u64,
     cause: Cause,
+    history: History,
+    /// Until when the last refusal counts as a sign of overload.
+    shedding_until: Nanos,
+}
+
+/// A macro, so that it borrows only the fields that it reads.
+macro_rules! gates {
+    ($traffic:ident) => {
+        Gates {
+            now: $traffic.now,
+            config: &$traffic.config,
+            limits: &$traffic.limits,
+            routes: &$traffic.routes,
+            bottlenecks: &$traffic.bottlenecks,
+            beside: $traffic.beside,
+            service_time: $traffic.ledger.service_time().estimate(),
+        }
+    };
 }
 
 impl Traffic {
@@ -52,22 +71,15 @@ impl Traffic {
             cadence: Cadence::default(),
             sequence: 0,
             cause: Cause::Configured,
+            history: History::default(),
+            shedding_until: 0,
             config,
         }
     }
 
     #[inline]
     pub(super) fn gates(&self) -> Gates<'_> {
-        let Self { now, config, limits, routes, bottlenecks, beside, ledger, .. } = self;
-        Gates {
-            now: *now,
-            config,
-            limits,
-            routes,
-            bottlenecks,
-            beside: *beside,
-            service_time: ledger.service_time().estimate(),
-        }
+        gates!(self)
     }
 
     #[inline]
@@ -77,6 +89,14 @@ impl Traffic {
 
     pub(super) fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    pub(super) fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub(super) fn shedding_until(&self) -> Nanos {
+        self.shedding_until
     }
 
     pub(super) fn cause(&self) -> Cause {
@@ -107,7 +127,7 @@ impl Traffic {
         self.ledger.configure(&config);
         self.routes.configure(self.now, &config, !self.config.slow_start);
         self.config = config;
-        self.decided(Cause::Configured);
+        self.decided(Cause::Configured, None);
     }
 
     pub(super) fn resolve(&mut self, address: &Address<'_>) -> Resolved {
@@ -156,6 +176,7 @@ impl Traffic {
     pub(super) fn restrict(&mut self, id: RouteId) {
         if self.routes.get(id).is_restricted(self.now) {
             self.bottlenecks.isolate(self.now, id, &mut self.routes);
+            self.announce();
         }
     }
 
@@ -169,6 +190,7 @@ impl Traffic {
 
     pub(super) fn admit(&mut self, id: RouteId, group: Grouping, entry: Entry) -> Slot {
         let (now, is_trial) = (self.now, entry == Entry::Trial);
+        let is_overloaded = self.gates().is_overloaded(id);
         let shared =
             self.gates().bottleneck(id).map_or(0, |bottleneck| bottleneck.in_flight(&self.routes) as u32 + 1);
         self.sequence += 1;
@@ -186,6 +208,7 @@ impl Traffic {
                 bucket
             }),
             charge: None,
+            is_overloaded,
         }
     }
 
@@ -207,6 +230,7 @@ impl Traffic {
             group,
             entry,
             layer_bucket: None,
+            is_overloaded: false,
             charge: None,
         }
     }
@@ -267,9 +291,13 @@ impl Traffic {
     }
 
     pub(super) fn count_refused(&mut self, id: RouteId, group: Option<GroupId>, reason: Reason) {
-        self.routes.edit(id, |route| route.refused());
+        // A client's own deadline, or a drain, is no sign of overload.
+        let is_shed = !matches!(reason, Reason::Deadline | Reason::Draining);
+        let until = if is_shed { self.now.saturating_add(SECOND) } else { 0 };
+        self.routes.edit(id, |route| route.refused(until));
+        self.shedding_until = self.shedding_until.max(if reason == Reason::Forced { 0 } else { until });
         self.ledger.rejected(group, reason);
-        if reason != Reason::Deadline {
+        if !matches!(reason, Reason::Deadline | Reason::Forced) {
             self.count_loss(id);
         }
     }
@@ -294,6 +322,7 @@ impl Traffic {
         self.find_pressure();
         let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
         self.pass_on_causes();
+        self.announce();
         // An exporter may drop a gauge that is not set again, and an alert depends on this one.
         let pressure = if self.gates().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
         routes.min(bottlenecks).min(pressure).min(self.gates().next_change(None))
@@ -317,12 +346,12 @@ impl Traffic {
         if cause == Some(Cause::Timeouts) {
             self.bottlenecks.stalled(self.now, id, &mut self.routes);
         }
-        cause.inspect(|cause| self.decided(*cause));
+        cause.inspect(|cause| self.decided(*cause, Some(id)));
     }
 
     fn reevaluate(&mut self, waiting: usize) {
         let (mean, band_before) = (self.ledger.service_time().mean_nanos(), self.limits.threshold());
-        self.limits.reevaluate(mean).inspect(|cause| self.decided(*cause));
+        self.limits.reevaluate(mean).inspect(|cause| self.decided(*cause, None));
         if !self.cadence.reevaluated(self.now, nanos(self.config.report_interval)) {
             return;
         }
@@ -352,13 +381,22 @@ impl Traffic {
     }
 
     fn pass_on_causes(&mut self) {
-        while let Some(cause) = self.bottlenecks.causes().pop() {
-            self.decided(cause);
+        while let Some((cause, route)) = self.bottlenecks.causes().pop() {
+            self.decided(cause, route);
         }
     }
 
-    fn decided(&mut self, cause: Cause) {
+    fn decided(&mut self, cause: Cause, route: Option<RouteId>) {
         self.cause = cause;
         self.notices().push(Notice::Threshold(cause));
+        if cause != Cause::Starting {
+            self.history.decided(&gates!(self), self.epoch, cause, route);
+            self.announce();
+        }
+    }
+
+    fn announce(&mut self) {
+        let news = self.history.news(&gates!(self));
+        self.notices().extend(news);
     }
 }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::call::Slot;
-use super::ids::GroupId;
+use super::call::{Call, Slot};
+use super::gates::Fate;
+use super::history::describe;
+use super::ids::{GroupId, RouteId};
 use super::queue::Queue;
 use super::routes::Parameters;
 use super::shadow::Shadow;
@@ -11,7 +13,7 @@ use super::traffic::Traffic;
 use crate::class::Priority;
 use crate::config::IssConfig;
 use crate::load_report::LoadReport;
-use crate::snapshot::{BottleneckSnapshot, Levels, Snapshot};
+use crate::snapshot::{Levels, RouteSnapshot, Snapshot};
 use crate::time::{NEVER, Nanos};
 
 #[derive(Clone, Copy)]
@@ -20,6 +22,7 @@ pub(crate) struct View<'a> {
     pub(super) queue: &'a Queue,
     pub(super) shadow: &'a Shadow,
     pub(super) is_draining: bool,
+    pub(super) is_forced: bool,
     pub(super) sweep_at: Nanos,
 }
 
@@ -86,6 +89,23 @@ impl<'a> View<'a> {
         self.queue.len() > 0
     }
 
+    pub(crate) fn route_name(&self, route: RouteId) -> &'a Arc<str> {
+        self.traffic.gates().routes.name(route)
+    }
+
+    /// Until when the layer counts as overloaded, unless something changes.
+    pub(crate) fn overloaded_until(&self) -> Nanos {
+        let gates = self.traffic.gates();
+        let may_refuse = |id| matches!(gates.fate(id), Fate::RefuseLate | Fate::Refuse(_));
+        let is_shut = |line| match gates.bottlenecks.get(line) {
+            Some(bottleneck) => bottleneck.routes().next().is_some_and(may_refuse),
+            None => gates.layer_entry().is_err(),
+        };
+        let lasts =
+            self.is_forced || gates.under_pressure() || self.queue.heads().any(|(line, ..)| is_shut(line));
+        if lasts { NEVER } else { self.traffic.shedding_until() }
+    }
+
     /// Until when a call may wait for the inner service to be ready.
     pub(crate) fn ready_by(&self, slot: &Slot) -> Nanos {
         let max_wait = self.traffic.gates().max_wait(slot.entry.route);
@@ -103,17 +123,18 @@ impl<'a> View<'a> {
     pub(crate) fn has_room_unasked(&self, calls: usize) -> bool {
         let gates = self.traffic.gates();
         !self.is_draining
+            && !self.is_forced
             && !gates.limits.is_literal()
             && gates.running() + calls <= gates.limits.threshold().min(gates.limits.ceiling())
     }
 
     /// Whether a new call of this route would have to wait.
     #[cfg(feature = "respond-async")]
-    pub(crate) fn would_defer(&self, route: super::ids::RouteId) -> bool {
+    pub(crate) fn would_defer(&self, route: RouteId) -> bool {
         let gates = self.traffic.gates();
         let is_held =
             self.queue.len_of(gates.routes.get(route).bottleneck()) > 0 || gates.entry(route).is_err();
-        is_held && !gates.config.shadow && !self.is_draining
+        is_held && !gates.config.shadow && !self.is_draining && !self.is_forced
     }
 
     pub(crate) fn job_room(&self) -> JobRoom {
@@ -125,7 +146,7 @@ impl<'a> View<'a> {
         let top_rank = self.queue.heads().filter(|(line, ..)| is_rival(*line)).map(|(_, rank, _)| rank).max();
         JobRoom {
             threshold: thresholds.fold(gates.limits.threshold(), usize::min),
-            waiting: top_rank.and_then(|rank| Priority::ALL.get(rank).copied()),
+            waiting: top_rank.and_then(Call::priority_of),
             has_slot: gates.slots_taken() < gates.limits.threshold(),
             is_below_ceiling: gates.running() < gates.limits.ceiling(),
         }
@@ -144,9 +165,18 @@ impl<'a> View<'a> {
     /// Without the jobs' figures.
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (gates, ledger) = (self.traffic.gates(), self.traffic.ledger());
-        let bottlenecks = gates.bottlenecks.iter().map(|(_, bottleneck)| BottleneckSnapshot {
-            routes: bottleneck.routes().map(|id| gates.routes.name(id).clone()).collect(),
-            threshold: bottleneck.threshold(gates.routes),
+        let known = gates.routes.iter().filter(|(id, route)| {
+            route.successes() + route.refusals() > 0 || route.in_flight() + gates.routes.waiters(*id) > 0
+        });
+        let routes = known.map(|(id, route)| RouteSnapshot {
+            name: gates.routes.name(id).clone(),
+            rate: route.rate(gates.now),
+            in_flight: route.in_flight(),
+            waiting: gates.routes.waiters(id),
+            usual_latency: route.usual().latency(),
+            present_latency: route.usual().present_latency(),
+            rejected: route.refusals(),
+            is_overloaded: gates.is_overloaded(id),
         });
         Snapshot {
             levels: self.levels(),
@@ -157,7 +187,13 @@ impl<'a> View<'a> {
             tally: ledger.tally().clone(),
             shadow_rejected: self.shadow.refused(),
             groups: ledger.groups(),
-            bottlenecks: bottlenecks.collect(),
+            bottlenecks: gates
+                .bottlenecks
+                .iter()
+                .map(|(_, bottleneck)| describe(&gates, bottleneck))
+                .collect(),
+            routes: routes.collect(),
+            decisions: self.traffic.history().decisions(),
         }
     }
 }

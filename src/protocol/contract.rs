@@ -1,17 +1,19 @@
 //! What a mode must be able to do with a service's requests and answers.
 
-use super::exchange::{Departure, Exchange, Facts, Verdict};
+use super::exchange::{Additions, Departure, Exchange, Facts, Verdict};
 use super::options::Options;
-use crate::load_report::LoadReport;
+use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
 
 /// How a layer's mode treats a service with these request, response and error types. Sealed.
 #[diagnostic::on_unimplemented(
-    message = "tower-iss does not know how to refuse a `{Req}`",
-    note = "for a request type of your own, write `impl tower_iss::PlainRequest for YourType {{}}`",
-    note = "for an HTTP response body with no `Default`, call `.with_http_errors()` on the layer",
-    note = "for any other service, call `.with_errors()` on the layer"
+    message = "tower-iss cannot make a refusal for a `{Req}` that is answered with a `{Res}`",
+    note = "on an HTTP server the response body needs `Default`: put a layer that wraps the body, \
+            such as `TraceLayer`, outside `IssLayer`",
+    note = "around an HTTP client, call `.with_http_errors()` on the layer",
+    note = "for a request type of your own, write `impl tower_iss::PlainRequest for YourType {{}}`, \
+            or call `.with_errors()` on the layer"
 )]
 pub trait Protocol<Req, Res, E> {
     /// The layer's response.
@@ -25,22 +27,60 @@ pub trait Protocol<Req, Res, E> {
     /// What the request says about itself. `outgoing` says that the settings make the layer a client's.
     #[inline]
     fn read<'a>(_request: &'a Req, _options: &Options, outgoing: bool) -> Facts<'a> {
-        Facts { exchange: Exchange { outgoing, ..Exchange::default() }, ..Facts::default() }
+        let mut facts = Facts::default();
+        facts.exchange.outgoing = outgoing;
+        facts
+    }
+
+    /// Whether the request says that it has been tried before.
+    fn is_retry(_request: &Req) -> bool {
+        false
     }
 
     /// Brings a request up to date as it goes to the inner service.
     fn prepare(_request: &mut Req, _departure: &Departure<'_>) {}
 
-    /// Converts the inner service's result, and says how the call ended.
-    fn conclude(result: Result<Res, E>, exchange: Exchange)
-    -> (Result<Self::Response, Self::Error>, Verdict);
+    /// How a call ended that got this response.
+    #[inline]
+    fn judge(_response: &Self::Response, _exchange: Exchange) -> Verdict {
+        Outcome::Success.into()
+    }
+
+    /// How a call ended that got this error.
+    fn judge_error(error: &Self::Error) -> Verdict;
+
+    /// Converts the inner service's result.
+    fn convert(result: Result<Res, E>) -> Result<Self::Response, Self::Error>;
 
     /// The answer to a refused call.
-    fn refuse(rejection: Rejection, exchange: Exchange) -> Result<Self::Response, Self::Error>;
+    fn refuse(
+        rejection: Rejection,
+        exchange: Exchange,
+        options: &Options,
+    ) -> Result<Self::Response, Self::Error>;
 
-    /// Adds a load report, if the response can carry one.
-    fn report_load(_response: &mut Self::Response, _report: &LoadReport, _exchange: Exchange) {}
+    /// Adds to a response, if it has headers.
+    fn add(_response: &mut Self::Response, _additions: &Additions, _exchange: Exchange) {}
 
     /// Hands the slot to the response, in a mode that holds it.
     fn hold(_response: &mut Self::Response, _permit: Permit, _exchange: Exchange) {}
+}
+
+/// A service that a waiting call can take with it. Sealed.
+#[diagnostic::on_unimplemented(
+    message = "tower-iss needs the service `{Self}` to be `Clone`",
+    label = "a call that has to wait takes a clone of the service with it",
+    note = "derive `Clone` for it, or put `tower::buffer::BufferLayer` between `IssLayer` and the service"
+)]
+pub trait CloneService: Sized {
+    /// A clone.
+    fn clone_service(&self) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Clone> CloneService for S {
+    #[inline]
+    fn clone_service(&self) -> Self {
+        self.clone()
+    }
 }

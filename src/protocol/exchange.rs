@@ -1,15 +1,20 @@
 //! What is read from a request, and what is concluded from its answer.
 
 use std::borrow::Cow;
+use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::hops;
 use super::options::Options;
 use crate::class::{Class, Deadline, Priority, Tenant};
+use crate::context::CallContext;
 use crate::engine::{Address, Ending, Source};
+use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::runtime::{Applicant, Permit};
 use crate::scope::Side;
-use crate::time::Nanos;
+use crate::time::{MILLISECOND, Nanos};
 
 /// What a request says about itself.
 #[derive(Debug, Default)]
@@ -19,6 +24,7 @@ pub struct Facts<'a> {
     pub(crate) group: Option<Cow<'static, str>>,
     pub(crate) deadline: Option<Deadline>,
     pub(crate) exempt: bool,
+    pub(crate) is_expired: bool,
     pub(crate) address: Address<'a>,
     pub(crate) exchange: Exchange,
 }
@@ -33,6 +39,38 @@ impl Facts<'_> {
         self.exchange.frees_early = class.frees_early;
     }
 
+    pub(super) fn set_deadline(&mut self, deadline: Deadline) {
+        self.deadline = Some(self.deadline.map_or(deadline, |other| other.min(deadline)));
+    }
+
+    pub(super) fn set_timeout(&mut self, timeout: Duration) {
+        self.exchange.timeout_ms = u32::try_from(timeout.as_millis()).ok().and_then(NonZeroU32::new);
+        self.set_deadline(Deadline::after(timeout));
+    }
+
+    /// Does what the layer's options ask, and gives the call's context if any of them needs one.
+    #[inline(never)]
+    pub(crate) fn apply_options(&mut self, options: &Options) -> Option<Arc<CallContext>> {
+        if let Some(caller) = options.propagates.then(CallContext::current).flatten() {
+            self.priority = self.priority.or(Some(caller.priority));
+            self.tenant = self.tenant.take().or_else(|| caller.tenant.clone().map(Cow::Owned));
+            caller.deadline.inspect(|deadline| self.set_deadline(*deadline));
+        }
+        let is_named = options.hosts.as_ref().is_none_or(|hosts| hops::is_among(self.address.host, hosts));
+        self.exchange.times_wait = options.times_wait;
+        self.exchange.keeps_context = options.propagates && !self.exchange.outgoing;
+        self.exchange.sends_context = options.propagates && self.exchange.outgoing && is_named;
+        self.is_expired = (options.propagates || options.trusts_callers)
+            && self.deadline.is_some_and(|deadline| deadline.time_left().is_zero());
+        (options.propagates || options.gives_call_info).then(|| {
+            CallContext::new(
+                self.priority.unwrap_or_default(),
+                self.tenant.as_deref().cloned(),
+                self.deadline,
+            )
+        })
+    }
+
     #[inline(always)]
     pub(crate) fn applicant(&self) -> Applicant<'_> {
         let named =
@@ -42,6 +80,7 @@ impl Facts<'_> {
             priority: self.priority.unwrap_or_default(),
             tenant: self.tenant.as_deref(),
             deadline: self.deadline,
+            is_expired: self.is_expired,
         }
     }
 }
@@ -59,11 +98,22 @@ pub struct Exchange {
     /// The outcome is settled, whatever the body goes on to do.
     pub(crate) settled: bool,
     pub(crate) frees_early: bool,
-    /// When the timeout that the request carries runs out.
-    pub(crate) expires: Option<Deadline>,
+    /// The layer's refusal is a response with `Retry-After`, unless the call is gRPC.
+    pub(crate) refuses_by_response: bool,
+    pub(crate) times_wait: bool,
+    /// A server's handler runs in the call's context, and a client writes it into headers.
+    pub(crate) keeps_context: bool,
+    pub(crate) sends_context: bool,
+    /// The timeout that the request carries, in whole milliseconds.
+    timeout_ms: Option<NonZeroU32>,
 }
 
 impl Exchange {
+    /// Whether the request's own timeout has run out.
+    pub(crate) fn has_timed_out(self, age: impl FnOnce() -> Nanos) -> bool {
+        self.timeout_ms.is_some_and(|timeout| age() / MILLISECOND >= timeout.get().into())
+    }
+
     #[inline]
     pub(crate) fn side(self) -> Side {
         if self.outgoing { Side::Client } else { Side::Server }
@@ -76,6 +126,16 @@ pub struct Departure<'a> {
     pub(crate) options: &'a Options,
     pub(crate) exchange: Exchange,
     pub(crate) waited: Duration,
+    pub(crate) is_overloaded: bool,
+    pub(crate) context: Option<&'a Arc<CallContext>>,
+}
+
+/// What the layer adds to a response.
+#[derive(Debug, Default)]
+pub struct Additions {
+    pub(crate) load: Option<Box<LoadReport>>,
+    pub(crate) wait: Option<Nanos>,
+    pub(crate) is_final: bool,
 }
 
 /// How a call ended, and the pause that its server asked for.

@@ -14,9 +14,9 @@ use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::time::{MILLISECOND, nanos};
 
-static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(super) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
-static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+pub(super) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 static LOAD_REPORT: HeaderName = HeaderName::from_static("endpoint-load-metrics-bin");
 pub(super) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -101,6 +101,10 @@ pub(super) fn judge(fields: &HeaderMap) -> Option<Verdict> {
         }
         _ => Outcome::Failure.into(),
     })
+}
+
+pub(super) fn forbid_retry(fields: &mut HeaderMap) {
+    drop(fields.try_insert(&PUSHBACK, HeaderValue::from_static("-1")));
 }
 
 /// The headers of a "trailers-only" response.

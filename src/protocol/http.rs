@@ -1,84 +1,105 @@
 //! HTTP requests and responses, gRPC ones among them.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode};
+use http::{Extensions, HeaderMap, HeaderName, Method, Request, StatusCode};
 
-use super::exchange::{Departure, Exchange, Facts, Verdict};
-use super::grpc;
-use super::headers;
+use super::exchange::{Additions, Departure, Exchange, Facts, Verdict};
 use super::options::Options;
+use super::{attempts, grpc, headers, hops};
 use crate::class::Deadline;
+use crate::context::CallInfo;
 use crate::engine::{Address, Source};
-use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
-use crate::rejection::Rejection;
-use crate::time::nanos;
+use crate::time::{millis, nanos};
 
 static LOAD_REPORT: HeaderName = HeaderName::from_static("endpoint-load-metrics");
+static SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
+
+/// The parts of a request that are read, whichever crate's it is.
+#[derive(Clone, Copy)]
+pub(super) struct Head<'a> {
+    pub(super) method: &'a Method,
+    /// Empty on a server, where the peer chooses it.
+    pub(super) authority: &'a str,
+    pub(super) path: &'a str,
+    pub(super) fields: &'a HeaderMap,
+}
 
 #[inline(always)]
 pub(super) fn read<'a, B, E>(request: &'a Request<B>, options: &Options, outgoing: bool) -> Facts<'a> {
-    let (fields, extensions) = (request.headers(), request.extensions());
-    let named = |name: &Option<HeaderName>| fields.get(name.as_ref()?);
-    let (content_type, is_post) = (fields.get(CONTENT_TYPE), request.method() == Method::POST);
-    let grpc = content_type.is_some_and(grpc::is_grpc);
-    let timeouts = [
-        named(&options.deadline).and_then(headers::milliseconds),
-        if grpc { fields.get(&grpc::TIMEOUT).and_then(grpc::timeout) } else { None },
-    ];
-    let by_header = timeouts.into_iter().flatten().min().map(Deadline::after);
-    let outgoing = outgoing || grpc && is_from_tonic_client::<B, E>(request);
-    Facts {
-        priority: extensions.get().copied().or_else(|| named(&options.priority).and_then(headers::priority)),
-        tenant: extensions
-            .get()
-            .map(Cow::Borrowed)
-            .or_else(|| named(&options.tenant).and_then(headers::tenant).map(Cow::Owned)),
-        group: None,
-        deadline: extensions.get().copied().into_iter().chain(by_header).min(),
-        exempt: grpc
-            && is_post
-            && !options.limits_health_checks
-            && grpc::is_health_check(request.uri().path()),
-        address: address(request, grpc, outgoing, options.routes),
-        exchange: Exchange {
-            grpc,
-            any_grpc: grpc || content_type.is_some_and(grpc::is_web),
-            head: request.method() == Method::HEAD,
-            outgoing,
-            expires: by_header,
-            ..Exchange::default()
-        },
+    let (uri, extensions) = (request.uri(), request.extensions());
+    let outgoing = outgoing || is_from_tonic_client::<E>(extensions);
+    let authority = uri.authority().filter(|_| outgoing).map_or("", |authority| authority.as_str());
+    let head = Head { method: request.method(), authority, path: uri.path(), fields: request.headers() };
+    let mut facts = read_head(head, options, outgoing);
+    if !extensions.is_empty() {
+        read_extensions(&mut facts, extensions, options);
     }
+    facts
 }
 
 #[inline(always)]
-fn address<B>(request: &Request<B>, grpc: bool, outgoing: bool, is_group: bool) -> Address<'_> {
-    let host = request
-        .uri()
-        .authority()
-        .filter(|_| outgoing)
-        .map_or("", |authority| without_user(authority.as_str()));
-    let (method, path) = (method_name(request.method()), request.uri().path());
-    let is_method = grpc && grpc::is_method(path);
-    // tonic routes a whole service by one such pattern.
-    #[cfg(feature = "axum-0_8")]
-    if let Some(pattern) = request.extensions().get::<axum::extract::MatchedPath>()
-        && !(is_method && pattern.as_str().ends_with("/{*rest}"))
-    {
-        return Address { source: Source::Named, host, method, text: pattern.as_str(), is_group };
+pub(super) fn read_head<'a>(head: Head<'a>, options: &Options, outgoing: bool) -> Facts<'a> {
+    let Head { method, authority, path, fields } = head;
+    // A password must not reach a route's name.
+    let host = if authority.is_empty() { "" } else { authority.rsplit('@').next().unwrap_or_default() };
+    let mut facts = Facts {
+        address: Address {
+            source: Source::Path,
+            host,
+            method: method_name(method),
+            text: path,
+            is_group: false,
+        },
+        ..Facts::default()
+    };
+    (facts.exchange.head, facts.exchange.outgoing) = (method == Method::HEAD, outgoing);
+    if !fields.is_empty() {
+        read_fields(&mut facts, &head, options);
     }
-    match is_method {
-        true => Address { source: Source::Method, host, method: "", text: path, is_group },
-        false => Address { source: Source::Path, host, method, text: path, is_group: false },
-    }
+    facts
 }
 
-/// A password must not reach a route's name.
-fn without_user(authority: &str) -> &str {
-    authority.rsplit('@').next().unwrap_or_default()
+#[inline]
+fn read_fields(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
+    let Head { method, path, fields, .. } = *head;
+    let named = |name: &Option<HeaderName>| fields.get(name.as_ref()?);
+    let (content_type, trusted) = (fields.get(CONTENT_TYPE), options.trusts_callers.then_some(fields));
+    let grpc = content_type.is_some_and(grpc::is_grpc);
+    (facts.exchange.grpc, facts.exchange.any_grpc) = (grpc, grpc || content_type.is_some_and(grpc::is_web));
+    if grpc && grpc::is_method(path) {
+        facts.address =
+            Address { source: Source::Method, method: "", is_group: options.routes, ..facts.address };
+        facts.exempt = method == Method::POST && !options.limits_health_checks && grpc::is_health_check(path);
+    }
+    facts.priority =
+        named(&options.priority).and_then(headers::priority).or_else(|| hops::priority(trusted?));
+    facts.tenant =
+        named(&options.tenant).and_then(headers::tenant).or_else(|| hops::tenant(trusted?)).map(Cow::Owned);
+    let timeouts = [
+        named(&options.deadline).and_then(headers::milliseconds),
+        trusted.and_then(hops::timeout),
+        if grpc { fields.get(&grpc::TIMEOUT).and_then(grpc::timeout) } else { None },
+    ];
+    timeouts.into_iter().flatten().min().inspect(|timeout| facts.set_timeout(*timeout));
+}
+
+#[inline]
+#[cfg_attr(not(feature = "axum-0_8"), allow(unused_variables))]
+fn read_extensions<'a>(facts: &mut Facts<'a>, extensions: &'a Extensions, options: &Options) {
+    facts.priority = extensions.get().copied().or(facts.priority);
+    extensions.get().inspect(|tenant| facts.tenant = Some(Cow::Borrowed(*tenant)));
+    extensions.get::<Deadline>().inspect(|deadline| facts.set_deadline(**deadline));
+    // tonic routes a whole service by one such pattern.
+    #[cfg(feature = "axum-0_8")]
+    if let Some(text) = extensions.get().map(axum::extract::MatchedPath::as_str)
+        && !(facts.address.source == Source::Method && text.ends_with("/{*rest}"))
+    {
+        facts.address = Address { source: Source::Named, text, is_group: options.routes, ..facts.address };
+    }
 }
 
 /// A client can invent methods, so those outside the standard share a name.
@@ -97,43 +118,63 @@ fn method_name(method: &Method) -> &'static str {
 }
 
 /// By what no peer can send: the error type of a `Channel`, or the mark of a generated client.
+#[inline(always)]
 #[cfg_attr(not(feature = "tonic-0_14"), allow(unused_variables))]
-fn is_from_tonic_client<B, E>(request: &Request<B>) -> bool {
+fn is_from_tonic_client<E>(extensions: &Extensions) -> bool {
     #[cfg(feature = "tonic-0_14")]
-    if request.extensions().get::<tonic::GrpcMethod<'static>>().is_some() {
+    if extensions.get::<tonic::GrpcMethod<'static>>().is_some() {
         return true;
     }
     // By its name, so that this needs no feature.
     std::any::type_name::<E>().starts_with("tonic::transport::")
 }
 
-/// Takes a client's wait off the timeouts that it sends.
-pub(super) fn prepare(fields: &mut HeaderMap, departure: &Departure<'_>) {
-    let Departure { options, exchange, waited } = *departure;
-    if !exchange.outgoing || waited.is_zero() {
-        return;
+pub(super) fn prepare<B>(request: &mut Request<B>, departure: &Departure<'_>) {
+    prepare_fields(request.headers_mut(), departure);
+    if let Some(context) = departure.context.filter(|_| departure.options.gives_call_info) {
+        let Departure { waited: wait, is_overloaded, .. } = *departure;
+        // A layer further out may have made the call wait too.
+        let earlier = request.extensions().get::<CallInfo>();
+        let wait = wait + earlier.map_or(Duration::ZERO, CallInfo::wait);
+        let is_overloaded = is_overloaded || earlier.is_some_and(CallInfo::is_overloaded);
+        request.extensions_mut().insert(CallInfo { context: context.clone(), wait, is_overloaded });
     }
+}
+
+pub(super) fn prepare_fields(fields: &mut HeaderMap, departure: &Departure<'_>) {
+    let Departure { options, exchange, waited, context, .. } = *departure;
+    if exchange.outgoing && !waited.is_zero() {
+        shorten_timeouts(fields, options.deadline.as_ref(), waited);
+    }
+    // A handler that forwards its request must not pass on what nobody has vouched for.
+    if options.propagates && (exchange.outgoing || !options.trusts_callers) {
+        hops::remove(fields);
+    }
+    context.filter(|_| exchange.sends_context).inspect(|context| hops::write(fields, context, exchange.grpc));
+}
+
+/// Takes the time that a client has spent off the timeouts that it sends.
+pub(super) fn shorten_timeouts(fields: &mut HeaderMap, named: Option<&HeaderName>, spent: Duration) {
     if let Some(timeout) = fields.get(&grpc::TIMEOUT).and_then(grpc::timeout) {
-        grpc::set_timeout(fields, timeout.saturating_sub(waited));
+        grpc::set_timeout(fields, timeout.saturating_sub(spent));
     }
-    if let Some(name) = &options.deadline
+    if let Some(name) = named
         && let Some(timeout) = fields.get(name).and_then(headers::milliseconds)
     {
-        headers::set(fields, name, timeout.saturating_sub(waited).as_millis().to_string());
+        headers::set(fields, name, timeout.saturating_sub(spent).as_millis().to_string());
     }
 }
 
 #[inline]
-pub(super) fn judge<B>(response: &Response<B>, exchange: Exchange) -> Verdict {
+pub(super) fn judge(status: StatusCode, fields: &HeaderMap, exchange: Exchange) -> Verdict {
     if exchange.any_grpc
-        && let Some(verdict) = grpc::judge(response.headers())
+        && let Some(verdict) = grpc::judge(fields)
     {
         return verdict;
     }
-    match response.status().as_u16() {
+    match status.as_u16() {
         408 | 429 | 503 | 504 => {
-            let pause = response.headers().get(RETRY_AFTER).and_then(headers::retry_after).map(nanos);
-            Verdict::overload(pause)
+            Verdict::overload(fields.get(RETRY_AFTER).and_then(headers::retry_after).map(nanos))
         }
         // A 401 or a 404 is quick, and says as little about the service's health as a 500.
         400.. => Outcome::Failure.into(),
@@ -141,26 +182,21 @@ pub(super) fn judge<B>(response: &Response<B>, exchange: Exchange) -> Verdict {
     }
 }
 
-pub(crate) fn refusal<B: Default>(rejection: Rejection, exchange: Exchange) -> Response<B> {
-    let mut response = Response::<B>::default();
-    if exchange.grpc {
-        grpc::refuse(response.headers_mut(), &rejection);
-    } else {
-        *response.status_mut() =
-            StatusCode::from_u16(rejection.http_status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
-        response.headers_mut().insert(RETRY_AFTER, rejection.retry_after_secs().into());
+pub(super) fn add(status: StatusCode, fields: &mut HeaderMap, additions: &Additions, exchange: Exchange) {
+    if let Some(report) = &additions.load {
+        // A report from the service itself is kept.
+        if !fields.contains_key(&LOAD_REPORT) {
+            headers::set(fields, &LOAD_REPORT, report.to_string());
+        }
+        exchange.grpc.then(|| grpc::report_load(fields, report));
     }
-    response.extensions_mut().insert(rejection);
-    response
-}
-
-/// A report from the service itself is kept.
-pub(super) fn report_load(fields: &mut HeaderMap, report: &LoadReport, exchange: Exchange) {
-    if !fields.contains_key(&LOAD_REPORT) {
-        headers::set(fields, &LOAD_REPORT, report.to_string());
+    if let Some(Ok(timing)) =
+        additions.wait.map(|wait| format!("iss-wait;dur={:.1}", millis(wait)).try_into())
+    {
+        drop(fields.try_append(&SERVER_TIMING, timing));
     }
-    if exchange.grpc {
-        grpc::report_load(fields, report);
+    if additions.is_final {
+        attempts::mark_final(status, fields);
     }
 }
 

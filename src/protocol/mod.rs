@@ -1,29 +1,37 @@
 //! HTTP, gRPC and plain requests: reading them, judging their answers, and refusing them.
 
+mod attempts;
 mod body;
 mod contract;
 mod exchange;
 mod grpc;
 mod headers;
+mod hops;
 mod http;
 mod modes;
 mod options;
 mod plain;
+mod refusal;
+#[cfg(feature = "retry")]
+mod retriable;
 mod rules;
 #[cfg(test)]
 mod tests;
 mod upload;
 
 pub use body::HeldBody;
-pub(crate) use contract::Protocol;
-pub(crate) use exchange::{Departure, Exchange, Facts};
+pub(crate) use contract::{CloneService, Protocol};
+pub(crate) use exchange::{Additions, Departure, Exchange, Facts};
 #[cfg(feature = "respond-async")]
 pub(crate) use headers::{preference, prefers_async};
-#[cfg(feature = "respond-async")]
-pub(crate) use http::refusal;
-pub use modes::{Auto, HoldStreams, WithErrors, WithHttpErrors};
-pub(crate) use options::Options;
+pub use modes::{Auto, HoldStreams, WithBodies, WithErrors, WithHttpErrors};
+pub(crate) use options::{Options, RefusalBuilder};
 pub use plain::PlainRequest;
+pub(crate) use refusal::problem_details;
+#[cfg(feature = "respond-async")]
+pub(crate) use refusal::{dress, refusal};
+#[cfg(feature = "retry")]
+pub(crate) use retriable::{Advice, Retriable};
 pub(crate) use rules::{Both, Classify, Judge, Upload};
 pub use rules::{Classifier, OutcomeRule, Unset};
 pub use upload::BufferedBody;

@@ -8,12 +8,11 @@ use tower::BoxError;
 
 use super::body::HeldBody;
 use super::contract::Protocol;
-use super::exchange::{Departure, Exchange, Facts, Verdict};
-use super::http;
+use super::exchange::{Additions, Departure, Exchange, Facts, Verdict};
 use super::options::Options;
 use super::plain::{self, PlainRequest};
-use crate::load_report::LoadReport;
-use crate::outcome::Outcome;
+use super::refusal::{dress, refusal};
+use super::{attempts, http};
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
 
@@ -36,91 +35,153 @@ pub struct WithHttpErrors;
 #[derive(Debug)]
 pub struct HoldStreams<M = Auto>(PhantomData<M>);
 
+/// The mode after [`IssLayer::problem_details`](crate::IssLayer::problem_details) or
+/// [`IssLayer::refuse_with`](crate::IssLayer::refuse_with).
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct WithBodies;
+
+/// What every mode does with an HTTP request. One that refuses with errors is a client's.
+macro_rules! http_requests {
+    (refuses_by_response: $by_response:literal) => {
+        #[inline(always)]
+        fn read<'a>(request: &'a Request<ReqBody>, options: &Options, outgoing: bool) -> Facts<'a> {
+            let mut facts = http::read::<_, E>(request, options, outgoing || !$by_response);
+            facts.exchange.refuses_by_response = $by_response;
+            facts
+        }
+
+        fn is_retry(request: &Request<ReqBody>) -> bool {
+            attempts::previous(request.headers()) > 0
+        }
+
+        fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
+            http::prepare(request, departure);
+        }
+    };
+}
+
+/// What every mode does with an HTTP response.
+macro_rules! http_responses {
+    () => {
+        #[inline]
+        fn judge(response: &Self::Response, exchange: Exchange) -> Verdict {
+            http::judge(response.status(), response.headers(), exchange)
+        }
+
+        fn add(response: &mut Self::Response, additions: &Additions, exchange: Exchange) {
+            http::add(response.status(), response.headers_mut(), additions, exchange);
+        }
+    };
+}
+
+/// What every mode does whose errors are boxed, and whose refusals are errors.
+macro_rules! boxed_errors {
+    ($response:ty) => {
+        type Response = $response;
+        type Error = BoxError;
+
+        fn judge_error(error: &BoxError) -> Verdict {
+            plain::judge_error(&**error)
+        }
+
+        #[inline]
+        fn convert(result: Result<$response, E>) -> Result<$response, BoxError> {
+            result.map_err(Into::into)
+        }
+
+        fn refuse(rejection: Rejection, _: Exchange, _: &Options) -> Result<$response, BoxError> {
+            Err(rejection.into())
+        }
+    };
+}
+
+/// What every mode does whose refusals are responses.
+macro_rules! unchanged_results {
+    () => {
+        type Response = Response<ResBody>;
+        type Error = E;
+
+        fn judge_error(_: &E) -> Verdict {
+            Verdict::BROKEN
+        }
+
+        #[inline(always)]
+        fn convert(result: Result<Self::Response, E>) -> Result<Self::Response, E> {
+            result
+        }
+    };
+}
+
+#[diagnostic::do_not_recommend]
 impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for Auto {
-    type Response = Response<ResBody>;
-    type Error = E;
+    http_requests!(refuses_by_response: true);
+    http_responses!();
+    unchanged_results!();
 
-    #[inline(always)]
-    fn read<'a>(request: &'a Request<ReqBody>, options: &Options, outgoing: bool) -> Facts<'a> {
-        http::read::<_, E>(request, options, outgoing)
-    }
-
-    fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
-        http::prepare(request.headers_mut(), departure);
-    }
-
-    #[inline]
-    fn conclude(
-        result: Result<Self::Response, E>,
-        exchange: Exchange,
-    ) -> (Result<Self::Response, E>, Verdict) {
-        let verdict = result.as_ref().map_or(Verdict::BROKEN, |response| http::judge(response, exchange));
-        (result, verdict)
-    }
-
-    fn refuse(rejection: Rejection, exchange: Exchange) -> Result<Self::Response, E> {
-        Ok(http::refusal(rejection, exchange))
-    }
-
-    fn report_load(response: &mut Self::Response, report: &LoadReport, exchange: Exchange) {
-        http::report_load(response.headers_mut(), report, exchange);
+    fn refuse(rejection: Rejection, exchange: Exchange, _: &Options) -> Result<Self::Response, E> {
+        Ok(refusal(rejection, exchange))
     }
 }
 
+impl<ReqBody, ResBody: Default + From<String>, E> Protocol<Request<ReqBody>, Response<ResBody>, E>
+    for WithBodies
+{
+    http_requests!(refuses_by_response: true);
+    http_responses!();
+    unchanged_results!();
+
+    fn refuse(rejection: Rejection, exchange: Exchange, options: &Options) -> Result<Self::Response, E> {
+        let mut response = refusal(rejection, exchange);
+        options.refusal.as_ref().inspect(|builder| dress(&mut response, builder, exchange, ResBody::from));
+        Ok(response)
+    }
+}
+
+#[diagnostic::do_not_recommend]
 impl<Req: PlainRequest, Res, E: Into<BoxError>> Protocol<Req, Res, E> for Auto {
-    type Response = Res;
-    type Error = BoxError;
-
-    #[inline]
-    fn conclude(result: Result<Res, E>, _: Exchange) -> (Result<Res, BoxError>, Verdict) {
-        plain::conclude(result, |_| Outcome::Success.into())
-    }
-
-    #[inline]
-    fn refuse(rejection: Rejection, _: Exchange) -> Result<Res, BoxError> {
-        Err(rejection.into())
-    }
+    boxed_errors!(Res);
 }
 
 impl<Req, Res, E: Into<BoxError>> Protocol<Req, Res, E> for WithErrors {
-    type Response = Res;
-    type Error = BoxError;
-
-    #[inline]
-    fn conclude(result: Result<Res, E>, exchange: Exchange) -> (Result<Res, BoxError>, Verdict) {
-        <Auto as Protocol<(), Res, E>>::conclude(result, exchange)
-    }
-
-    fn refuse(rejection: Rejection, _: Exchange) -> Result<Res, BoxError> {
-        Err(rejection.into())
-    }
+    boxed_errors!(Res);
 }
 
 impl<ReqBody, ResBody, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<ResBody>, E>
     for WithHttpErrors
 {
-    type Response = Response<ResBody>;
-    type Error = BoxError;
+    http_requests!(refuses_by_response: false);
+    http_responses!();
+    boxed_errors!(Response<ResBody>);
+}
 
-    #[inline(always)]
-    fn read<'a>(request: &'a Request<ReqBody>, options: &Options, _: bool) -> Facts<'a> {
-        http::read::<_, E>(request, options, true)
+#[cfg(feature = "reqwest-0_13")]
+#[diagnostic::do_not_recommend]
+impl<E: Into<BoxError>> Protocol<reqwest::Request, reqwest::Response, E> for Auto {
+    boxed_errors!(reqwest::Response);
+    http_responses!();
+
+    fn read<'a>(request: &'a reqwest::Request, options: &Options, _: bool) -> Facts<'a> {
+        let (method, url, fields) = (request.method(), request.url(), request.headers());
+        let mut facts = http::read_head(
+            http::Head { method, authority: url.authority(), path: url.path(), fields },
+            options,
+            true,
+        );
+        request.timeout().inspect(|timeout| facts.set_timeout(**timeout));
+        facts
     }
 
-    fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
-        http::prepare(request.headers_mut(), departure);
+    fn is_retry(request: &reqwest::Request) -> bool {
+        attempts::previous(request.headers()) > 0
     }
 
-    #[inline]
-    fn conclude(
-        result: Result<Self::Response, E>,
-        exchange: Exchange,
-    ) -> (Result<Self::Response, BoxError>, Verdict) {
-        plain::conclude(result, |response| http::judge(response, exchange))
-    }
-
-    fn refuse(rejection: Rejection, _: Exchange) -> Result<Self::Response, BoxError> {
-        Err(rejection.into())
+    fn prepare(request: &mut reqwest::Request, departure: &Departure<'_>) {
+        request
+            .timeout_mut()
+            .iter_mut()
+            .for_each(|timeout| *timeout = timeout.saturating_sub(departure.waited));
+        http::prepare_fields(request.headers_mut(), departure);
     }
 }
 
@@ -133,28 +194,34 @@ where
 
     const HOLDS_SLOT: bool = true;
 
+    http_responses!();
+
     fn read<'a>(request: &'a Request<ReqBody>, options: &Options, outgoing: bool) -> Facts<'a> {
         M::read(request, options, outgoing)
+    }
+
+    fn is_retry(request: &Request<ReqBody>) -> bool {
+        M::is_retry(request)
     }
 
     fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
         M::prepare(request, departure);
     }
 
-    fn conclude(
-        result: Result<Response<ResBody>, E>,
+    fn judge_error(error: &M::Error) -> Verdict {
+        M::judge_error(error)
+    }
+
+    fn convert(result: Result<Response<ResBody>, E>) -> Result<Self::Response, M::Error> {
+        M::convert(result).map(|response| response.map(HeldBody::new))
+    }
+
+    fn refuse(
+        rejection: Rejection,
         exchange: Exchange,
-    ) -> (Result<Self::Response, M::Error>, Verdict) {
-        let (result, verdict) = M::conclude(result, exchange);
-        (result.map(|response| response.map(HeldBody::new)), verdict)
-    }
-
-    fn refuse(rejection: Rejection, exchange: Exchange) -> Result<Self::Response, M::Error> {
-        M::refuse(rejection, exchange).map(|response| response.map(HeldBody::new))
-    }
-
-    fn report_load(response: &mut Self::Response, report: &LoadReport, exchange: Exchange) {
-        http::report_load(response.headers_mut(), report, exchange);
+        options: &Options,
+    ) -> Result<Self::Response, M::Error> {
+        M::refuse(rejection, exchange, options).map(|response| response.map(HeldBody::new))
     }
 
     fn hold(response: &mut Self::Response, permit: Permit, exchange: Exchange) {

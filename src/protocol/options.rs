@@ -1,6 +1,11 @@
-//! What a layer's methods have asked it to read from requests, and to write into them.
+//! What a layer's methods have asked it to read from requests, and to write into them and their answers.
 
-use http::HeaderName;
+use std::fmt;
+use std::sync::Arc;
+
+use http::{HeaderName, Response};
+
+use crate::rejection::Rejection;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -9,6 +14,13 @@ pub struct Options {
     pub(crate) deadline: Option<HeaderName>,
     pub(crate) routes: bool,
     pub(crate) limits_health_checks: bool,
+    pub(crate) gives_call_info: bool,
+    pub(crate) times_wait: bool,
+    pub(crate) propagates: bool,
+    /// The only hosts that a client tells a call's context, if it has been given any.
+    pub(crate) hosts: Option<Vec<String>>,
+    pub(crate) trusts_callers: bool,
+    pub(crate) refusal: Option<RefusalBuilder>,
 }
 
 impl Options {
@@ -21,7 +33,28 @@ impl Options {
             deadline: None,
             routes: false,
             limits_health_checks: false,
+            gives_call_info: false,
+            times_wait: false,
+            propagates: false,
+            hosts: None,
+            trusts_callers: false,
+            refusal: None,
         };
         options.unwrap_or(&NONE)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct RefusalBuilder(pub(crate) Arc<BuildRefusal>);
+
+type BuildRefusal = dyn Fn(&Rejection) -> Response<String> + Send + Sync;
+
+// It is only ever called, so a panic leaves nothing of ours half done.
+impl std::panic::RefUnwindSafe for RefusalBuilder {}
+impl std::panic::UnwindSafe for RefusalBuilder {}
+
+impl fmt::Debug for RefusalBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("RefusalBuilder")
     }
 }

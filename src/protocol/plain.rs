@@ -3,7 +3,6 @@
 use std::error::Error;
 use std::io;
 
-use tower::BoxError;
 use tower::load_shed::error::Overloaded;
 use tower::timeout::error::Elapsed;
 
@@ -50,20 +49,7 @@ plain_requests!(
 /// How deep an error's sources are searched.
 const MAX_SOURCES: usize = 8;
 
-#[inline]
-pub(super) fn conclude<T, E: Into<BoxError>>(
-    result: Result<T, E>,
-    judge: impl FnOnce(&T) -> Verdict,
-) -> (Result<T, BoxError>, Verdict) {
-    let result = result.map_err(Into::into);
-    let verdict = match &result {
-        Ok(response) => judge(response),
-        Err(error) => judge_error(&**error),
-    };
-    (result, verdict)
-}
-
-fn judge_error(error: &(dyn Error + 'static)) -> Verdict {
+pub(super) fn judge_error(error: &(dyn Error + 'static)) -> Verdict {
     let mut sources = std::iter::successors(Some(error), |error| (*error).source()).take(MAX_SOURCES);
     let overload = sources.find_map(|error| {
         let pause = error.downcast_ref::<Rejection>().map(|rejection| rejection.retry_after);
@@ -73,6 +59,10 @@ fn judge_error(error: &(dyn Error + 'static)) -> Verdict {
 }
 
 fn is_timeout(error: &(dyn Error + 'static)) -> bool {
+    #[cfg(feature = "reqwest-0_13")]
+    if error.downcast_ref().is_some_and(reqwest::Error::is_timeout) {
+        return true;
+    }
     error.is::<Elapsed>()
         || error.is::<tokio::time::error::Elapsed>()
         || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut)

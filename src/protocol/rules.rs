@@ -33,6 +33,11 @@ pub trait ReadAhead: Send + Sync + RefUnwindSafe {
 }
 
 /// A classifier for this request type, or none. Sealed.
+#[diagnostic::on_unimplemented(
+    message = "the layer's rules are a `{Self}`, but its requests are `{Req}`",
+    note = "give the closures of `classify`, `exempt` and `hold_streams_if` the parameter type `&{Req}`",
+    note = "under axum that is `&axum::extract::Request`, and under tonic `&http::Request<tonic::body::Body>`"
+)]
 pub trait Classify<Req> {
     /// What the rules say about `request`, if there are any.
     fn classify(&self, request: &Req) -> Option<Class>;

@@ -14,6 +14,7 @@ use tower_service::Service;
 use super::replies;
 use super::store::{Claim, Id, Reply, Store, header_bytes};
 use crate::class::{Deadline, Priority, Tenant};
+use crate::context::carry;
 use crate::jobs::{self, Terms};
 use crate::protocol::{Exchange, refusal};
 use crate::runtime::Shared;
@@ -70,7 +71,7 @@ where
         claim.finish(reply);
     };
     let terms = Terms { priority, side: Some(Side::Server), store_is_full: Some(store.full_flag()) };
-    let ticket = match jobs::submit(shared.clone(), terms, job) {
+    let ticket = match jobs::submit(shared.clone(), terms, carry(job)) {
         Ok(ticket) => ticket,
         Err(rejection) => return refusal(rejection, Exchange::default()),
     };

@@ -10,7 +10,7 @@ use super::RespondAsyncService;
 use super::store::{Limits, Store};
 use crate::config::ConfigError;
 use crate::layer::IssLayer;
-use crate::protocol::{Auto, Unset};
+use crate::protocol::{Auto, Unset, WithBodies};
 
 /// An [`IssLayer`] that answers 202 to a request with `Prefer: respond-async` that would have to wait.
 ///
@@ -41,6 +41,13 @@ impl<C, O> IssLayer<Auto, C, O> {
             layer: self,
             limits: Arc::default(),
         }
+    }
+}
+
+impl<C, O> IssLayer<WithBodies, C, O> {
+    /// The same, for a layer whose refusals have bodies.
+    pub fn respond_async(self) -> RespondAsyncLayer<C, O> {
+        self.in_mode::<Auto>().respond_async()
     }
 }
 

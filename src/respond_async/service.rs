@@ -18,8 +18,11 @@ use tower_service::Service;
 use super::store::{Id, Limits, Reply, Store};
 use super::{job, replies};
 use crate::class::Tenant;
+use crate::context::{CallContext, carry};
 use crate::future::ResponseFuture;
-use crate::protocol::{Auto, Classify, Judge, Unset, preference, prefers_async};
+use crate::protocol::{
+    Auto, Classify, Exchange, Judge, Protocol, RefusalBuilder, Unset, dress, preference, prefers_async,
+};
 use crate::runtime::would_defer;
 use crate::service::IssService;
 
@@ -67,37 +70,50 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let facts = self.service.read(&request);
+    fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
+        let (facts, context) = self.service.read(&request);
+        let (shared, headers, exchange) = (&self.service.shared, request.headers(), facts.exchange);
+        let refusal = self.service.options.as_ref().and_then(|options| options.refusal.clone());
+        let future = |kind| RespondAsyncFuture { kind, exchange, refusal };
         if let Some(id) = request.uri().path().strip_prefix(&self.limits.prefix) {
-            let reply = self.serve_ticket(request.method(), id, facts.tenant.as_deref());
-            return RespondAsyncFuture::own(std::future::ready(reply));
+            return future(Kind::own(std::future::ready(self.serve_ticket(
+                request.method(),
+                id,
+                facts.tenant.as_deref(),
+            ))));
         }
-        let (shared, headers) = (&self.service.shared, request.headers());
         let becomes_job = headers.get_all("prefer").iter().any(prefers_async)
-            && !(facts.exempt || facts.exchange.grpc || facts.exchange.head || headers.contains_key(UPGRADE))
-            && !shared.has_admitted(facts.exchange.side())
+            && !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
+            && !shared.has_admitted(exchange.side())
             && would_defer(shared, &facts.applicant());
         if !becomes_job {
-            let (varies, application) = (!facts.exchange.grpc, self.service.apply(facts));
-            return RespondAsyncFuture {
-                varies,
-                kind: Kind::Direct { future: self.service.start(request, application) },
-            };
+            let admission = self
+                .service
+                .apply(&facts, || <Auto as Protocol<_, Self::Response, S::Error>>::is_retry(&request));
+            drop(facts);
+            return future(Kind::Direct {
+                future: self.service.start(request, admission, exchange, context),
+            });
         }
         let wait = headers.get_all("prefer").iter().find_map(|value| preference(value, "wait"));
-        let wait = Duration::from_secs(wait.flatten().unwrap_or(0)).min(LONGEST_WAIT);
-        let terms = (facts.priority.unwrap_or_default(), wait);
+        let terms = (
+            facts.priority.unwrap_or_default(),
+            Duration::from_secs(wait.flatten().unwrap_or(0)).min(LONGEST_WAIT),
+        );
         let Some(claim) = self.store.claim(&self.limits, facts.tenant.map(Cow::into_owned)) else {
-            return RespondAsyncFuture::own(std::future::ready(job::no_room(shared)));
+            return future(Kind::own(std::future::ready(job::no_room(shared))));
         };
-        RespondAsyncFuture::own(job::accept(
+        // The job outlives its request, and so the request's deadline.
+        let context = context.map(|context| CallContext::new(context.priority, context.tenant.clone(), None));
+        let _entered =
+            context.and_then(|context| self.service.brief(&mut request, &None, exchange, &context));
+        future(Kind::own(carry(job::accept(
             self.service.inner.clone(),
             request,
             terms,
             claim,
             self.store.clone(),
-        ))
+        ))))
     }
 }
 
@@ -125,8 +141,8 @@ pin_project! {
     {
         #[pin]
         kind: Kind<S, Req, O>,
-        // Whether another `Prefer` could have brought another answer, which caches must know.
-        varies: bool,
+        exchange: Exchange,
+        refusal: Option<RefusalBuilder>,
     }
 }
 
@@ -141,9 +157,9 @@ pin_project! {
     }
 }
 
-impl<S: Service<Req>, Req, O> RespondAsyncFuture<S, Req, O> {
+impl<S: Service<Req>, Req, O> Kind<S, Req, O> {
     fn own(reply: impl Future<Output = Reply> + Send + 'static) -> Self {
-        Self { kind: Kind::Own { reply: Box::pin(reply) }, varies: true }
+        Self::Own { reply: Box::pin(reply) }
     }
 }
 
@@ -161,7 +177,11 @@ where
             KindProjection::Direct { future } => ready!(future.poll(cx))?,
             KindProjection::Own { reply } => ready!(reply.as_mut().poll(cx)).map(ResBody::from),
         };
-        if *this.varies {
+        if let Some(builder) = this.refusal {
+            dress(&mut response, builder, *this.exchange, |text| Bytes::from(text).into());
+        }
+        // Another `Prefer` could have brought another answer, which caches must know.
+        if !this.exchange.grpc {
             drop(response.headers_mut().try_append(VARY, HeaderValue::from_static("Prefer")));
         }
         Poll::Ready(Ok(response))

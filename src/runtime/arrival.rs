@@ -5,7 +5,7 @@ use super::permit::Permit;
 use super::shared::Shared;
 use super::waiter::Waiter;
 use crate::class::{Deadline, Priority, Tenant};
-use crate::engine::{Address, Call, TenantId};
+use crate::engine::{Address, Arrival, Call, TenantId};
 use crate::local::{self, LocalArc};
 use crate::rejection::Rejection;
 use crate::telemetry::Signal;
@@ -18,6 +18,8 @@ pub(crate) struct Applicant<'a> {
     pub(crate) priority: Priority,
     pub(crate) tenant: Option<&'a Tenant>,
     pub(crate) deadline: Option<Deadline>,
+    /// Its deadline has passed, and it is not to start.
+    pub(crate) is_expired: bool,
 }
 
 /// The answer to a new call.
@@ -28,9 +30,14 @@ pub(crate) enum Admission {
     Refused(Rejection),
 }
 
+/// `is_retry` is asked only if the call needs a decision.
 #[inline(always)]
-pub(crate) fn arrive(shared: &LocalArc<Shared>, applicant: &Applicant<'_>) -> Admission {
-    arrive_on(local::thread(), shared.clock().now(), shared, applicant)
+pub(crate) fn arrive(
+    shared: &LocalArc<Shared>,
+    applicant: &Applicant<'_>,
+    is_retry: impl FnOnce() -> bool,
+) -> Admission {
+    arrive_on(local::thread(), shared.clock().now(), shared, applicant, is_retry)
 }
 
 #[inline(always)]
@@ -39,24 +46,32 @@ pub(super) fn arrive_on(
     now: Nanos,
     shared: &LocalArc<Shared>,
     applicant: &Applicant<'_>,
+    is_retry: impl FnOnce() -> bool,
 ) -> Admission {
     let (outside, tenant) = (shared.outside(), applicant.tenant.map(TenantId::from));
-    match outside.shards.get(thread).begin(now, &applicant.address, tenant, outside.switches) {
+    let shard = Some(outside.shards.get(thread)).filter(|_| !applicant.is_expired);
+    match shard.and_then(|shard| shard.begin(now, &applicant.address, tenant, outside.switches)) {
         Some((call, group)) => {
             Admission::Admitted(Permit::in_shard(shared.clone(), thread, call, now, group))
         }
-        None => ask(thread, now, shared, applicant),
+        None => ask(thread, now, shared, applicant, is_retry()),
     }
 }
 
 #[inline(never)]
-fn ask(thread: usize, now: Nanos, shared: &LocalArc<Shared>, applicant: &Applicant<'_>) -> Admission {
+fn ask(
+    thread: usize,
+    now: Nanos,
+    shared: &LocalArc<Shared>,
+    applicant: &Applicant<'_>,
+    is_retry: bool,
+) -> Admission {
     shared.start_exporting();
-    let Applicant { address, priority, tenant, deadline } = *applicant;
+    let Applicant { address, priority, tenant, deadline, is_expired } = *applicant;
     let (outside, subject) = (shared.outside(), Subject { priority, tenant: tenant.cloned() });
     let (shard, deadline) =
         (outside.shards.get(thread), deadline.map(|deadline| shared.clock().time_of(deadline.0)));
-    let (key, answer) = shared.update_at(now, |state| {
+    let (key, arrival, route) = shared.update_at(now, |state| {
         state.collect_if_stale(outside.shards);
         shard.hand_in(&mut state.engine);
         let resolved = state.engine.resolve(&address);
@@ -69,14 +84,17 @@ fn ask(thread: usize, now: Nanos, shared: &LocalArc<Shared>, applicant: &Applica
             priority,
             tenant,
             deadline,
+            is_expired,
+            is_retry,
             computes_for: shard.cpu().computes_for(),
         };
-        state.arrive(call, subject, outside)
+        let (key, arrival) = state.arrive(call, subject, outside);
+        (key, arrival, state.engine.view().route_name(route).clone())
     });
-    match answer {
-        None => Admission::Queued(Waiter::new(shared.clone(), key)),
-        Some(Ok(slot)) => Admission::Admitted(Permit::in_engine(shared.clone(), thread, key, &slot)),
-        Some(Err(refusal)) => {
+    match arrival {
+        Arrival::Queued(obstacle) => Admission::Queued(Waiter::new(shared.clone(), key, route, obstacle)),
+        Arrival::Admitted(slot) => Admission::Admitted(Permit::in_engine(shared.clone(), thread, key, &slot)),
+        Arrival::Refused(refusal) => {
             outside.telemetry.signal(Signal::Rejected(refusal.rejection.reason, refusal.group));
             Admission::Refused(refusal.rejection)
         }

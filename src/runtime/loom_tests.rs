@@ -44,7 +44,7 @@ fn one_slot() -> IssConfigBuilder {
 }
 
 fn arrive(shared: &Shared) -> Admission {
-    arrive_on(0, 0, shared, &Applicant::default())
+    arrive_on(0, 0, shared, &Applicant::default(), || false)
 }
 
 fn permit(shared: &Shared) -> Permit {
@@ -147,7 +147,7 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
 
 /// Frees the route, and gives a call that has begun in shard 1 without the lock.
 fn unasked(shared: &Shared) -> Permit {
-    let begin = || match arrive_on(1, 0, shared, &Applicant::default()) {
+    let begin = || match arrive_on(1, 0, shared, &Applicant::default(), || false) {
         Admission::Admitted(permit) => permit,
         _ => panic!("no room"),
     };
@@ -182,7 +182,7 @@ fn a_call_that_races_a_drain_is_refused_or_waited_for() {
     model(IssConfig::builder, |shared| {
         succeed(unasked(shared));
         let other = shared.clone();
-        let racer = thread::spawn(move || arrive_on(1, 0, &other, &Applicant::default()));
+        let racer = thread::spawn(move || arrive_on(1, 0, &other, &Applicant::default(), || false));
         let mut drain = Drain::begin(shared.arc().clone());
         let is_drained = Pin::new(&mut drain).poll(&mut Context::from_waker(Waker::noop())).is_ready();
         match racer.join().unwrap() {

@@ -28,6 +28,7 @@ pub struct Permit {
     /// For a call that is being timed, how long it has held its thread so far.
     held: Option<Nanos>,
     side: Side,
+    is_overloaded: bool,
     /// Set once the call has awaited a job.
     lender: Option<Lender>,
 }
@@ -53,7 +54,10 @@ impl Permit {
     }
 
     pub(super) fn in_engine(shared: LocalArc<Shared>, thread: usize, key: usize, slot: &Slot) -> Self {
-        Self::new(shared, Kept::InEngine { key }, thread, slot.started, slot.started - slot.arrived)
+        let mut this =
+            Self::new(shared, Kept::InEngine { key }, thread, slot.started, slot.started - slot.arrived);
+        this.is_overloaded = slot.is_overloaded;
+        this
     }
 
     #[inline(always)]
@@ -68,6 +72,7 @@ impl Permit {
             ending: Some(Outcome::Cancelled.into()),
             held,
             side: Side::Server,
+            is_overloaded: false,
             lender: None,
         }
     }
@@ -80,6 +85,20 @@ impl Permit {
     #[inline]
     pub(crate) fn shared(&self) -> &Shared {
         &self.shared
+    }
+
+    /// Whether its route was overloaded when it began.
+    pub(crate) fn is_overloaded(&self) -> bool {
+        self.is_overloaded
+    }
+
+    pub(crate) fn wait(&self) -> Nanos {
+        self.wait
+    }
+
+    /// The time since the call arrived.
+    pub(crate) fn age(&self) -> Nanos {
+        self.shared.clock().now().saturating_sub(self.started) + self.wait
     }
 
     #[inline]
@@ -117,7 +136,7 @@ impl Permit {
     }
 
     /// Refuses the call after all, because the inner service was not ready in time.
-    pub(crate) fn give_up(mut self) -> Option<Rejection> {
+    pub(crate) fn give_up(&mut self) -> Option<Rejection> {
         self.ending = None;
         let outside = self.shared.outside();
         let Refusal { rejection, group } = self.shared.update(|state| match self.kept {

@@ -82,6 +82,10 @@ impl Shared {
         self.switches.is_client()
     }
 
+    pub(crate) fn shared_name(&self) -> Arc<str> {
+        self.telemetry.name().clone()
+    }
+
     #[inline]
     pub(super) fn clock(&self) -> Clock {
         self.clock
@@ -112,7 +116,17 @@ impl Shared {
             state.snapshot()
         });
         snapshot.groups.sort_by(|a, b| a.name.cmp(&b.name));
+        snapshot.routes.sort_by(|a, b| a.name.cmp(&b.name));
         snapshot
+    }
+
+    #[inline]
+    pub(crate) fn is_overloaded(&self) -> bool {
+        self.clock.now() < self.switches.overloaded_until()
+    }
+
+    pub(crate) fn force_overload(&self, is_forced: bool) {
+        self.update(|state| state.engine.force_overload(is_forced));
     }
 
     /// A load report, if the settings ask for one.

@@ -16,12 +16,13 @@ use crate::jobs::Jobs;
 use crate::outcome::Outcome;
 use crate::snapshot::{Levels, Snapshot};
 use crate::telemetry::{Signal, Telemetry};
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{MILLISECOND, NEVER, Nanos};
 
 /// The most waiters, jobs and readers that one turn of the lock answers.
 const STEPS_PER_TURN: usize = 32;
 /// An idle thread's shard is at most this far behind when a decision is made.
 const COLLECT_EVERY: Nanos = 10 * MILLISECOND;
+const OVERLOAD_STEP: Nanos = 50 * MILLISECOND;
 
 /// Foreign code that is due to run, which it may only do after unlocking.
 #[derive(Debug)]
@@ -56,6 +57,7 @@ pub(super) struct State {
     must_collect: bool,
     collected_at: Nanos,
     groups: u32,
+    overloaded_until: Nanos,
 }
 
 impl State {
@@ -73,6 +75,7 @@ impl State {
             must_collect: false,
             collected_at: 0,
             groups: 0,
+            overloaded_until: 0,
         }
     }
 
@@ -126,13 +129,8 @@ impl State {
         }
     }
 
-    /// Asks the engine about a new call, whose key it fills in. `None` says that it waits.
-    pub(super) fn arrive(
-        &mut self,
-        call: Call,
-        subject: Subject,
-        outside: Outside<'_>,
-    ) -> (usize, Option<Result<Slot, Refusal>>) {
+    /// Asks the engine about a new call, whose key it fills in.
+    pub(super) fn arrive(&mut self, call: Call, subject: Subject, outside: Outside<'_>) -> (usize, Arrival) {
         // Those who wait come first, and time may have made room for them.
         if self.jobs.waiting() > 0 || self.engine.view().has_waiters() {
             self.settle(outside);
@@ -140,18 +138,15 @@ impl State {
         let key = self.calls.open(subject);
         let arrival = self.engine.arrive(&Call { key, ..call });
         self.read_notices(outside);
-        match arrival {
-            Arrival::Queued => (key, None),
+        match &arrival {
+            Arrival::Queued(_) => {}
             Arrival::Admitted(slot) => {
                 let is_recorded = self.events.admitted(slot.started, slot.sequence);
-                self.calls.answer(key, Ok(slot), is_recorded);
-                (key, Some(Ok(slot)))
+                self.calls.answer(key, Ok(*slot), is_recorded);
             }
-            Arrival::Refused(refusal) => {
-                self.calls.close(key);
-                (key, Some(Err(refusal)))
-            }
+            Arrival::Refused(_) => drop(self.calls.close(key)),
         }
+        (key, arrival)
     }
 
     /// Ends a call that ran, and gives its group.
@@ -176,6 +171,12 @@ impl State {
         self.engine.advance();
         let is_busy = (0..STEPS_PER_TURN).all(|_| self.step(outside));
         let (now, is_drained) = (self.engine.view().now(), self.is_drained());
+        // In steps, so that a flood of refusals does not keep writing beside what every call reads.
+        let until =
+            self.engine.view().overloaded_until().checked_next_multiple_of(OVERLOAD_STEP).unwrap_or(NEVER);
+        if std::mem::replace(&mut self.overloaded_until, until) != until {
+            outside.switches.set_overloaded_until(until);
+        }
         let was_pressing = self.events.under_pressure();
         let has_records = self.events.advance(now, is_drained);
         let readers = std::iter::from_fn(|| self.events.next_stirred()).take(STEPS_PER_TURN);
@@ -216,6 +217,8 @@ impl State {
                     continue;
                 }
                 Notice::Threshold(cause) => Signal::Decided(cause),
+                Notice::Began(bottleneck) => Signal::Began(bottleneck),
+                Notice::Ended(bottleneck, lasted) => Signal::Ended(bottleneck, lasted),
                 Notice::WouldRefuse(reason) => Signal::WouldRefuse(reason),
                 Notice::Report(report) => Signal::Report(Report {
                     waiting: report.waiting + self.jobs.waiting(),

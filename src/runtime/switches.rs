@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::sync::{AtomicBool, AtomicU64};
 use crate::config::IssConfig;
 use crate::engine::{MOST_ROUTES, Resolved, RouteId};
+use crate::time::Nanos;
 
 /// Relaxed loads are enough. Whoever turns a switch off then locks each shard, and a shard's calls
 /// read the switches under its lock.
@@ -16,6 +17,7 @@ pub(super) struct Switches {
     is_client: AtomicBool,
     is_shadow: AtomicBool,
     reports_load: AtomicBool,
+    overloaded_until: AtomicU64,
 }
 
 impl Switches {
@@ -28,6 +30,7 @@ impl Switches {
             is_shadow: AtomicBool::new(config.shadow),
             is_client: AtomicBool::new(config.client),
             reports_load: AtomicBool::new(config.load_report),
+            overloaded_until: AtomicU64::new(0),
         }
     }
 
@@ -50,6 +53,15 @@ impl Switches {
 
     pub(super) fn set_route_free(&self, route: RouteId, key: Option<u64>) {
         self.free_routes.get(usize::from(route.0)).inspect(|word| word.store(key.unwrap_or(0), Relaxed));
+    }
+
+    pub(super) fn set_overloaded_until(&self, until: Nanos) {
+        self.overloaded_until.store(until, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn overloaded_until(&self) -> Nanos {
+        self.overloaded_until.load(Relaxed)
     }
 
     #[inline]

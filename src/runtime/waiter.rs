@@ -1,12 +1,14 @@
 //! A call's wait for a slot.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::permit::Permit;
 use super::shared::Shared;
 use crate::local::{self, LocalArc};
 use crate::outcome::Outcome;
-use crate::rejection::Rejection;
+use crate::rejection::{Reason, Rejection};
+use crate::telemetry::log;
 
 /// A place in the queue. Dropping it gives up the place, or passes on a slot that came too late.
 #[derive(Debug)]
@@ -14,11 +16,13 @@ pub(crate) struct Waiter {
     shared: LocalArc<Shared>,
     /// `None` once the answer has been taken.
     key: Option<usize>,
+    route: Arc<str>,
+    obstacle: Reason,
 }
 
 impl Waiter {
-    pub(super) fn new(shared: LocalArc<Shared>, key: usize) -> Self {
-        Self { shared, key: Some(key) }
+    pub(super) fn new(shared: LocalArc<Shared>, key: usize, route: Arc<str>, obstacle: Reason) -> Self {
+        Self { shared, key: Some(key), route, obstacle }
     }
 
     pub(crate) fn shared(&self) -> &Shared {
@@ -51,6 +55,9 @@ impl Waiter {
         });
         let Some(answer) = answer else { return Poll::Pending };
         self.key = None;
+        if let Ok(slot) = &answer {
+            log::wait(self.shared.name(), &self.route, self.obstacle, slot.started - slot.arrived);
+        }
         Poll::Ready(answer.map(|slot| Permit::in_engine(self.shared.clone(), local::thread(), key, &slot)))
     }
 }

@@ -5,12 +5,15 @@ use super::instruments::{Counter, Description, Gauge, Histogram};
 use crate::engine::Cause;
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
+use crate::snapshot::Evidence;
 
 const CALLS: Description = ("iss_calls_total", "Calls that were not refused, by how they ended.");
 const REJECTED: Description = ("iss_rejected_total", "Calls that were refused, by reason.");
 const SHADOW_REJECTED: Description =
     ("iss_shadow_rejected_total", "Calls that shadow mode would have refused.");
 const DECISIONS: Description = ("iss_threshold_decisions_total", "Decisions on the threshold, by reason.");
+const BOTTLENECKS: Description =
+    ("iss_bottlenecks_found_total", "Bottlenecks that were shown to be real, by evidence.");
 const JOBS: Description = ("iss_jobs_total", "Background jobs, by how they ended.");
 const JOBS_REJECTED: Description =
     ("iss_jobs_rejected_total", "Background jobs that were refused, by reason.");
@@ -26,6 +29,7 @@ pub(super) struct Metrics {
     pub(super) rejected: [Counter; Reason::ALL.len()],
     pub(super) shadow_rejected: [Counter; Reason::ALL.len()],
     pub(super) decisions: [Counter; Cause::LABELS.len()],
+    pub(super) bottlenecks: [Counter; Evidence::ALL.len()],
     pub(super) jobs: [Counter; Outcome::ALL.len()],
     pub(super) jobs_rejected: [Counter; Reason::ALL.len()],
 }
@@ -50,6 +54,8 @@ impl Metrics {
             decisions: std::array::from_fn(|cause| {
                 Counter::live(DECISIONS, &[name, ("reason", Cause::LABELS[cause])])
             }),
+            bottlenecks: Evidence::ALL
+                .map(|evidence| Counter::live(BOTTLENECKS, &[name, ("evidence", evidence.as_str())])),
             jobs: by_outcome(JOBS),
             jobs_rejected: by_reason(JOBS_REJECTED),
         }

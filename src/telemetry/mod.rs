@@ -1,10 +1,11 @@
-//! Metrics and the periodic report. Apart from `Telemetry::note`, all of it runs unlocked.
+//! Metrics and logs. Apart from `Telemetry::note`, all of it runs unlocked.
 
 mod catalog;
 mod contain;
 mod gauges;
 mod group;
 mod instruments;
+pub(crate) mod log;
 mod names;
 mod renewable;
 
@@ -21,8 +22,8 @@ use renewable::Renewable;
 use crate::engine::{Cause, GroupId, Report};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
-use crate::snapshot::Levels;
-use crate::time::{Nanos, millis};
+use crate::snapshot::{BottleneckSnapshot, Levels};
+use crate::time::Nanos;
 
 /// Histogram buckets for the `iss_*_seconds` metrics, from 100 µs to a minute.
 ///
@@ -42,6 +43,8 @@ pub(crate) enum Signal {
     WouldRefuse(Reason),
     Decided(Cause),
     Report(Report),
+    Began(Box<BottleneckSnapshot>),
+    Ended(Box<BottleneckSnapshot>, Nanos),
 }
 
 #[derive(Debug)]
@@ -127,7 +130,12 @@ impl Telemetry {
                 self.record(|metrics| metrics.shadow_rejected[reason as usize].increment(1))
             }
             Signal::Decided(cause) => self.record(|metrics| metrics.decisions[cause as usize].increment(1)),
-            Signal::Report(report) => self.report(&report),
+            Signal::Report(report) => log::report(self.name(), &report),
+            Signal::Began(bottleneck) => {
+                self.record(|metrics| metrics.bottlenecks[bottleneck.evidence as usize].increment(1));
+                log::began(self.name(), &bottleneck);
+            }
+            Signal::Ended(bottleneck, lasted) => log::ended(self.name(), &bottleneck, lasted),
         }
     }
 
@@ -137,28 +145,6 @@ impl Telemetry {
 
     pub(crate) fn job_rejected(&self, reason: Reason) {
         self.record(|metrics| metrics.jobs_rejected[reason as usize].increment(1));
-    }
-
-    fn report(&self, report: &Report) {
-        contain(|| {
-            tracing::info!(
-                target: "tower_iss",
-                name = &**self.name(),
-                threshold_before = report.threshold_before,
-                threshold = report.threshold,
-                threshold_min = report.range.0,
-                threshold_max = report.range.1,
-                reason = report.reason,
-                direct_calls = report.direct_calls,
-                waiting = report.waiting,
-                workers_busy = report.workers_busy,
-                mean_ms = report.mean.map(millis),
-                band_low_ms = report.band.map(|(low, _)| millis(low)),
-                band_high_ms = report.band.map(|(_, high)| millis(high)),
-                baseline_ms = report.baseline.map(millis),
-                "threshold re-evaluated",
-            );
-        });
     }
 
     #[inline(always)]

@@ -158,6 +158,10 @@ pub(crate) struct Logs(Arc<Mutex<Vec<u8>>>);
 
 impl Logs {
     pub(crate) fn capture() -> (Self, DefaultGuard) {
+        Self::capture_from(tracing::Level::INFO)
+    }
+
+    pub(crate) fn capture_from(level: tracing::Level) -> (Self, DefaultGuard) {
         // With a single subscriber, tracing takes a thread that has none to speak for all threads.
         static SECOND: std::sync::OnceLock<tracing::Dispatch> = std::sync::OnceLock::new();
         SECOND.get_or_init(|| tracing::Dispatch::new(tracing_subscriber::fmt().finish()));
@@ -166,7 +170,11 @@ impl Logs {
         (
             logs,
             tracing::subscriber::set_default(
-                tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone()).finish(),
+                tracing_subscriber::fmt()
+                    .with_max_level(level)
+                    .with_ansi(false)
+                    .with_writer(move || writer.clone())
+                    .finish(),
             ),
         )
     }

@@ -61,10 +61,14 @@ impl Delay {
         (self.work > 0.0).then(|| self.work_latency / self.work)
     }
 
+    /// The members' latency over their usual one, and at least 1.
+    pub(super) fn factor(&self) -> f64 {
+        if self.calls > 0.0 { (self.roots / self.usual).powi(2).max(1.0) } else { 1.0 }
+    }
+
     /// The most that a latency of `usual` would be behind the queue.
     pub(super) fn longest(&self, usual: f64) -> f64 {
-        let factor = if self.calls > 0.0 { (self.roots / self.usual).powi(2).max(1.0) } else { 1.0 };
-        (usual * factor).max(usual + self.present().unwrap_or(0.0))
+        (usual * self.factor()).max(usual + self.present().unwrap_or(0.0))
     }
 
     /// Whether one call is so late, and the queue so long, that it shows its route to be behind it.

@@ -8,4 +8,4 @@ mod threshold;
 
 pub(super) use set::{Bottlenecks, SLACK, Success};
 pub(super) use single::Bottleneck;
-pub(super) use threshold::Evidence;
+pub(super) use threshold::Proof;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::single::Bottleneck;
-use super::threshold::{Evidence, Load};
+use super::threshold::{Load, Proof};
 use crate::engine::call::RouteEntry;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
@@ -32,7 +32,8 @@ pub(in crate::engine) struct Success {
 pub(in crate::engine) struct Bottlenecks {
     by_id: BTreeMap<BottleneckId, Bottleneck>,
     last_id: u64,
-    causes: Vec<Cause>,
+    /// Each with a route of its bottleneck.
+    causes: Vec<(Cause, Option<RouteId>)>,
 }
 
 impl Bottlenecks {
@@ -57,7 +58,7 @@ impl Bottlenecks {
 
     /// The causes of the decisions that have yet to be passed on.
     #[inline]
-    pub(in crate::engine) fn causes(&mut self) -> &mut Vec<Cause> {
+    pub(in crate::engine) fn causes(&mut self) -> &mut Vec<(Cause, Option<RouteId>)> {
         &mut self.causes
     }
 
@@ -79,10 +80,10 @@ impl Bottlenecks {
         };
         let recent = self.iter().find(|(_, bottleneck)| takes_them(bottleneck)).map(|(id, _)| id);
         let id = recent.unwrap_or_else(|| self.begin(now));
+        self.causes.push((Cause::Probe, filling.first().copied()));
         for route in filling {
             self.join(now, route, id, Some(routes.get(route).in_flight()), routes);
         }
-        self.causes.push(Cause::Probe);
     }
 
     /// Gives a route a bottleneck of its own, since pressure, a pause or a cap applies to it alone.
@@ -110,7 +111,7 @@ impl Bottlenecks {
         let (id, route) = (entry.route, routes.get(entry.route));
         let Some(sample) = route.usual().sample(now.saturating_sub(started)) else { return };
         let own = route.bottleneck();
-        let mut is_apart = false;
+        let (mut is_apart, mut stragglers) = (false, Vec::new());
         if let Some(bottleneck) = self.get_mut(own) {
             is_apart = bottleneck.weigh(id, routes, &sample).is_apart();
             let estimate = bottleneck.estimate_level(id, entry.beside.into());
@@ -146,16 +147,22 @@ impl Bottlenecks {
                     is_passive,
                 },
             );
-            self.causes.extend(cause);
+            if cause == Some(Cause::NoQueue) {
+                stragglers = bottleneck.stragglers(routes);
+            }
+            self.causes.extend(cause.map(|cause| (cause, Some(id))));
+        }
+        if !stragglers.is_empty() {
+            return self.split(now, &stragglers, routes);
         }
         // A bottleneck that has shown a queue of its own keeps its routes.
-        let may_move = self.get(own).is_none_or(|bottleneck| bottleneck.evidence() == Evidence::None);
+        let may_move = self.get(own).is_none_or(|bottleneck| bottleneck.proof() == Proof::None);
         let mut shared = None;
         if may_move && route.usual().is_measured() && !route.is_restricted(now) {
             for (other, bottleneck) in self.by_id.iter_mut().take(MOST_WEIGHED) {
                 let takes_members = bottleneck.has_controller()
                     && bottleneck.routes().next().is_some_and(|first| !routes.get(first).is_restricted(now))
-                    && (own.is_none_or(|own| *other < own) || bottleneck.evidence() > Evidence::None);
+                    && (own.is_none_or(|own| *other < own) || bottleneck.proof() > Proof::None);
                 if Some(*other) != own && takes_members && bottleneck.weigh(id, routes, &sample).shares() {
                     shared = shared.or(Some(*other));
                 }
@@ -169,20 +176,20 @@ impl Bottlenecks {
             }
             // Its waiters must not all go in at once, since it may have a queue of its own.
             None if is_apart && routes.waiters(id) > SLACK => {
-                self.split(now, id, routes);
+                self.split(now, &[id], routes);
             }
             None if is_apart => self.leave(now, id, true, routes),
             None => {}
         }
         if let Some(hung) = self.get(own).and_then(|bottleneck| bottleneck.hung_member(now, routes)) {
-            self.split(now, hung, routes);
+            self.split(now, &[hung], routes);
         }
     }
 
-    /// Moves a route to a bottleneck of its own, where nothing has been shown.
-    fn split(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
-        let (apart, slots) = (self.begin(now), routes.get(id).in_flight() + 1);
-        self.join(now, id, apart, Some(slots), routes);
+    /// Moves routes to a bottleneck of their own, where nothing has been shown.
+    fn split(&mut self, now: Nanos, ids: &[RouteId], routes: &mut Routes) {
+        let apart = self.begin(now);
+        ids.iter().for_each(|id| self.join(now, *id, apart, Some(routes.get(*id).in_flight() + 1), routes));
         self.get_mut(Some(apart)).into_iter().for_each(|bottleneck| bottleneck.restart_doubt(now));
     }
 
@@ -190,7 +197,7 @@ impl Bottlenecks {
     pub(in crate::engine) fn forced(&mut self, now: Nanos, arrived: Nanos, id: RouteId, routes: &mut Routes) {
         let Some(bottleneck) = self.get_mut(routes.get(id).bottleneck()) else { return };
         bottleneck.forced(arrived, routes);
-        if bottleneck.has_queue() && bottleneck.evidence_for(id) == Evidence::None {
+        if bottleneck.has_queue() && bottleneck.proof_for(id) == Proof::None {
             self.leave(now, id, true, routes);
         }
     }
@@ -220,7 +227,7 @@ impl Bottlenecks {
             let has_settled = !bottleneck.is_swelling(routes);
             bottleneck.routes().map(move |route| (route, has_settled))
         }));
-        self.causes.extend(freed.first().map(|_| Cause::Headroom));
+        self.causes.extend(freed.first().map(|(route, _)| (Cause::Headroom, Some(*route))));
         freed.into_iter().for_each(|(route, has_settled)| self.leave(now, route, has_settled, routes));
         self.by_id.values().map(Bottleneck::idle_at).filter(|at| *at > now).min().unwrap_or(NEVER)
     }

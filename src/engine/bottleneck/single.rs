@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::membership::{Affinity, Delay};
-use super::threshold::{Controller, Evidence, Load};
+use super::threshold::{Controller, Load, Proof};
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Cause;
 use crate::engine::routes::{Route, Routes, Sample};
@@ -19,6 +19,8 @@ const ONSET: Nanos = 2 * SECOND;
 /// A member with this many calls in flight has hung if none ends for this many of their latencies.
 const HUNG_CALLS: usize = 4;
 const HUNG_LATENCIES: f64 = 4.0;
+/// A queue is short while latency is below this multiple of the usual one.
+const SHORT_QUEUE: f64 = 3.0;
 /// A route that joins a held queue has the full wait for this many calls, and one that returns for more.
 const TRIAL_CALLS: u32 = 48;
 const TRIAL_CALLS_ON_RETURN: u32 = 144;
@@ -115,16 +117,16 @@ impl Bottleneck {
         limits.min().unwrap_or_else(|| self.in_flight(routes).max(1))
     }
 
-    pub(in crate::engine) fn evidence(&self) -> Evidence {
-        self.controller.as_ref().map_or(Evidence::None, Controller::evidence)
+    pub(in crate::engine) fn proof(&self) -> Proof {
+        self.controller.as_ref().map_or(Proof::None, Controller::proof)
     }
 
     /// What has been shown about one of its routes.
-    pub(in crate::engine) fn evidence_for(&self, route: RouteId) -> Evidence {
+    pub(in crate::engine) fn proof_for(&self, route: RouteId) -> Proof {
         match self.members.get(&route) {
-            _ if !self.is_delayed(route) => Evidence::None,
-            Some(member) if member.trial_calls > 0 => self.evidence().min(Evidence::Shown),
-            _ => self.evidence(),
+            _ if !self.is_delayed(route) => Proof::None,
+            Some(member) if member.trial_calls > 0 => self.proof().min(Proof::Shown),
+            _ => self.proof(),
         }
     }
 
@@ -156,6 +158,10 @@ impl Bottleneck {
         self.controller.as_ref().is_some_and(Controller::is_cutting)
     }
 
+    pub(in crate::engine) fn awaits_cut(&self) -> bool {
+        self.controller.as_ref().is_some_and(Controller::awaits_cut)
+    }
+
     /// Whether a route's calls are late under a surge, and a cut is about to show why.
     pub(in crate::engine) fn tests_surge(&self, route: RouteId) -> bool {
         self.is_delayed(route) && self.controller.as_ref().is_some_and(Controller::tests_surge)
@@ -166,7 +172,7 @@ impl Bottleneck {
     }
 
     /// Whether its cause may still be spreading to further routes.
-    pub(super) fn is_forming(&self, now: Nanos) -> bool {
+    pub(in crate::engine) fn is_forming(&self, now: Nanos) -> bool {
         self.controller
             .as_ref()
             .is_some_and(|controller| now - self.began < ONSET && !controller.is_holding())
@@ -179,7 +185,19 @@ impl Bottleneck {
             route.in_flight() >= HUNG_CALLS
                 && silence > HUNG_LATENCIES * self.delay.longest(route.usual().mean())
         };
-        self.routes().find(|id| is_hung(routes.get(*id))).filter(|_| self.members.len() > 1)
+        // Behind a long queue any member can fall silent.
+        let is_queue_short = self.delay.factor() < SHORT_QUEUE * self.slower();
+        self.routes().find(|id| is_hung(routes.get(*id))).filter(|_| self.members.len() > 1 && is_queue_short)
+    }
+
+    /// The members that are late and piling up, while most of its work is on time.
+    pub(super) fn stragglers(&self, routes: &Routes) -> Vec<RouteId> {
+        let is_late =
+            |route: &Route| is_plainly_late(route) && route.in_flight() as f64 > SHORT_QUEUE * route.need();
+        let late = Vec::from_iter(self.routes().filter(|id| is_late(routes.get(*id))));
+        let calls: usize = late.iter().map(|id| routes.get(*id).in_flight()).sum();
+        let applies = !self.has_queue() && self.delay.factor() < PLAINLY_LATE * PLAINLY_LATE;
+        if applies && calls >= 4 * HUNG_CALLS && late.len() < self.members.len() { late } else { Vec::new() }
     }
 
     /// Whether its delay is steady enough to show that a route lacks it.
@@ -225,7 +243,7 @@ impl Bottleneck {
 
     /// Whether a queue has been shown.
     pub(in crate::engine) fn has_queue(&self) -> bool {
-        self.evidence() > Evidence::None
+        self.proof() > Proof::None
     }
 
     pub(in crate::engine) fn has_controller(&self) -> bool {
@@ -302,7 +320,7 @@ impl Bottleneck {
     pub(super) fn remove(&mut self, id: RouteId, routes: &Routes) -> usize {
         let (route, crowd) = (routes.get(id), self.in_flight(routes).max(self.threshold(routes)));
         let slots = (route.in_flight() * self.threshold(routes)) as f64 / crowd as f64;
-        let is_harmless = self.evidence_for(id) == Evidence::None && self.controller.is_some();
+        let is_harmless = self.proof_for(id) == Proof::None && self.controller.is_some();
         let member = self.members.remove(&id).unwrap_or_default();
         self.affinities.entry(id).and_modify(Affinity::left);
         self.controller.iter_mut().for_each(|controller| controller.resize(-slots, -route.calm_need()));

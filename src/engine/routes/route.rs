@@ -50,6 +50,7 @@ pub(in crate::engine) struct Route {
     early_places: u32,
     successes: u64,
     refusals: u64,
+    shedding_until: Nanos,
     is_succeeding: bool,
     /// The settings can leave pressure to the whole layer's cache, and fix the threshold.
     has_own_pressure: bool,
@@ -73,6 +74,7 @@ impl Route {
             early_places: FIRST_CALLS,
             successes: 0,
             refusals: 0,
+            shedding_until: 0,
             is_succeeding: false,
             has_own_pressure: false,
             adapts: false,
@@ -126,6 +128,11 @@ impl Route {
     /// How long it is since a call that did real work succeeded.
     pub(in crate::engine) fn silence(&self, now: Nanos) -> Nanos {
         self.timeouts.silence(now)
+    }
+
+    /// How long its oldest running call has run, at least.
+    pub(in crate::engine) fn oldest_age(&self, now: Nanos) -> Nanos {
+        self.cursors.oldest_age(now)
     }
 
     pub(super) fn is_succeeding(&self) -> bool {
@@ -221,8 +228,24 @@ impl Route {
         self.rates.arrived();
     }
 
-    pub(in crate::engine) fn refused(&mut self) {
-        self.refusals += 1;
+    /// Counts a refusal, which is a sign of overload `until` then.
+    pub(in crate::engine) fn refused(&mut self, until: Nanos) {
+        (self.refusals, self.shedding_until) = (self.refusals + 1, self.shedding_until.max(until));
+    }
+
+    pub(in crate::engine) fn refusals(&self) -> u64 {
+        self.refusals
+    }
+
+    pub(in crate::engine) fn is_shedding(&self, now: Nanos) -> bool {
+        now < self.shedding_until
+    }
+
+    /// Its arrivals a second.
+    pub(in crate::engine) fn rate(&self, now: Nanos) -> f64 {
+        let mut rates = self.rates.clone();
+        rates.roll(now, self.usual.mean(), false);
+        rates.offered() * SECOND as f64
     }
 
     pub(in crate::engine) fn held_a_call(&mut self) {
@@ -245,7 +268,7 @@ impl Route {
         self.pause.begin(now, until, self.in_flight());
     }
 
-    pub(super) fn pause_ends(&self, now: Nanos) -> Option<Nanos> {
+    pub(in crate::engine) fn pause_ends(&self, now: Nanos) -> Option<Nanos> {
         self.pause.until(now)
     }
 

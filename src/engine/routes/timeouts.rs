@@ -4,23 +4,26 @@ use crate::time::Nanos;
 
 /// Fewer timeouts in a row are chance.
 const FEWEST: u32 = 8;
-/// Successes must have stopped for this many of their usual gaps, which chance does once in 3,000.
-const SILENT_GAPS: f64 = 8.0;
+/// Successes must have stopped for this many of their usual gaps. Every gap is a fresh chance of a
+/// false alarm, so that must be one in many millions.
+const SILENT_GAPS: f64 = 24.0;
 /// The gaps that their mean covers.
-const MEMORY: f64 = 8.0;
+const MEMORY: f64 = 32.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Timeouts {
     in_a_row: u32,
     last_answer: Option<Nanos>,
     gap: f64,
+    gaps: f64,
 }
 
 impl Timeouts {
     #[inline]
     pub(super) fn answered(&mut self, now: Nanos) {
         let gap = self.last_answer.replace(now).map_or(0, |last| now.saturating_sub(last));
-        self.gap += (gap as f64 - self.gap) / MEMORY;
+        self.gaps = (self.gaps + 1.0).min(MEMORY);
+        self.gap += (gap as f64 - self.gap) / self.gaps;
         self.in_a_row = 0;
     }
 
@@ -45,7 +48,7 @@ mod tests {
     fn timeouts_between_rare_answers_are_no_stall() {
         let mut timeouts = Timeouts::default();
         (0..50).for_each(|answer| timeouts.answered(answer * 1_000));
-        assert!(!(49_000..56_000).any(|now| timeouts.timed_out(now)));
-        assert!(timeouts.timed_out(58_000));
+        assert!(!(49_000..70_000).any(|now| timeouts.timed_out(now)));
+        assert!(timeouts.timed_out(75_000));
     }
 }

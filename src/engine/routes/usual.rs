@@ -79,7 +79,6 @@ impl Usual {
         (self.seen > 0.0).then_some((self.root * self.root) as Nanos)
     }
 
-    #[allow(dead_code)]
     pub(in crate::engine) fn present_latency(&self) -> Option<Nanos> {
         (self.seen > 0.0).then_some((self.present_root * self.present_root) as Nanos)
     }

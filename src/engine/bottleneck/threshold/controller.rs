@@ -1,7 +1,7 @@
 //! Turns successes into readings, gives each to the rules of the present state, and takes their step.
 
 use super::experiment::Experiment;
-use super::findings::{Evidence, Findings};
+use super::findings::{Findings, Proof};
 use super::holding::Holding;
 use super::probe::{next_probe, next_verification};
 use super::step::{Load, Moment, NEAR, ROUGH, STEP, Step, is_near};
@@ -39,6 +39,8 @@ pub(crate) struct Controller {
     is_overloaded: bool,
     /// Whether demand had leapt at the last decision.
     has_surged: bool,
+    /// The reading before a cut that has yet to give its result, even if newcomers have undone it.
+    pending_cut: Option<Reading>,
 }
 
 impl Controller {
@@ -55,6 +57,7 @@ impl Controller {
             glance: Window::new(now),
             is_overloaded: true,
             has_surged: true,
+            pending_cut: None,
         }
     }
 
@@ -63,8 +66,8 @@ impl Controller {
         self.limit.round() as usize
     }
 
-    pub(crate) fn evidence(&self) -> Evidence {
-        self.findings.evidence()
+    pub(crate) fn proof(&self) -> Proof {
+        self.findings.proof()
     }
 
     pub(crate) fn baseline(&self) -> f64 {
@@ -78,7 +81,7 @@ impl Controller {
 
     /// Whether a change of the service could have mimicked all that has been shown.
     pub(crate) fn is_tentative(&self) -> bool {
-        self.evidence() == Evidence::Shown && !self.has_surged && self.findings.calm() > 0.0
+        self.proof() == Proof::Shown && !self.has_surged && self.findings.calm() > 0.0
     }
 
     pub(crate) fn is_holding(&self) -> bool {
@@ -90,7 +93,11 @@ impl Controller {
     }
 
     pub(crate) fn tests_surge(&self) -> bool {
-        self.cut_from().is_some_and(|before| self.findings.is_swamped(&before))
+        self.cut_from().or(self.pending_cut).is_some_and(|before| self.findings.is_swamped(&before))
+    }
+
+    pub(crate) fn awaits_cut(&self) -> bool {
+        self.pending_cut.is_some()
     }
 
     /// Whether calls come about as fast as they are served, or faster. If not, a backlog clears by itself.
@@ -102,7 +109,7 @@ impl Controller {
     pub(crate) fn start_over(&mut self, now: Nanos) {
         self.findings.start_over(now);
         (self.state, self.decided_at) = (State::Experiment(Experiment::default()), now);
-        (self.window, self.glance) = (Window::new(now), Window::new(now));
+        (self.window, self.glance, self.pending_cut) = (Window::new(now), Window::new(now), None);
     }
 
     pub(crate) fn arrived(&mut self, usual: f64) {
@@ -150,7 +157,7 @@ impl Controller {
             limit: (self.limit / DEEPEST_CUT).min(calm.max(FEWEST)).max(1.0),
             ..Self::new(now, 1, calm)
         };
-        self.findings.show(Evidence::Shown);
+        self.findings.show(Proof::Shown);
     }
 
     /// Learns from a success, and returns the cause if that led to a decision.
@@ -233,6 +240,7 @@ impl Controller {
             }
             Step::Set(limit, cause) => (limit, cause),
         };
+        self.pending_cut = self.cut_from();
         self.has_surged = self.findings.is_surge(reading);
         (self.limit, self.decided_at) = (limit.max(1.0), load.now);
         (self.window, self.glance) = (Window::new(load.now), Window::new(load.now));
@@ -244,7 +252,7 @@ impl Controller {
         let (level, calm) = (moment.reading.level, self.findings.calm());
         // With no surge the service may only be slower, and few slots would take long to show that.
         let fewest = if calm == 0.0 || self.findings.is_surge(moment.reading) { 0.0 } else { FEWEST };
-        let may_reach_calm = calm.max(fewest) >= 1.0 && self.evidence() == Evidence::Shown;
+        let may_reach_calm = calm.max(fewest) >= 1.0 && self.proof() == Proof::Shown;
         let deepest = (level / DEEPEST_CUT).min(if may_reach_calm { calm } else { level }).max(fewest);
         (moment.reading.capacity() * self.findings.target(moment))
             .max(deepest)

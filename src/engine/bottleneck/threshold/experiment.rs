@@ -1,10 +1,10 @@
 //! The rules that tell a queue from a slower service, by readings at different numbers of calls in flight.
 
-use super::findings::{Evidence, Findings};
+use super::findings::{Findings, Proof};
 use super::step::{CLEAR, FAR, Moment, NEAR, PLAIN, ROUGH, STEP, Step, UNSTARVED};
 use super::window::{FEWEST, Reading};
 use crate::engine::notice::Cause;
-use crate::time::MILLISECOND;
+use crate::time::{MILLISECOND, Nanos, SECOND};
 
 /// Readings closer than this factor show nothing.
 const LEAST_STEP: f64 = 1.5;
@@ -19,6 +19,8 @@ const ON_TIME: f64 = 0.45;
 const QUICK_CALLS: f64 = (400 * MILLISECOND) as f64;
 /// Under a surge, the readings in a row that must find the baseline too low.
 const DOUBTS: u8 = 3;
+/// And how long it may take for a surge to reach the slower routes.
+const SPREADING: Nanos = SECOND;
 /// A reading is above another's calls in flight if that one has less than this share of them.
 const FEWER: f64 = 0.9;
 
@@ -108,9 +110,12 @@ impl Experiment {
         }
         let is_whole = moment.is_at_threshold() && reading.calls >= reading.level / 2.0;
         if is_whole && self.cut_from.is_some_and(|before| shows_queue(reading, &before)) {
-            findings.show(Evidence::Shown);
+            findings.show(Proof::Shown);
         }
         let raise = |findings: &mut Findings| {
+            if findings.baseline() > STEP {
+                findings.lower_baseline(reading);
+            }
             if reading.level * NEAR > late_level {
                 findings.lapse(load.now);
             }
@@ -118,7 +123,12 @@ impl Experiment {
         };
         let is_full = reading.level * NEAR > limit;
         let is_on_time = reading.on_time_share >= ON_TIME && reading.calls >= reading.level / 4.0;
-        if is_full && is_on_time && (self.cut_from.is_none() || load.is_passive) {
+        // A baseline from few calls can be so high that calls count as on time behind a queue.
+        let is_later = findings.has_queue()
+            && self.lowest.is_some_and(|lowest| {
+                reading.latency > CLEAR * lowest.latency && reading.latency > findings.target(moment)
+            });
+        if is_full && is_on_time && !is_later && (self.cut_from.is_none() || load.is_passive) {
             return Some(raise(findings));
         }
         if load.is_passive {
@@ -145,7 +155,7 @@ impl Experiment {
                 (reading.calls >= reading.level).then(|| self.judge_cut(moment, &before, findings))
             }
             None if self.lowest.is_some_and(|lowest| brought_answers(&lowest, reading))
-                && findings.evidence() == Evidence::Shown =>
+                && findings.proof() == Proof::Shown =>
             {
                 Some(raise(findings))
             }
@@ -182,7 +192,7 @@ impl Experiment {
         self.cuts_found_queue |= was_queue;
         let kept = (reading.throughput / before.throughput).max(reading.capacity() / before.capacity());
         let kept_throughput = was_queue && moment.can_cut() && kept * NEAR > 1.0;
-        let shown = if findings.is_surge(reading) { Evidence::Confirmed } else { Evidence::Shown };
+        let shown = if findings.is_surge(reading) { Proof::Confirmed } else { Proof::Shown };
         let is_probe = before.latency < FAR * findings.target(&Moment { reading: before, ..*moment });
         // A baseline that an experiment found is not believed until throughput has fallen again.
         let may_hide_queue = baseline.min(reading.latency) > NEAR
@@ -191,12 +201,12 @@ impl Experiment {
         if (kept_throughput && is_lower || may_hide_queue) && is_probe && load.is_shedding
             || kept_throughput && reading.latency > FAR * target
         {
-            findings.show(if findings.has_queue() { shown } else { Evidence::Shown });
+            findings.show(if findings.has_queue() { shown } else { Proof::Shown });
             return Step::Cut(Cause::Queueing);
         }
         let fell = has_fallen(before, reading, is_explained);
         if fell {
-            findings.show(Evidence::Shown);
+            findings.show(Proof::Shown);
         }
         if is_explained && findings.has_queue() || kept_throughput {
             findings.show(shown);
@@ -210,7 +220,7 @@ impl Experiment {
         let had_queue = fell
             || self.cuts_found_queue
             || findings.has_queue() && findings.queued_latency() > STEP * reading.latency
-            || findings.evidence() == Evidence::Confirmed && reading.latency < STEP * baseline;
+            || findings.proof() == Proof::Confirmed && reading.latency < STEP * baseline;
         if had_queue {
             findings.set_baseline(reading.highest_latency());
             findings.show(shown);
@@ -252,13 +262,19 @@ fn doubt(
 ) -> Option<Step> {
     let (is_surge, is_growing) =
         (findings.is_surge(moment.reading), moment.reading.above(before.latency) > PLAIN);
+    // Before any calm time, demand may have leapt unseen.
+    let is_surge = is_surge || findings.calm() == 0.0 && is_growing && findings.is_swamped(moment.reading);
     let is_unclear = findings.has_queue()
         && (moment.reading.span as f64) < QUICK_CALLS
         && (is_growing || !fell && findings.doubts() == 0);
     if !(is_surge || is_unclear) || findings.doubts() >= DOUBTS {
-        return None;
+        // Latency that rises though calls were cut is the work of routes that have yet to be braked.
+        let (since, latency) = findings.first_doubt();
+        let is_spreading =
+            is_surge && moment.reading.above(NEAR * latency) > PLAIN && moment.load.now - since < SPREADING;
+        return is_spreading.then_some(Step::Set(moment.limit, Cause::Probe));
     }
-    findings.doubt();
+    findings.doubt(moment);
     Some(if is_probe && findings.has_queue() {
         Step::Hold { limit: before.level, is_unsure: true, cause: Cause::Holding }
     } else if findings.doubts() == DOUBTS - 1 && is_surge && moment.can_cut() {

@@ -14,7 +14,7 @@ const SPARE_CALLS: f64 = 0.7;
 
 /// How much has been shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::engine) enum Evidence {
+pub(in crate::engine) enum Proof {
     /// Calls are only deferred, and briefly.
     #[default]
     None,
@@ -26,7 +26,7 @@ pub(in crate::engine) enum Evidence {
 
 #[derive(Debug, Default)]
 pub(super) struct Findings {
-    evidence: Evidence,
+    proof: Proof,
     lapsed_at: Nanos,
     /// The latency with no queue, over the routes' usual one.
     baseline: f64,
@@ -36,6 +36,8 @@ pub(super) struct Findings {
     calm: f64,
     /// The readings in a row that have found the baseline too low, and not been believed.
     doubts: u8,
+    /// When the first of them came, and its latency.
+    first_doubt: (Nanos, f64),
 }
 
 impl Findings {
@@ -43,12 +45,12 @@ impl Findings {
         Self { baseline: 1.0, calm, ..Self::default() }
     }
 
-    pub(super) fn evidence(&self) -> Evidence {
-        self.evidence
+    pub(super) fn proof(&self) -> Proof {
+        self.proof
     }
 
     pub(super) fn has_queue(&self) -> bool {
-        self.evidence > Evidence::None
+        self.proof > Proof::None
     }
 
     pub(super) fn lapsed_at(&self) -> Nanos {
@@ -87,16 +89,16 @@ impl Findings {
         self.calm > 0.0 && reading.least_demand() > SURGE * self.calm
     }
 
-    pub(super) fn show(&mut self, evidence: Evidence) {
-        self.evidence = self.evidence.max(evidence);
+    pub(super) fn show(&mut self, proof: Proof) {
+        self.proof = self.proof.max(proof);
     }
 
     /// A step up has shown a queue, so what was taken for a slower service may have been one too.
     pub(super) fn found_queue(&mut self, reading: &Reading) {
         if self.has_queue() {
-            self.evidence = Evidence::Confirmed;
+            self.proof = Proof::Confirmed;
         } else {
-            (self.evidence, self.baseline, self.queued_latency) = (Evidence::Shown, 1.0, reading.latency);
+            (self.proof, self.baseline, self.queued_latency) = (Proof::Shown, 1.0, reading.latency);
         }
     }
 
@@ -107,7 +109,7 @@ impl Findings {
     }
 
     pub(super) fn start_over(&mut self, now: Nanos) {
-        (self.evidence, self.lapsed_at, self.queued_latency) = (Evidence::None, now, 0.0);
+        (self.proof, self.lapsed_at, self.queued_latency) = (Proof::None, now, 0.0);
     }
 
     pub(super) fn set_baseline(&mut self, latency: f64) {
@@ -127,7 +129,14 @@ impl Findings {
         self.calm = (self.calm + calls).max(0.0);
     }
 
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn first_doubt(&self) -> (Nanos, f64) {
+        self.first_doubt
+    }
+
+    pub(super) fn doubt(&mut self, moment: &Moment<'_>) {
+        if self.doubts == 0 {
+            self.first_doubt = (moment.load.now, moment.reading.latency);
+        }
         self.doubts += 1;
     }
 

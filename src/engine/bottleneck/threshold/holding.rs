@@ -1,6 +1,6 @@
 //! The rules that keep latency at the target, once a queue has been shown.
 
-use super::findings::{Evidence, Findings};
+use super::findings::{Findings, Proof};
 use super::step::{CLEAR, FAR, Moment, NEAR, PLAIN, ROUGH, STEP, Step};
 use crate::engine::notice::Cause;
 use crate::time::Nanos;
@@ -42,7 +42,7 @@ impl Holding {
         }
         // With no surge a change of the service can mimic a queue. So unless the cut brought back
         // the usual latency, a step back up must show it too.
-        let is_unverified = findings.evidence() == Evidence::Shown
+        let is_unverified = findings.proof() == Proof::Shown
             && findings.baseline() != 1.0
             && findings.calm() > 0.0
             && !findings.is_surge(reading);
@@ -73,7 +73,7 @@ impl Holding {
         findings.settle_doubts();
         self.climb = (climb * climb).min(STEP);
         let has_grown = climb >= STEP && moment.reading.capacity() > NEAR * self.shown;
-        if has_grown || climb > FIRST_CLIMB && findings.evidence() < Evidence::Confirmed {
+        if has_grown || climb > FIRST_CLIMB && findings.proof() < Proof::Confirmed {
             findings.lapse(moment.load.now);
             return Step::Raise;
         }
@@ -83,7 +83,7 @@ impl Holding {
     fn trim(&mut self, moment: &Moment<'_>, findings: &mut Findings, is_unverified: bool) -> Step {
         let (Moment { reading, limit, .. }, target) = (*moment, findings.target(moment));
         if reading.above(findings.baseline()) > PLAIN / 2.0 && !is_unverified {
-            findings.show(Evidence::Confirmed);
+            findings.show(Proof::Confirmed);
         }
         self.climb = FIRST_CLIMB;
         self.was_high = reading.above(target) > 1.0;

@@ -15,5 +15,5 @@ mod tests;
 mod window;
 
 pub(super) use controller::Controller;
-pub(in crate::engine) use findings::Evidence;
+pub(in crate::engine) use findings::Proof;
 pub(super) use step::Load;

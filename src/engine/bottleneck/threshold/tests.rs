@@ -1,6 +1,6 @@
 //! The controller in front of a service whose latency is a known function of its calls in flight.
 
-use super::{Controller, Evidence, Load};
+use super::{Controller, Load, Proof};
 use crate::engine::routes::Sample;
 use crate::time::{MILLISECOND, Nanos};
 
@@ -9,8 +9,8 @@ const CALM: f64 = 8.0;
 
 /// Keeps the threshold full for 20,000 calls, under a demand for `demand` calls of usual length.
 /// Gives the controller, and the most evidence that it ever had.
-fn run(demand: f64, latency_at: impl Fn(f64) -> f64) -> (Controller, Evidence) {
-    let (mut controller, mut now, mut most) = (Controller::new(0, 40, CALM), 0.0, Evidence::None);
+fn run(demand: f64, latency_at: impl Fn(f64) -> f64) -> (Controller, Proof) {
+    let (mut controller, mut now, mut most) = (Controller::new(0, 40, CALM), 0.0, Proof::None);
     for _ in 0..20_000 {
         let limit = controller.threshold() as f64;
         let level = limit.min(demand * latency_at(limit));
@@ -35,12 +35,12 @@ fn run(demand: f64, latency_at: impl Fn(f64) -> f64) -> (Controller, Evidence) {
             vouches_for: 0.0,
             in_flight: level as usize,
             present,
-            is_shedding: controller.evidence() == Evidence::Confirmed,
+            is_shedding: controller.proof() == Proof::Confirmed,
             time_of_day: now as Nanos,
             is_passive: false,
         };
         controller.succeeded(&sample, &load);
-        most = most.max(controller.evidence());
+        most = most.max(controller.proof());
     }
     (controller, most)
 }
@@ -51,14 +51,14 @@ fn a_pool_is_held_a_little_above_its_size() {
         let (controller, _) = run(400.0, |level| (level / workers).max(1.0));
         let share = controller.threshold() as f64 / workers;
         assert!((1.0..1.7).contains(&share), "{workers} workers: {share}");
-        assert_eq!(controller.evidence(), Evidence::Confirmed);
+        assert_eq!(controller.proof(), Proof::Confirmed);
     }
 }
 
 #[test]
 fn a_slower_service_is_given_the_calls_that_it_needs_and_never_blamed() {
     let (controller, most) = run(CALM, |_| 20.0);
-    assert!(controller.threshold() >= 160 && most == Evidence::None, "{controller:?}");
+    assert!(controller.threshold() >= 160 && most == Proof::None, "{controller:?}");
 }
 
 #[test]

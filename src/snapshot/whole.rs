@@ -1,52 +1,39 @@
-//! A layer's state at one moment.
+//! What a snapshot says of the whole layer.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::counts::{Levels, Tally};
+use super::parts::{BottleneckSnapshot, Decision, GroupSnapshot, RouteSnapshot};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
 use crate::time::Nanos;
 
-/// Counts of calls since the layer was made.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tally {
-    pub(crate) ended: [u64; Outcome::ALL.len()],
-    pub(crate) rejected: [u64; Reason::ALL.len()],
-}
-
-/// The figures that go up and down.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Levels {
-    pub(crate) threshold: usize,
-    pub(crate) in_flight: usize,
-    pub(crate) waiting: usize,
-    pub(crate) pressure: bool,
-    pub(crate) written_off: usize,
-    pub(crate) jobs_running: usize,
-    pub(crate) jobs_waiting: usize,
-    pub(crate) bottlenecks: usize,
-}
-
-impl Levels {
-    /// Demand over the threshold, plus one under pressure.
-    pub(crate) fn utilization(&self) -> f64 {
-        (self.in_flight + self.waiting) as f64 / self.threshold.max(1) as f64
-            + f64::from(u8::from(self.pressure))
-    }
-}
-
 /// A layer's state at one moment, from [`IssHandle::snapshot`](crate::IssHandle::snapshot).
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Snapshot {
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub(crate) levels: Levels,
     pub(crate) threshold_reason: &'static str,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "service_time_ms", serialize_with = "super::units::millis")
+    )]
     pub(crate) service_time: Option<Nanos>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "time_since_arrival_ms", serialize_with = "super::units::millis")
+    )]
     pub(crate) time_since_arrival: Option<Nanos>,
+    #[cfg_attr(feature = "serde", serde(rename = "job_time_ms", serialize_with = "super::units::millis"))]
     pub(crate) job_time: Option<Nanos>,
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub(crate) tally: Tally,
     pub(crate) shadow_rejected: u64,
     pub(crate) groups: Vec<GroupSnapshot>,
     pub(crate) bottlenecks: Vec<BottleneckSnapshot>,
+    pub(crate) routes: Vec<RouteSnapshot>,
+    pub(crate) decisions: Vec<Decision>,
 }
 
 impl Snapshot {
@@ -135,63 +122,14 @@ impl Snapshot {
     pub fn bottlenecks(&self) -> &[BottleneckSnapshot] {
         &self.bottlenecks
     }
-}
 
-/// Routes that share a queue, or one that has stopped answering or is refusing calls.
-#[derive(Clone, Debug)]
-pub struct BottleneckSnapshot {
-    pub(crate) routes: Vec<Arc<str>>,
-    pub(crate) threshold: usize,
-}
-
-impl BottleneckSnapshot {
-    /// The names of its routes.
-    pub fn routes(&self) -> &[Arc<str>] {
+    /// The routes that have had a success or a refusal, or have calls now, by name.
+    pub fn routes(&self) -> &[RouteSnapshot] {
         &self.routes
     }
 
-    /// How many of their calls may run at once.
-    pub fn threshold(&self) -> usize {
-        self.threshold
-    }
-}
-
-/// The calls of one route, gRPC method or other named group.
-#[derive(Clone, Debug)]
-pub struct GroupSnapshot {
-    pub(crate) name: Arc<str>,
-    pub(crate) service_time: Option<Nanos>,
-    pub(crate) tally: Tally,
-}
-
-impl GroupSnapshot {
-    /// The group's name, as its `group` label gives it.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The mean time from admission to answer of the group's recent successes.
-    pub fn mean_service_time(&self) -> Option<Duration> {
-        self.service_time.map(Duration::from_nanos)
-    }
-
-    /// How many of its calls have ended this way.
-    pub fn calls(&self, outcome: Outcome) -> u64 {
-        self.tally.calls(outcome)
-    }
-
-    /// How many of its calls have been refused for this reason.
-    pub fn rejected(&self, reason: Reason) -> u64 {
-        self.tally.rejected(reason)
-    }
-}
-
-impl Tally {
-    fn calls(&self, outcome: Outcome) -> u64 {
-        self.ended[outcome as usize]
-    }
-
-    fn rejected(&self, reason: Reason) -> u64 {
-        self.rejected[reason as usize]
+    /// The last 64 decisions, oldest first.
+    pub fn decisions(&self) -> &[Decision] {
+        &self.decisions
     }
 }

@@ -1,0 +1,53 @@
+//! Why a bottleneck holds calls back.
+
+use std::fmt;
+
+/// What has been seen of a bottleneck. It displays as a sentence for an operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Calls are piling up, and no queue has been shown. They are delayed briefly, and not refused.
+    Suspected,
+    /// More calls in flight brought later answers, and no more of them.
+    Queue,
+    /// Its running calls are not being answered.
+    Unanswered,
+    /// The service refuses calls above a certain number in flight.
+    Refusals,
+    /// The server has asked this client for a pause.
+    Pause,
+}
+
+impl Evidence {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Suspected, Self::Queue, Self::Unanswered, Self::Refusals, Self::Pause];
+
+    /// The value of the `evidence` label in metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Suspected => "suspected",
+            Self::Queue => "queue",
+            Self::Unanswered => "unanswered",
+            Self::Refusals => "refusals",
+            Self::Pause => "pause",
+        }
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Suspected => "Calls are piling up. They are delayed briefly while the layer looks for a queue.",
+            Self::Queue => {
+                "More calls at once brought later answers, and no more of them. \
+                 Add capacity to what these routes share, or find who sends the extra calls."
+            }
+            Self::Unanswered => "Running calls are not being answered. Check what they depend on.",
+            Self::Refusals => {
+                "Calls beyond the threshold are answered with overload. Check the service behind, or its quota."
+            }
+            Self::Pause => "The server has asked for a pause. Check that server, or its quota.",
+        })
+    }
+}

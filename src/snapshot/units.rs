@@ -1,0 +1,25 @@
+//! How a snapshot's figures serialise.
+
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
+
+use crate::outcome::Outcome;
+use crate::rejection::Reason;
+use crate::time::{self, Nanos};
+
+pub(super) fn millis<S: Serializer>(span: &Option<Nanos>, serializer: S) -> Result<S::Ok, S::Error> {
+    span.map(time::millis).serialize(serializer)
+}
+
+pub(super) fn date<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+}
+
+pub(super) fn by_outcome<S: Serializer>(counts: &[u64], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(Outcome::ALL.map(Outcome::as_str).iter().zip(counts))
+}
+
+pub(super) fn by_reason<S: Serializer>(counts: &[u64], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(Reason::ALL.map(Reason::as_str).iter().zip(counts))
+}

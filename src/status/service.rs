@@ -1,0 +1,104 @@
+//! The service that users mount.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::header::{
+    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE, VARY,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use tower_service::Service;
+
+use super::page::{State, Status, render};
+use super::samples::Samples;
+use crate::handle::IssHandle;
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
+
+/// A read-only page that says whether all is well, which routes are being shed and why, and plots
+/// the last five minutes. With `?format=json` or `Accept: application/json` it gives the same as JSON.
+///
+/// Mount it outside the layer, so that it answers under any overload. It names your routes, so keep it private.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use tower_iss::{IssLayer, StatusPage};
+///
+/// let layer = IssLayer::default();
+/// let page = StatusPage::new(layer.handle());
+/// let app: Router = Router::new().route("/", get(async || "hello")).layer(layer).route_service("/status", page);
+/// ```
+#[derive(Clone, Debug)]
+pub struct StatusPage {
+    handle: IssHandle,
+    samples: Arc<Samples>,
+}
+
+impl StatusPage {
+    /// Its plots begin now, or outside a tokio runtime with its first request.
+    pub fn new(handle: IssHandle) -> Self {
+        let samples = Arc::<Samples>::default();
+        samples.keep_taking(&handle);
+        Self { handle, samples }
+    }
+
+    fn status(&self) -> Status {
+        self.samples.keep_taking(&self.handle);
+        let (snapshot, config) = (self.handle.snapshot(), self.handle.config());
+        let state = match () {
+            () if !self.handle.is_ready() => State::Draining,
+            () if config.shadow => State::Shadow,
+            () if self.handle.is_overloaded() => State::Overloaded,
+            () if snapshot.waiting() > 0 => State::Holding,
+            () => State::Well,
+        };
+        Status { name: config.name().into(), state, snapshot, samples: self.samples.latest() }
+    }
+}
+
+impl<B> Service<Request<B>> for StatusPage {
+    type Response = Response<String>;
+    type Error = Infallible;
+    type Future = Ready<Result<Response<String>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (status, content_type, body) = match *request.method() {
+            Method::GET | Method::HEAD if wants_json(&request) => (
+                StatusCode::OK,
+                "application/json",
+                serde_json::to_string(&self.status()).unwrap_or_default(),
+            ),
+            Method::GET | Method::HEAD => {
+                (StatusCode::OK, "text/html; charset=utf-8", render(&self.status()).into())
+            }
+            _ => (StatusCode::METHOD_NOT_ALLOWED, "text/plain", "this page is read-only\n".into()),
+        };
+        let length = body.len();
+        let mut response = Response::new(if request.method() == Method::HEAD { String::new() } else { body });
+        *response.status_mut() = status;
+        let fields = [
+            (CONTENT_TYPE, content_type),
+            (ALLOW, "GET, HEAD"),
+            (CACHE_CONTROL, "no-store"),
+            (CONTENT_SECURITY_POLICY, POLICY),
+            (VARY, "Accept"),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        response.headers_mut().extend(fields.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+        ready(Ok(response))
+    }
+}
+
+fn wants_json<B>(request: &Request<B>) -> bool {
+    let accepted = request.headers().get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "format=json"))
+        || accepted.contains("application/json") && !accepted.contains("text/html")
+}

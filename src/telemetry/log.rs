@@ -1,0 +1,85 @@
+//! What is said through `tracing`. Its targets and fields are promises.
+
+use super::contain::contain;
+use crate::engine::Report;
+use crate::rejection::{Reason, Rejection};
+use crate::snapshot::BottleneckSnapshot;
+use crate::time::{Nanos, millis, seconds};
+
+/// A sentence names this many routes.
+const NAMED: usize = 5;
+
+pub(crate) fn refusal(name: &str, rejection: &Rejection, waited: Nanos) {
+    contain(|| {
+        tracing::debug!(
+            target: "tower_iss::call",
+            name,
+            route = rejection.route.as_deref(),
+            reason = rejection.reason.as_str(),
+            wait_ms = millis(waited),
+            retry_after_ms = millis(rejection.retry_after),
+            "call refused",
+        );
+    });
+}
+
+pub(crate) fn wait(name: &str, route: &str, obstacle: Reason, waited: Nanos) {
+    let reason = if obstacle == Reason::QueueFull { "no_slot" } else { obstacle.as_str() };
+    contain(
+        || tracing::debug!(target: "tower_iss::call", name, route, reason, wait_ms = millis(waited), "call waited"),
+    );
+}
+
+pub(super) fn began(name: &str, bottleneck: &BottleneckSnapshot) {
+    contain(|| {
+        tracing::warn!(
+            target: "tower_iss",
+            name,
+            evidence = bottleneck.evidence.as_str(),
+            threshold = bottleneck.threshold,
+            usual_ms = bottleneck.usual_latency.map(millis),
+            present_ms = bottleneck.present_latency.map(millis),
+            "Holding back calls to {}. {}",
+            routes(bottleneck),
+            bottleneck.evidence,
+        );
+    });
+}
+
+pub(super) fn ended(name: &str, bottleneck: &BottleneckSnapshot, lasted: Nanos) {
+    contain(|| {
+        let (routes, lasted) = (routes(bottleneck), seconds(lasted));
+        tracing::info!(target: "tower_iss", name, "The bottleneck of {routes} has ended after {lasted:.1} s.");
+    });
+}
+
+fn routes(bottleneck: &BottleneckSnapshot) -> String {
+    let named =
+        Vec::from_iter(bottleneck.routes.iter().take(NAMED).map(|route| format!("{route:?}"))).join(", ");
+    match bottleneck.routes.len().saturating_sub(NAMED) {
+        0 => named,
+        others => format!("{named} and {others} more routes"),
+    }
+}
+
+pub(super) fn report(name: &str, report: &Report) {
+    contain(|| {
+        tracing::info!(
+            target: "tower_iss",
+            name,
+            threshold_before = report.threshold_before,
+            threshold = report.threshold,
+            threshold_min = report.range.0,
+            threshold_max = report.range.1,
+            reason = report.reason,
+            direct_calls = report.direct_calls,
+            waiting = report.waiting,
+            workers_busy = report.workers_busy,
+            mean_ms = report.mean.map(millis),
+            band_low_ms = report.band.map(|(low, _)| millis(low)),
+            band_high_ms = report.band.map(|(_, high)| millis(high)),
+            baseline_ms = report.baseline.map(millis),
+            "threshold re-evaluated",
+        );
+    });
+}

@@ -11,8 +11,8 @@ use tower_service::Service;
 
 use crate::context::CallContext;
 use crate::outcome::Outcome;
-use crate::protocol::{Additions, Auto, Exchange, Judge, Protocol, Unset};
-use crate::runtime::{Permit, run};
+use crate::protocol::{Additions, Auto, Exchange, HeadVerdict, Judge, Protocol, Unset};
+use crate::runtime::{Permit, Step, run};
 use crate::stage::{Stage, StageParts, StageProjection};
 
 pin_project! {
@@ -58,76 +58,93 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let (exchange, context) = (*this.exchange, this.context.as_ref());
-        let _entered = context.filter(|_| exchange.keeps_context).map(CallContext::enter);
-        let result = loop {
-            match this.stage.as_mut().project() {
-                StageProjection::Running { future } => {
-                    let poll = run(this.permit, || future.poll(cx));
-                    if let Some(permit) = this.permit {
-                        permit.polled();
-                    }
-                    let result = ready!(poll);
-                    this.stage.set(Stage::Done);
-                    break result;
-                }
-                StageProjection::Deferred { call } => {
-                    if let Err(next) = ready!(call.poll_start(this.permit, exchange, cx)) {
-                        this.stage.set(next);
-                        continue;
-                    }
-                }
-                _ => {}
-            }
-            match this.stage.as_mut().project_replace(Stage::Done) {
-                StageParts::Deferred { call } => {
-                    let future = run(this.permit, || call.start::<M>(exchange, context));
-                    this.stage.set(Stage::Running { future });
-                }
-                StageParts::Refused { refusal } => {
-                    return Poll::Ready(refusal.answer::<M, _, _, _>(exchange));
-                }
-                StageParts::Failed { error } => break Err(error),
-                _ => return Poll::Pending,
-            }
-        };
-        let ruled = if this.permit.is_some() { run(this.permit, || this.rule.judge(&result)) } else { None };
-        let mut result = M::convert(result);
-        conclude::<M, _, _, _>(&mut result, ruled, this.permit, exchange, context);
-        Poll::Ready(result)
+        let context = this.context.as_ref();
+        let _entered = context.filter(|_| this.exchange.keeps_context).map(CallContext::enter);
+        if !matches!(*this.stage, Stage::Running { .. })
+            && let Some(early) = ready!(advance::<_, _, M>(
+                this.stage.as_mut(),
+                this.permit,
+                this.rule,
+                this.exchange,
+                context,
+                cx
+            ))
+        {
+            return Poll::Ready(early);
+        }
+        let StageProjection::Running { future } = this.stage.as_mut().project() else { return Poll::Pending };
+        let step = this.permit.as_mut().map(Step::begin);
+        let poll = future.poll(cx);
+        step.into_iter().for_each(Step::done);
+        this.permit.iter_mut().for_each(Permit::polled);
+        let Poll::Ready(result) = poll else { return Poll::Pending };
+        this.stage.set(Stage::Done);
+        Poll::Ready(finish::<M, _, _, _>(result, this.permit, this.rule, this.exchange, context))
     }
 }
 
-/// Counts the call, and adds to its response. `ruled` is what the user's rule says of it.
-#[inline(always)]
-fn conclude<M: Protocol<Req, Res, E>, Req, Res, E>(
-    result: &mut Result<M::Response, M::Error>,
-    ruled: Option<Outcome>,
-    holder: &mut Option<Permit>,
-    mut exchange: Exchange,
+/// Waits until a call runs. Gives its result, if it is never to run.
+#[inline(never)]
+fn advance<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
+    mut stage: Pin<&mut Stage<S, Req>>,
+    permit: &mut Option<Permit>,
+    rule: &impl Judge<S::Response, S::Error>,
+    exchange: &Exchange,
     context: Option<&Arc<CallContext>>,
-) {
-    let Some(permit) = holder else { return };
-    let mut verdict = result.as_ref().map_or_else(M::judge_error, |response| M::judge(response, exchange));
+    cx: &mut Context<'_>,
+) -> Poll<Option<Result<M::Response, M::Error>>> {
+    if let StageProjection::Deferred { call } = stage.as_mut().project()
+        && let Err(next) = ready!(call.poll_start(permit, *exchange, cx))
+    {
+        stage.set(next);
+    }
+    match stage.as_mut().project_replace(Stage::Done) {
+        StageParts::Deferred { call } => {
+            stage.set(Stage::Running { future: run(permit, || call.start::<M>(*exchange, context)) });
+            Poll::Ready(None)
+        }
+        StageParts::Refused { refusal } => Poll::Ready(Some(refusal.answer::<M, _, _, _>(*exchange))),
+        StageParts::Failed { error } => {
+            Poll::Ready(Some(finish::<M, _, _, _>(Err(error), permit, rule, exchange, context)))
+        }
+        _ => Poll::Pending,
+    }
+}
+
+/// Converts the inner service's result, counts the call, and adds to its response.
+#[inline(always)]
+fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
+    result: Result<Res, E>,
+    holder: &mut Option<Permit>,
+    rule: &impl Judge<Res, E>,
+    exchange: &Exchange,
+    context: Option<&Arc<CallContext>>,
+) -> Result<M::Response, M::Error> {
+    let Some(permit) = holder else { return M::convert(result) };
+    let ruled = rule.judge_in_step(permit, &result);
+    let mut result = M::convert(result);
+    let mut verdict = result.as_ref().map_or_else(M::judge_error, |response| M::judge(response, *exchange));
     // An error that cannot be looked into, but comes as the call's time runs out, is a timeout.
     if verdict.broken && exchange.has_timed_out(|| permit.age()) {
         verdict.outcome = Outcome::Overload;
     }
     (verdict.outcome, verdict.broken) =
         ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
-    exchange.settled = ruled.is_some() || verdict.outcome != Outcome::Success;
-    verdict.apply(permit, exchange);
-    if let Ok(response) = result {
+    let ending = verdict.ending(*exchange);
+    if let Ok(response) = &mut result {
         let (load, wait) = (permit.shared().load_report(), exchange.times_wait.then(|| permit.wait()));
         let is_final = context.is_some_and(|context| context.has_given_up());
         if load.is_some() || wait.is_some() || is_final {
-            M::add(response, &Additions { load, wait, is_final }, exchange);
+            M::add(response, &Additions { load, wait, is_final }, *exchange);
         }
         if let Some(permit) = holder.take_if(|_| M::HOLDS_SLOT) {
-            M::hold(response, permit, exchange);
+            let is_settled = ruled.is_some() || ending.outcome != Outcome::Success;
+            M::hold(response, permit, HeadVerdict { ending, is_settled, exchange: *exchange });
         }
     }
+    holder.iter_mut().for_each(|permit| permit.end(ending));
     *holder = None;
+    result
 }
 
 impl<S: Service<Req>, Req, M, O> fmt::Debug for ResponseFuture<S, Req, M, O> {

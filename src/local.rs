@@ -51,7 +51,13 @@ impl<T: ?Sized> LocalArc<T> {
         &self.link.value
     }
 
+    /// A small reference that counts on the thread's own line, as a clone does.
     #[inline]
+    pub(crate) fn lease(&self, thread: usize) -> Lease<T> {
+        Lease(if thread == self.thread { &self.link } else { self.link_of(thread) }.clone())
+    }
+
+    #[inline(never)]
     fn link_of(&self, thread: usize) -> &Arc<Link<T>> {
         let fresh = || Arc::new(Link { value: self.link.value.clone(), links: self.link.links.clone() });
         self.links.get_or_init(|| self.all_links())[thread % THREADS].get_or_init(fresh)
@@ -70,8 +76,24 @@ impl<T: ?Sized> Clone for LocalArc<T> {
     #[inline]
     fn clone(&self) -> Self {
         let thread = thread();
-        let link = if thread == self.thread { &self.link } else { self.link_of(thread) };
-        Self { link: link.clone(), thread, links: OnceLock::new() }
+        Self { link: self.lease(thread).0, thread, links: OnceLock::new() }
+    }
+}
+
+pub(crate) struct Lease<T: ?Sized>(Arc<Link<T>>);
+
+impl<T: ?Sized> Deref for Lease<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0.value
+    }
+}
+
+impl<T: ?Sized + fmt::Debug> fmt::Debug for Lease<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.value.fmt(f)
     }
 }
 

@@ -4,6 +4,7 @@
 //! it, with no allocation.
 
 use std::cell::Cell;
+use std::num::NonZeroU64;
 
 /// Holders that are nested deeper are not noted.
 const DEEPEST: usize = 16;
@@ -26,10 +27,24 @@ pub(crate) enum Side {
 }
 
 /// A holder's name among those that lend their slots. A call gets one when it first awaits a ticket.
+/// Jobs sort before calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Lender {
-    Job(u64),
-    Call(u64),
+pub(crate) struct Lender(NonZeroU64);
+
+impl Lender {
+    const FIRST_CALL: u64 = 1 << 63;
+
+    pub(crate) fn job(serial: u64) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(serial))
+    }
+
+    pub(crate) fn call(serial: u64) -> Self {
+        Self::job(Self::FIRST_CALL | serial)
+    }
+
+    pub(crate) fn is_job(self) -> bool {
+        self.0.get() < Self::FIRST_CALL
+    }
 }
 
 struct Stack {

@@ -16,7 +16,7 @@ use crate::local::LocalArc;
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
-use crate::runtime::{Admission, Permit, Shared, arrive, run};
+use crate::runtime::{Admission, Permit, Shared, Step, arrive, begin_unasked, run};
 use crate::stage::{Deferred, Stage};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
@@ -50,32 +50,42 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         self.inner
     }
 
-    /// What the request, the user's classifier and the caller say about a call, and its context if it needs one.
+    /// Fills in what the request, the user's classifier and the caller say about a call. Gives its
+    /// context, if it needs one.
     #[inline(always)]
-    pub(crate) fn read<'a, Req>(&self, request: &'a Req) -> (Facts<'a>, Option<Arc<CallContext>>)
+    pub(crate) fn read<'a, Req>(&self, request: &'a Req, facts: &mut Facts<'a>) -> Option<Arc<CallContext>>
     where
         S: Service<Req>,
         M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
     {
         let options = self.options.as_deref();
-        let mut facts = M::read(request, Options::or_default(options), self.shared.is_client());
+        facts.exchange.outgoing = self.shared.is_client();
+        M::read(request, Options::or_default(options), facts);
         self.classifier.classify(request).into_iter().for_each(|class| facts.overrule(class));
-        let context = options.and_then(|options| facts.apply_options(options));
-        (facts, context)
+        options.and_then(|options| facts.apply_options(options))
     }
 
-    /// Asks for a slot. An exempt call needs none, and nor does one that this layer has admitted further out.
+    /// An exempt call needs no slot, and nor does one that this layer has admitted further out.
     #[inline(always)]
-    pub(crate) fn apply(&self, facts: &Facts<'_>, is_retry: impl FnOnce() -> bool) -> Option<Admission> {
-        if facts.exempt || self.shared.has_admitted(facts.exchange.side()) {
-            self.shared.start_exporting();
-            return None;
-        }
-        Some(arrive(&self.shared, &facts.applicant(), is_retry))
+    fn needs_slot(&self, facts: &Facts<'_>) -> bool {
+        !facts.exempt && !self.shared.has_admitted(facts.exchange.side())
     }
 
+    /// Starts a call that needs no decision.
     #[inline(always)]
+    pub(crate) fn begin_unasked(&self, facts: &Facts<'_>) -> Option<Permit> {
+        self.needs_slot(facts).then(|| begin_unasked(&self.shared, &facts.applicant()))?
+    }
+
+    /// Asks the engine for a slot, if the call needs one.
+    #[inline(never)]
+    pub(crate) fn ask(&self, facts: &Facts<'_>, is_retry: bool) -> Option<Admission> {
+        self.shared.start_exporting();
+        self.needs_slot(facts).then(|| arrive(&self.shared, &facts.applicant(), is_retry))
+    }
+
+    #[inline(never)]
     pub(crate) fn start<Req>(
         &mut self,
         mut request: Req,
@@ -138,25 +148,31 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         exchange.keeps_context.then(|| context.enter())
     }
 
-    #[inline]
+    #[inline(always)]
     fn call_inner<Req>(&mut self, request: Req) -> Stage<S, Req>
     where
         S: Service<Req> + CloneService,
     {
-        // If the service is not ready, the future asks again with a real waker.
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
-            Poll::Ready(Err(error)) => {
-                self.unready.get_or_insert_default().store(true, Relaxed);
-                Stage::Failed { error }
-            }
-            Poll::Pending => {
-                // The instance that was polled may hold a place in line, so it is the one to go on with.
-                let mut call = self.deferred(request);
-                std::mem::swap(&mut call.service, &mut self.inner);
-                call.into()
-            }
+            readiness => self.not_ready(request, readiness),
         }
+    }
+
+    #[cold]
+    fn not_ready<Req>(&mut self, request: Req, readiness: Poll<Result<(), S::Error>>) -> Stage<S, Req>
+    where
+        S: Service<Req> + CloneService,
+    {
+        if let Poll::Ready(Err(error)) = readiness {
+            self.unready.get_or_insert_default().store(true, Relaxed);
+            return Stage::Failed { error };
+        }
+        // The future asks again with a real waker. The instance that was polled may hold a place in
+        // line, so it is the one to go on with.
+        let mut call = self.deferred(request);
+        std::mem::swap(&mut call.service, &mut self.inner);
+        call.into()
     }
 
     #[inline(never)]
@@ -198,10 +214,26 @@ where
     // Inlined throughout: each move of these large values through memory stalls the processor.
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let (facts, context) = self.read(&request);
-        let (admission, exchange) = (self.apply(&facts, || M::is_retry(&request)), facts.exchange);
-        drop(facts);
-        self.start(request, admission, exchange, context)
+        let (exchange, context, admission);
+        let unasked = {
+            let mut facts = Facts::default();
+            context = self.read(&request, &mut facts);
+            exchange = facts.exchange;
+            let unasked = self.begin_unasked(&facts);
+            admission = if unasked.is_none() { self.ask(&facts, M::is_retry(&request)) } else { None };
+            unasked
+        };
+        let mut permit = match unasked {
+            Some(permit) if context.is_none() => permit,
+            unasked => {
+                return self.start(request, admission.or(unasked.map(Admission::Admitted)), exchange, context);
+            }
+        };
+        permit.set_side(exchange.side());
+        let step = Step::begin(&mut permit);
+        let stage = self.call_inner(request);
+        step.done();
+        ResponseFuture::new(stage, Some(permit), exchange, None, self.rule.clone())
     }
 }
 

@@ -136,6 +136,16 @@ impl Engine {
         self.traffic.admit_free(resolved, started)
     }
 
+    /// Ends such a call.
+    #[inline(always)]
+    pub(crate) fn ended(&mut self, slot: &Slot, outcome: Outcome, ended: Nanos) {
+        if outcome == Outcome::Success && self.traffic.count_success(slot, ended) {
+            self.traffic.reevaluate_if_due(true, self.queue.len());
+        } else {
+            self.finish(slot, &outcome.into(), ended);
+        }
+    }
+
     /// Follows a batch of such calls.
     pub(crate) fn handed_in(&mut self) {
         self.traffic.brake_if_due();
@@ -143,7 +153,7 @@ impl Engine {
     }
 
     /// Ends a call at the time `ended`, and gives its group.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn finish(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
         let group = self.release(slot, ending, ended);
         self.traffic.count_ended(group, ending.outcome);

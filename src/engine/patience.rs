@@ -75,7 +75,8 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             };
             // At the onset the slowest calls have yet to answer, and their age is all that is known.
             let is_onset = bottleneck.is_some_and(|bottleneck| bottleneck.is_forming(gates.now));
-            let unanswered = if is_onset { gates.routes.get(call.route).oldest_age(gates.now).min(SECOND) } else { 0 };
+            let unanswered =
+                if is_onset { gates.routes.get(call.route).oldest_age(gates.now).min(SECOND) } else { 0 };
             let wait = few
                 .max(present.saturating_mul(ROUND))
                 .max(unanswered)

@@ -280,6 +280,20 @@ impl Traffic {
         (group, counted)
     }
 
+    /// Ends a success of a free route, if that only needs counting. Tells whether it did.
+    #[inline]
+    pub(super) fn count_success(&mut self, slot: &Slot, ended: Nanos) -> bool {
+        let latency = ended.saturating_sub(slot.started);
+        let is_counted =
+            self.routes.edit(slot.entry.route, |route| route.count_success(&slot.entry, latency));
+        if is_counted {
+            let group = self.ledger.settle(slot.group, None);
+            self.ledger.timed(group, 0, latency);
+            self.ledger.ended(group, Outcome::Success);
+        }
+        is_counted
+    }
+
     #[inline]
     pub(super) fn count_ended(&mut self, group: Option<GroupId>, outcome: Outcome) {
         self.ledger.ended(group, outcome);

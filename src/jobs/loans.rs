@@ -18,7 +18,7 @@ struct Loan {
 pub(super) struct Loans {
     by_lender: HashMap<Lender, Loan>,
     lender_of: HashMap<JobId, Lender>,
-    /// Those whose slot is free and wanted. Jobs sort before calls.
+    /// Those whose slot is free and wanted.
     offered: BTreeSet<Lender>,
     slots: usize,
     /// A job lends its place among the workers too.
@@ -39,7 +39,7 @@ impl Loans {
     /// Offers a holder's slot to a waiting job, and gives the holder's name as a lender.
     pub(super) fn offer(&mut self, lender: Option<Lender>, job: JobId) -> Lender {
         self.last_call += 1;
-        let lender = lender.unwrap_or(Lender::Call(self.last_call));
+        let lender = lender.unwrap_or(Lender::call(self.last_call));
         self.withdraw(job);
         self.lender_of.insert(job, lender);
         self.edit(lender, |loan| loan.awaited.extend([job]));
@@ -48,7 +48,7 @@ impl Loans {
 
     /// Lends a slot to the next job that is offered one.
     pub(super) fn take(&mut self, has_worker: bool) -> Option<JobId> {
-        let lender = *self.offered.first().filter(|lender| has_worker || matches!(lender, Lender::Job(_)))?;
+        let lender = *self.offered.first().filter(|lender| has_worker || lender.is_job())?;
         self.edit(lender, |loan| loan.borrower = loan.awaited.pop_first());
         self.by_lender.get(&lender)?.borrower
     }
@@ -75,7 +75,7 @@ impl Loans {
         change(&mut loan);
         let after = usize::from(loan.borrower.is_some());
         self.slots = self.slots + after - before;
-        if let Lender::Job(_) = lender {
+        if lender.is_job() {
             self.workers = self.workers + after - before;
         }
         self.offered.remove(&lender);

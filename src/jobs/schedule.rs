@@ -138,7 +138,7 @@ impl Schedule {
     /// Removes a job, waiting or running, and tells whether it ran. A completed one is timed.
     pub(super) fn end(&mut self, now: Nanos, job: JobId, completed: bool) -> bool {
         self.loans.withdraw(job);
-        self.loans.recall(Lender::Job(job.serial));
+        self.loans.recall(Lender::job(job.serial));
         if self.unqueue(job) {
             return false;
         }

@@ -113,7 +113,7 @@ impl Job {
 impl Turn {
     async fn run<F: Future>(mut self, side: Option<Side>, work: F) -> F::Output {
         poll_fn(|cx| self.poll_gate(cx)).await;
-        let holder = Holder { layer: self.job.layer(), side, lender: Some(Lender::Job(self.job.id.serial)) };
+        let holder = Holder { layer: self.job.layer(), side, lender: Some(Lender::job(self.job.id.serial)) };
         let mut work = pin!(work);
         let output = poll_fn(|cx| {
             let _scope = Scope::enter(holder);

@@ -7,7 +7,7 @@ use bytes::Buf;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::exchange::{Exchange, Verdict};
+use super::exchange::{Exchange, HeadVerdict, Verdict};
 use super::grpc;
 use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
@@ -27,6 +27,7 @@ pin_project! {
 struct Hold {
     permit: Option<Permit>,
     exchange: Exchange,
+    is_settled: bool,
     /// By `Content-Length`. A server stops polling when it has sent that much.
     bytes_left: Option<u64>,
     /// For a gRPC response's trailers.
@@ -38,18 +39,20 @@ impl<B: Body> HeldBody<B> {
         Self { inner, hold: None }
     }
 
-    pub(super) fn hold(&mut self, mut permit: Permit, exchange: Exchange, length: Option<u64>) {
+    pub(super) fn hold(&mut self, mut permit: Permit, head: HeadVerdict, length: Option<u64>) {
+        let HeadVerdict { ending, is_settled, exchange } = head;
         let bytes_left = length.or(self.inner.size_hint().exact()).filter(|_| !exchange.grpc);
-        if exchange.head || self.inner.is_end_stream() || bytes_left == Some(0) {
-            return;
+        let is_over = exchange.head || self.inner.is_end_stream() || bytes_left == Some(0);
+        let load = (exchange.grpc && !is_over).then(|| permit.shared().load_report()).flatten();
+        // An answer of overload may carry a hint, which must not wait for the body.
+        let holds = !is_over && !exchange.frees_early && ending.is_plain();
+        match holds {
+            true => permit.set_outcome(if is_settled { ending.outcome } else { Outcome::Cancelled }),
+            false => permit.end(ending),
         }
-        if !exchange.settled && !exchange.frees_early {
-            permit.set_ending(Outcome::Cancelled.into());
-        }
-        let load = exchange.grpc.then(|| permit.shared().load_report()).flatten();
-        let permit = Some(permit).filter(|_| !exchange.frees_early);
+        let permit = holds.then_some(permit);
         if permit.is_some() || load.is_some() {
-            self.hold = Some(Box::new(Hold { permit, exchange, bytes_left, load }));
+            self.hold = Some(Box::new(Hold { permit, exchange, is_settled, bytes_left, load }));
         }
     }
 }
@@ -83,8 +86,8 @@ impl<B: Body> Body for HeldBody<B> {
         let Some(hold) = this.hold else { return this.inner.poll_frame(cx) };
         let mut frame = ready!(run(&mut hold.permit, || this.inner.as_mut().poll_frame(cx)));
         if let Some(verdict) = hold.ends_with(&frame, this.inner.is_end_stream()) {
-            if let Some(permit) = hold.permit.as_mut().filter(|_| !hold.exchange.settled) {
-                verdict.apply(permit, hold.exchange);
+            if let Some(permit) = hold.permit.as_mut().filter(|_| !hold.is_settled) {
+                permit.end(verdict.ending(hold.exchange));
             }
             let trailers = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut());
             trailers

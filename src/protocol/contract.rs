@@ -1,6 +1,6 @@
 //! What a mode must be able to do with a service's requests and answers.
 
-use super::exchange::{Additions, Departure, Exchange, Facts, Verdict};
+use super::exchange::{Additions, Departure, Exchange, Facts, HeadVerdict, Verdict};
 use super::options::Options;
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
@@ -24,13 +24,9 @@ pub trait Protocol<Req, Res, E> {
     /// Whether the response holds the slot.
     const HOLDS_SLOT: bool = false;
 
-    /// What the request says about itself. `outgoing` says that the settings make the layer a client's.
+    /// Fills in what the request says about itself. `facts` says already whether the settings make the layer a client's.
     #[inline]
-    fn read<'a>(_request: &'a Req, _options: &Options, outgoing: bool) -> Facts<'a> {
-        let mut facts = Facts::default();
-        facts.exchange.outgoing = outgoing;
-        facts
-    }
+    fn read<'a>(_request: &'a Req, _options: &Options, _facts: &mut Facts<'a>) {}
 
     /// Whether the request says that it has been tried before.
     fn is_retry(_request: &Req) -> bool {
@@ -63,7 +59,7 @@ pub trait Protocol<Req, Res, E> {
     fn add(_response: &mut Self::Response, _additions: &Additions, _exchange: Exchange) {}
 
     /// Hands the slot to the response, in a mode that holds it.
-    fn hold(_response: &mut Self::Response, _permit: Permit, _exchange: Exchange) {}
+    fn hold(_response: &mut Self::Response, _permit: Permit, _head: HeadVerdict) {}
 }
 
 /// A service that a waiting call can take with it. Sealed.

@@ -12,7 +12,7 @@ use crate::context::CallContext;
 use crate::engine::{Address, Ending, Source};
 use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
-use crate::runtime::{Applicant, Permit};
+use crate::runtime::Applicant;
 use crate::scope::Side;
 use crate::time::{MILLISECOND, Nanos};
 
@@ -95,8 +95,6 @@ pub struct Exchange {
     pub(crate) head: bool,
     /// The layer is on the client's side.
     pub(crate) outgoing: bool,
-    /// The outcome is settled, whatever the body goes on to do.
-    pub(crate) settled: bool,
     pub(crate) frees_early: bool,
     /// The layer's refusal is a response with `Retry-After`, unless the call is gRPC.
     pub(crate) refuses_by_response: bool,
@@ -147,6 +145,15 @@ pub struct Verdict {
     pub(crate) broken: bool,
 }
 
+/// What a response's head says of its call, while its body is still to come.
+#[derive(Debug)]
+pub struct HeadVerdict {
+    pub(crate) ending: Ending,
+    /// The outcome stands, whatever the body goes on to do.
+    pub(crate) is_settled: bool,
+    pub(crate) exchange: Exchange,
+}
+
 impl From<Outcome> for Verdict {
     #[inline]
     fn from(outcome: Outcome) -> Self {
@@ -162,9 +169,9 @@ impl Verdict {
     }
 
     #[inline]
-    pub(crate) fn apply(self, permit: &mut Permit, exchange: Exchange) {
+    pub(crate) fn ending(self, exchange: Exchange) -> Ending {
         // A handler's own `Retry-After` may be meant for one user, and must not stop the server.
         let pause = self.pause.filter(|_| exchange.outgoing && self.outcome == Outcome::Overload);
-        permit.set_ending(Ending { outcome: self.outcome, broken: self.broken && exchange.outgoing, pause });
+        Ending { outcome: self.outcome, broken: self.broken && exchange.outgoing, pause }
     }
 }

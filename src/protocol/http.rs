@@ -29,38 +29,32 @@ pub(super) struct Head<'a> {
 }
 
 #[inline(always)]
-pub(super) fn read<'a, B, E>(request: &'a Request<B>, options: &Options, outgoing: bool) -> Facts<'a> {
+pub(super) fn read<'a, B, E>(request: &'a Request<B>, options: &Options, facts: &mut Facts<'a>) {
     let (uri, extensions) = (request.uri(), request.extensions());
-    let outgoing = outgoing || is_from_tonic_client::<E>(extensions);
-    let authority = uri.authority().filter(|_| outgoing).map_or("", |authority| authority.as_str());
-    let head = Head { method: request.method(), authority, path: uri.path(), fields: request.headers() };
-    let mut facts = read_head(head, options, outgoing);
+    facts.exchange.outgoing |= is_from_tonic_client::<E>(extensions);
+    let authority =
+        uri.authority().filter(|_| facts.exchange.outgoing).map_or("", |authority| authority.as_str());
+    read_head(
+        Head { method: request.method(), authority, path: uri.path(), fields: request.headers() },
+        options,
+        facts,
+    );
     if !extensions.is_empty() {
-        read_extensions(&mut facts, extensions, options);
+        read_extensions(facts, extensions, options);
     }
-    facts
 }
 
 #[inline(always)]
-pub(super) fn read_head<'a>(head: Head<'a>, options: &Options, outgoing: bool) -> Facts<'a> {
+pub(super) fn read_head<'a>(head: Head<'a>, options: &Options, facts: &mut Facts<'a>) {
     let Head { method, authority, path, fields } = head;
     // A password must not reach a route's name.
     let host = if authority.is_empty() { "" } else { authority.rsplit('@').next().unwrap_or_default() };
-    let mut facts = Facts {
-        address: Address {
-            source: Source::Path,
-            host,
-            method: method_name(method),
-            text: path,
-            is_group: false,
-        },
-        ..Facts::default()
-    };
-    (facts.exchange.head, facts.exchange.outgoing) = (method == Method::HEAD, outgoing);
+    facts.address =
+        Address { source: Source::Path, host, method: method_name(method), text: path, is_group: false };
+    facts.exchange.head = method == Method::HEAD;
     if !fields.is_empty() {
-        read_fields(&mut facts, &head, options);
+        read_fields(facts, &head, options);
     }
-    facts
 }
 
 #[inline]

@@ -21,7 +21,7 @@ mod upload;
 
 pub use body::HeldBody;
 pub(crate) use contract::{CloneService, Protocol};
-pub(crate) use exchange::{Additions, Departure, Exchange, Facts};
+pub(crate) use exchange::{Additions, Departure, Exchange, Facts, HeadVerdict};
 #[cfg(feature = "respond-async")]
 pub(crate) use headers::{preference, prefers_async};
 pub use modes::{Auto, HoldStreams, WithBodies, WithErrors, WithHttpErrors};

@@ -8,7 +8,7 @@ use tower::BoxError;
 
 use super::body::HeldBody;
 use super::contract::Protocol;
-use super::exchange::{Additions, Departure, Exchange, Facts, Verdict};
+use super::exchange::{Additions, Departure, Exchange, Facts, HeadVerdict, Verdict};
 use super::options::Options;
 use super::plain::{self, PlainRequest};
 use super::refusal::{dress, refusal};
@@ -45,10 +45,10 @@ pub struct WithBodies;
 macro_rules! http_requests {
     (refuses_by_response: $by_response:literal) => {
         #[inline(always)]
-        fn read<'a>(request: &'a Request<ReqBody>, options: &Options, outgoing: bool) -> Facts<'a> {
-            let mut facts = http::read::<_, E>(request, options, outgoing || !$by_response);
+        fn read<'a>(request: &'a Request<ReqBody>, options: &Options, facts: &mut Facts<'a>) {
+            facts.exchange.outgoing |= !$by_response;
             facts.exchange.refuses_by_response = $by_response;
-            facts
+            http::read::<_, E>(request, options, facts);
         }
 
         fn is_retry(request: &Request<ReqBody>) -> bool {
@@ -161,15 +161,15 @@ impl<E: Into<BoxError>> Protocol<reqwest::Request, reqwest::Response, E> for Aut
     boxed_errors!(reqwest::Response);
     http_responses!();
 
-    fn read<'a>(request: &'a reqwest::Request, options: &Options, _: bool) -> Facts<'a> {
+    fn read<'a>(request: &'a reqwest::Request, options: &Options, facts: &mut Facts<'a>) {
         let (method, url, fields) = (request.method(), request.url(), request.headers());
-        let mut facts = http::read_head(
+        facts.exchange.outgoing = true;
+        http::read_head(
             http::Head { method, authority: url.authority(), path: url.path(), fields },
             options,
-            true,
+            facts,
         );
         request.timeout().inspect(|timeout| facts.set_timeout(**timeout));
-        facts
     }
 
     fn is_retry(request: &reqwest::Request) -> bool {
@@ -196,8 +196,8 @@ where
 
     http_responses!();
 
-    fn read<'a>(request: &'a Request<ReqBody>, options: &Options, outgoing: bool) -> Facts<'a> {
-        M::read(request, options, outgoing)
+    fn read<'a>(request: &'a Request<ReqBody>, options: &Options, facts: &mut Facts<'a>) {
+        M::read(request, options, facts);
     }
 
     fn is_retry(request: &Request<ReqBody>) -> bool {
@@ -224,8 +224,8 @@ where
         M::refuse(rejection, exchange, options).map(|response| response.map(HeldBody::new))
     }
 
-    fn hold(response: &mut Self::Response, permit: Permit, exchange: Exchange) {
+    fn hold(response: &mut Self::Response, permit: Permit, head: HeadVerdict) {
         let length = http::content_length(response.headers());
-        response.body_mut().hold(permit, exchange, length);
+        response.body_mut().hold(permit, head, length);
     }
 }

@@ -8,6 +8,7 @@ use std::task::Context;
 use crate::class::Class;
 use crate::local::LocalArc;
 use crate::outcome::Outcome;
+use crate::runtime::{Permit, Step};
 
 /// Stands for a classifier or an outcome rule that has not been given.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +66,12 @@ impl<Req, F: Fn(&Req) -> Class, C: Classify<Req>> Classify<Req> for Both<F, C> {
 pub trait Judge<Res, E>: Clone {
     /// The outcome, unless the built-in rule is to decide.
     fn judge(&self, result: &Result<Res, E>) -> Option<Outcome>;
+
+    /// The same as a step of the call, so that a panic fails it.
+    #[inline]
+    fn judge_in_step(&self, _permit: &mut Permit, _result: &Result<Res, E>) -> Option<Outcome> {
+        None
+    }
 }
 
 impl<Req> Classify<Req> for Unset {
@@ -94,6 +101,13 @@ impl<Res, E> Judge<Res, E> for Unset {
 impl<Res, E> Judge<Res, E> for OutcomeRule<Res, E> {
     fn judge(&self, result: &Result<Res, E>) -> Option<Outcome> {
         (self.0)(result)
+    }
+
+    fn judge_in_step(&self, permit: &mut Permit, result: &Result<Res, E>) -> Option<Outcome> {
+        let step = Step::begin(permit);
+        let outcome = self.judge(result);
+        step.done();
+        outcome
     }
 }
 

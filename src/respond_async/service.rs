@@ -21,9 +21,9 @@ use crate::class::Tenant;
 use crate::context::{CallContext, carry};
 use crate::future::ResponseFuture;
 use crate::protocol::{
-    Auto, Classify, Exchange, Judge, Protocol, RefusalBuilder, Unset, dress, preference, prefers_async,
+    Auto, Classify, Exchange, Facts, Judge, Protocol, RefusalBuilder, Unset, dress, preference, prefers_async,
 };
-use crate::runtime::would_defer;
+use crate::runtime::{Admission, would_defer};
 use crate::service::IssService;
 
 /// A longer `wait` is cut to this, since proxies give up on a silent request.
@@ -71,7 +71,8 @@ where
     }
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
-        let (facts, context) = self.service.read(&request);
+        let mut facts = Facts::default();
+        let context = self.service.read(&request, &mut facts);
         let (shared, headers, exchange) = (&self.service.shared, request.headers(), facts.exchange);
         let refusal = self.service.options.as_ref().and_then(|options| options.refusal.clone());
         let future = |kind| RespondAsyncFuture { kind, exchange, refusal };
@@ -87,9 +88,9 @@ where
             && !shared.has_admitted(exchange.side())
             && would_defer(shared, &facts.applicant());
         if !becomes_job {
-            let admission = self
-                .service
-                .apply(&facts, || <Auto as Protocol<_, Self::Response, S::Error>>::is_retry(&request));
+            let is_retry = <Auto as Protocol<_, Self::Response, S::Error>>::is_retry(&request);
+            let unasked = self.service.begin_unasked(&facts).map(Admission::Admitted);
+            let admission = unasked.or_else(|| self.service.ask(&facts, is_retry));
             drop(facts);
             return future(Kind::Direct {
                 future: self.service.start(request, admission, exchange, context),

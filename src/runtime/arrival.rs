@@ -30,36 +30,32 @@ pub(crate) enum Admission {
     Refused(Rejection),
 }
 
-/// `is_retry` is asked only if the call needs a decision.
+/// Starts a call that needs no decision, unless the thread's handlers compute.
 #[inline(always)]
-pub(crate) fn arrive(
-    shared: &LocalArc<Shared>,
-    applicant: &Applicant<'_>,
-    is_retry: impl FnOnce() -> bool,
-) -> Admission {
-    arrive_on(local::thread(), shared.clock().now(), shared, applicant, is_retry)
+pub(crate) fn begin_unasked(shared: &LocalArc<Shared>, applicant: &Applicant<'_>) -> Option<Permit> {
+    begin_on(local::thread(), shared.clock().now(), shared, applicant)
 }
 
 #[inline(always)]
-pub(super) fn arrive_on(
+pub(super) fn begin_on(
     thread: usize,
     now: Nanos,
     shared: &LocalArc<Shared>,
     applicant: &Applicant<'_>,
-    is_retry: impl FnOnce() -> bool,
-) -> Admission {
+) -> Option<Permit> {
     let (outside, tenant) = (shared.outside(), applicant.tenant.map(TenantId::from));
-    let shard = Some(outside.shards.get(thread)).filter(|_| !applicant.is_expired);
-    match shard.and_then(|shard| shard.begin(now, &applicant.address, tenant, outside.switches)) {
-        Some((call, group)) => {
-            Admission::Admitted(Permit::in_shard(shared.clone(), thread, call, now, group))
-        }
-        None => ask(thread, now, shared, applicant, is_retry()),
-    }
+    let shard = Some(outside.shards.get(thread))
+        .filter(|shard| !applicant.is_expired && !shard.cpu().asks_for_yield())?;
+    let (call, group) = shard.begin(now, &applicant.address, tenant, outside.switches)?;
+    Some(Permit::in_shard(shared.lease(thread), (thread, shard), call, now, group))
 }
 
-#[inline(never)]
-fn ask(
+/// Asks the engine about a call.
+pub(crate) fn arrive(shared: &LocalArc<Shared>, applicant: &Applicant<'_>, is_retry: bool) -> Admission {
+    ask(local::thread(), shared.clock().now(), shared, applicant, is_retry)
+}
+
+pub(super) fn ask(
     thread: usize,
     now: Nanos,
     shared: &LocalArc<Shared>,
@@ -93,7 +89,9 @@ fn ask(
     });
     match arrival {
         Arrival::Queued(obstacle) => Admission::Queued(Waiter::new(shared.clone(), key, route, obstacle)),
-        Arrival::Admitted(slot) => Admission::Admitted(Permit::in_engine(shared.clone(), thread, key, &slot)),
+        Arrival::Admitted(slot) => {
+            Admission::Admitted(Permit::in_engine(shared.lease(thread), thread, key, &slot))
+        }
         Arrival::Refused(refusal) => {
             outside.telemetry.signal(Signal::Rejected(refusal.rejection.reason, refusal.group));
             Admission::Refused(refusal.rejection)

@@ -9,7 +9,7 @@ use futures_core::Stream;
 use loom::sync::Notify;
 use loom::thread;
 
-use super::arrival::arrive_on;
+use super::arrival::{ask, begin_on};
 use super::{Admission, Applicant, Drain, Permit, Waiter};
 use crate::config::{IssConfig, IssConfigBuilder};
 use crate::events::ListenerBuilder;
@@ -43,8 +43,13 @@ fn one_slot() -> IssConfigBuilder {
     IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX).cache_span(Duration::MAX)
 }
 
+fn arrive_on(thread: usize, shared: &Shared) -> Admission {
+    let (applicant, admitted) = (&Applicant::default(), Admission::Admitted);
+    begin_on(thread, 0, shared, applicant).map_or_else(|| ask(thread, 0, shared, applicant, false), admitted)
+}
+
 fn arrive(shared: &Shared) -> Admission {
-    arrive_on(0, 0, shared, &Applicant::default(), || false)
+    arrive_on(0, shared)
 }
 
 fn permit(shared: &Shared) -> Permit {
@@ -147,7 +152,7 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
 
 /// Frees the route, and gives a call that has begun in shard 1 without the lock.
 fn unasked(shared: &Shared) -> Permit {
-    let begin = || match arrive_on(1, 0, shared, &Applicant::default(), || false) {
+    let begin = || match arrive_on(1, shared) {
         Admission::Admitted(permit) => permit,
         _ => panic!("no room"),
     };
@@ -159,8 +164,7 @@ fn unasked(shared: &Shared) -> Permit {
 }
 
 fn succeed(mut permit: Permit) {
-    permit.set_ending(Outcome::Success.into());
-    permit.end_at(1);
+    permit.end_at(1, Outcome::Success.into());
 }
 
 #[test]
@@ -182,7 +186,7 @@ fn a_call_that_races_a_drain_is_refused_or_waited_for() {
     model(IssConfig::builder, |shared| {
         succeed(unasked(shared));
         let other = shared.clone();
-        let racer = thread::spawn(move || arrive_on(1, 0, &other, &Applicant::default(), || false));
+        let racer = thread::spawn(move || arrive_on(1, &other));
         let mut drain = Drain::begin(shared.arc().clone());
         let is_drained = Pin::new(&mut drain).poll(&mut Context::from_waker(Waker::noop())).is_ready();
         match racer.join().unwrap() {

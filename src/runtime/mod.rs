@@ -20,9 +20,9 @@ mod waiter;
 pub(crate) use alarm::Alarm;
 #[cfg(feature = "respond-async")]
 pub(crate) use arrival::would_defer;
-pub(crate) use arrival::{Admission, Applicant, arrive};
+pub(crate) use arrival::{Admission, Applicant, arrive, begin_unasked};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
-pub(crate) use permit::{Permit, run};
+pub(crate) use permit::{Permit, Step, run};
 pub(crate) use shared::Shared;
 pub(crate) use waiter::Waiter;

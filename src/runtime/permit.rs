@@ -4,76 +4,81 @@ use std::task::Context;
 
 use super::alarm::Alarm;
 use super::cpu::CpuWatch;
-use super::shard::Due;
+use super::shard::{Due, Shard};
 use super::shared::Shared;
 use crate::engine::{Ending, GroupId, Grouping, Refusal, Slot};
-use crate::local::{self, LocalArc};
+use crate::local::{self, Lease};
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::scope::{Holder, Lender, Scope, Side};
 use crate::telemetry::Signal;
 use crate::time::Nanos;
 
-/// A slot, held by one call.
+/// A slot, held by one call. It is part of every call's future, so it is kept small and flat.
 #[derive(Debug)]
 pub struct Permit {
-    shared: LocalArc<Shared>,
-    kept: Kept,
-    /// The thread that the call began on.
-    thread: u8,
+    shared: Lease<Shared>,
     started: Nanos,
     wait: Nanos,
-    /// How the call will count when this is dropped. `None` once it has been counted.
-    ending: Option<Ending>,
-    /// For a call that is being timed, how long it has held its thread so far.
-    held: Option<Nanos>,
-    side: Side,
-    is_overloaded: bool,
     /// Set once the call has awaited a job.
     lender: Option<Lender>,
-}
-
-/// Where the call's slot is kept.
-#[derive(Clone, Copy, Debug)]
-enum Kept {
-    InShard { call: u32, group: Option<GroupId> },
-    InEngine { key: usize },
+    /// The call's number in its thread's shard, or else its key in the engine.
+    key: u32,
+    is_in_shard: bool,
+    /// Known only for a call in a shard.
+    group: Option<GroupId>,
+    /// The thread that the call began on.
+    thread: u8,
+    /// How the call will count when this is dropped. `None` once it has been counted.
+    outcome: Option<Outcome>,
+    /// Whether the call is being timed, and how long it has held its thread so far.
+    is_timed: bool,
+    held: u32,
+    side: Side,
+    is_overloaded: bool,
 }
 
 impl Permit {
     #[inline(always)]
     pub(super) fn in_shard(
-        shared: LocalArc<Shared>,
-        thread: usize,
+        shared: Lease<Shared>,
+        (thread, shard): (usize, &Shard),
         call: u32,
         started: Nanos,
         group: Grouping,
     ) -> Self {
-        let group = if let Grouping::Known(group) = group { Some(group) } else { None };
-        Self::new(shared, Kept::InShard { call, group }, thread, started, 0)
-    }
-
-    pub(super) fn in_engine(shared: LocalArc<Shared>, thread: usize, key: usize, slot: &Slot) -> Self {
-        let mut this =
-            Self::new(shared, Kept::InEngine { key }, thread, slot.started, slot.started - slot.arrived);
-        this.is_overloaded = slot.is_overloaded;
-        this
-    }
-
-    #[inline(always)]
-    fn new(shared: LocalArc<Shared>, kept: Kept, thread: usize, started: Nanos, wait: Nanos) -> Self {
-        let held = shared.outside().shards.get(thread).cpu().times_next().then_some(0);
         Self {
             shared,
-            kept,
-            thread: thread as u8,
             started,
-            wait,
-            ending: Some(Outcome::Cancelled.into()),
-            held,
+            wait: 0,
+            lender: None,
+            key: call,
+            is_in_shard: true,
+            group: if let Grouping::Known(group) = group { Some(group) } else { None },
+            thread: thread as u8,
+            outcome: Some(Outcome::Cancelled),
+            is_timed: shard.cpu().times_next(),
+            held: 0,
             side: Side::Server,
             is_overloaded: false,
+        }
+    }
+
+    pub(super) fn in_engine(shared: Lease<Shared>, thread: usize, key: usize, slot: &Slot) -> Self {
+        Self {
+            started: slot.started,
+            wait: slot.started - slot.arrived,
             lender: None,
+            key: key as u32,
+            is_in_shard: false,
+            group: None,
+            thread: thread as u8,
+            outcome: Some(Outcome::Cancelled),
+            is_timed: shared.outside().shards.get(thread).cpu().times_next(),
+            held: 0,
+            side: Side::Server,
+            is_overloaded: slot.is_overloaded,
+            shared,
         }
     }
 
@@ -101,32 +106,38 @@ impl Permit {
         self.shared.clock().now().saturating_sub(self.started) + self.wait
     }
 
+    /// Says how the call is to count if it is dropped.
     #[inline]
-    pub(crate) fn set_ending(&mut self, ending: Ending) {
-        self.ending = Some(ending);
+    pub(crate) fn set_outcome(&mut self, outcome: Outcome) {
+        self.outcome = self.outcome.and(Some(outcome));
+    }
+
+    /// Ends the call now.
+    #[inline]
+    pub(crate) fn end(&mut self, ending: Ending) {
+        self.end_at(self.shared.clock().now(), ending);
     }
 
     /// Whether the call should give the thread back once before it starts.
-    #[inline]
     pub(crate) fn should_yield(&self) -> bool {
-        self.cpu(self.thread.into()).asks_for_yield() && !self.shared.outside().switches.is_shadow()
+        self.cpu().asks_for_yield() && !self.shared.outside().switches.is_shadow()
     }
 
     /// Notes that the inner future has been polled, which ends the timing of its first steps.
     #[inline]
     pub(crate) fn polled(&mut self) {
-        if let Some(held) = self.held.take() {
-            self.cpu(self.thread.into()).observe(held);
+        if std::mem::take(&mut self.is_timed) {
+            self.cpu().observe(self.held.into());
         }
     }
 
     /// Whether the call may go on waiting for the inner service to be ready. If so, sets `alarm`.
     pub(crate) fn may_wait(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> bool {
-        let (clock, shards) = (self.shared.clock(), self.shared.outside().shards);
+        let clock = self.shared.clock();
         let expires = self.shared.update(|state| {
-            let slot = match self.kept {
-                Kept::InShard { call, .. } => shards.get(self.thread.into()).slot(&mut state.engine, call),
-                Kept::InEngine { key } => state.calls.take_answer(key).and_then(Result::ok),
+            let slot = match self.is_in_shard {
+                true => self.shard().slot(&mut state.engine, self.key),
+                false => state.calls.take_answer(self.key as usize).and_then(Result::ok),
             };
             slot.map_or(0, |slot| state.engine.view().ready_by(&slot))
         });
@@ -137,96 +148,119 @@ impl Permit {
 
     /// Refuses the call after all, because the inner service was not ready in time.
     pub(crate) fn give_up(&mut self) -> Option<Rejection> {
-        self.ending = None;
-        let outside = self.shared.outside();
-        let Refusal { rejection, group } = self.shared.update(|state| match self.kept {
-            Kept::InShard { call, .. } => {
-                let slot = outside.shards.get(self.thread.into()).take(&mut state.engine, call)?;
-                Some(state.engine.give_up(&slot))
+        self.outcome.take()?;
+        let Refusal { rejection, group } = self.shared.update(|state| {
+            if !self.is_in_shard {
+                return state.give_up(self.key as usize);
             }
-            Kept::InEngine { key } => state.give_up(key),
+            let slot = self.shard().take(&mut state.engine, self.key)?;
+            Some(state.engine.give_up(&slot))
         })?;
-        outside.telemetry.signal(Signal::Rejected(rejection.reason, group));
+        self.shared.outside().telemetry.signal(Signal::Rejected(rejection.reason, group));
         Some(rejection)
     }
 
     #[inline]
-    fn cpu(&self, thread: usize) -> &CpuWatch {
-        self.shared.outside().shards.get(thread).cpu()
+    fn shard(&self) -> &Shard {
+        self.shared.outside().shards.get(self.thread.into())
+    }
+
+    #[inline]
+    fn cpu(&self) -> &CpuWatch {
+        self.shard().cpu()
     }
 
     #[inline(always)]
-    pub(super) fn end_at(&mut self, now: Nanos) {
-        let Some(ending) = self.ending.take() else { return };
-        let outside = self.shared.outside();
-        let group = match self.kept {
-            Kept::InShard { call, group } if ending.is_plain() && self.lender.is_none() => {
-                let shard = outside.shards.get(self.thread.into());
-                match shard.end(now, call, ending.outcome, outside.switches) {
-                    Due::NotYet => {}
-                    Due::Soon => self.shared.try_hand_in(now, shard),
-                    Due::Now => self.shared.hand_in(now, shard),
-                }
-                group
+    pub(super) fn end_at(&mut self, now: Nanos, ending: Ending) {
+        let (Some(_), outside) = (self.outcome.take(), self.shared.outside()) else { return };
+        let group = if self.is_in_shard && ending.is_plain() && self.lender.is_none() {
+            let shard = self.shard();
+            match shard.end(now, self.key, ending.outcome, outside.switches) {
+                Due::NotYet => {}
+                Due::Soon => self.shared.try_hand_in(now, shard),
+                Due::Now => self.shared.hand_in(now, shard),
             }
-            _ => self.end_under_lock(now, &ending),
+            self.group
+        } else {
+            self.end_under_lock(now, ending)
         };
         let service = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started));
         outside.telemetry.ended(group, ending.outcome, Some(self.wait), service);
     }
 
     #[inline(never)]
-    fn end_under_lock(&self, now: Nanos, ending: &Ending) -> Option<GroupId> {
-        let shards = self.shared.outside().shards;
+    fn end_under_lock(&self, now: Nanos, ending: Ending) -> Option<GroupId> {
         self.shared.update_at(now, |state| {
             self.lender.inspect(|lender| state.jobs.recall(*lender));
-            match self.kept {
-                Kept::InShard { call, .. } => {
-                    let slot = shards.get(self.thread.into()).take(&mut state.engine, call)?;
-                    state.engine.finish(&slot, ending, now)
-                }
-                Kept::InEngine { key } => {
-                    shards.get(local::thread()).hand_in(&mut state.engine);
-                    state.finish(key, ending)
-                }
+            if self.is_in_shard {
+                let slot = self.shard().take(&mut state.engine, self.key)?;
+                return state.engine.finish(&slot, &ending, now);
             }
+            self.shared.outside().shards.get(local::thread()).hand_in(&mut state.engine);
+            state.finish(self.key as usize, &ending)
         })
     }
-}
 
-/// Runs a step of the inner service, as the holder of the slot. If that panics, the call has failed
-/// and its slot is free.
-#[inline(always)]
-pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
-    struct FailOnUnwind<'a>(&'a mut Option<Permit>, &'a Scope);
-
-    impl Drop for FailOnUnwind<'_> {
-        fn drop(&mut self) {
-            if let Some(mut permit) = self.0.take() {
-                permit.lender = self.1.lender();
-                permit.set_ending(Outcome::Failure.into());
-            }
-        }
+    #[cold]
+    fn end_as_set(&mut self) {
+        self.outcome.into_iter().for_each(|outcome| self.end(outcome.into()));
     }
-
-    let Some(Permit { shared, held, side, lender, .. }) = permit else { return step() };
-    let began = held.map(|_| shared.clock().now());
-    let scope = Scope::enter(Holder { layer: shared.address(), side: Some(*side), lender: *lender });
-    let guard = FailOnUnwind(permit, &scope);
-    let result = step();
-    std::mem::forget(guard);
-    if let Some(Permit { shared, held, lender, .. }) = permit {
-        *lender = scope.lender();
-        if let (Some(began), Some(held)) = (began, held) {
-            *held += shared.clock().now().saturating_sub(began);
-        }
-    }
-    result
 }
 
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        self.end_at(self.shared.clock().now());
+        if self.outcome.is_some() {
+            self.end_as_set();
+        }
     }
+}
+
+/// A step of the inner service, which runs as the holder of the slot. If it is dropped before it
+/// is done, as by a panic, the call has failed and its slot is free.
+///
+/// It is a guard and takes no closure, which would copy every request and response once more.
+pub(crate) struct Step<'a> {
+    permit: &'a mut Permit,
+    scope: Scope,
+    began: Nanos,
+    is_done: bool,
+}
+
+impl<'a> Step<'a> {
+    #[inline(always)]
+    pub(crate) fn begin(permit: &'a mut Permit) -> Self {
+        let began = if permit.is_timed { permit.shared.clock().now() } else { 0 };
+        let holder =
+            Holder { layer: permit.shared.address(), side: Some(permit.side), lender: permit.lender };
+        Self { permit, scope: Scope::enter(holder), began, is_done: false }
+    }
+
+    #[inline(always)]
+    pub(crate) fn done(mut self) {
+        self.is_done = true;
+    }
+}
+
+impl Drop for Step<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.permit.lender = self.scope.lender();
+        if !self.is_done {
+            self.permit.set_outcome(Outcome::Failure);
+            self.permit.end_as_set();
+        } else if self.permit.is_timed {
+            let held = self.permit.shared.clock().now().saturating_sub(self.began);
+            self.permit.held = self.permit.held.saturating_add(held.try_into().unwrap_or(u32::MAX));
+        }
+    }
+}
+
+/// The same around a closure, for a call that may have no permit.
+#[inline(always)]
+pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
+    let guard = permit.as_mut().map(Step::begin);
+    let result = step();
+    guard.into_iter().for_each(Step::done);
+    result
 }

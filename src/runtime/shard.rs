@@ -10,7 +10,7 @@ use slab::Slab;
 use super::cpu::CpuWatch;
 use super::switches::Switches;
 use super::sync::{Mutex, lock};
-use crate::engine::{Address, Ending, Engine, Grouping, MOST_ROUTES, Parameters, Resolved, Slot, TenantId};
+use crate::engine::{Address, Engine, Grouping, MOST_ROUTES, Parameters, Resolved, Slot, TenantId};
 use crate::hash::HashMap;
 use crate::local::THREADS;
 use crate::outcome::Outcome;
@@ -68,6 +68,8 @@ pub(super) struct Shard {
 #[derive(Debug)]
 struct Journal {
     running: Slab<Running>,
+    /// By the same numbers, once the engine has heard of each call.
+    slots: Vec<Option<Slot>>,
     entries: Vec<Entry>,
     /// Calls begun less calls ended, since the last batch.
     growth: isize,
@@ -81,8 +83,6 @@ struct Running {
     resolved: Resolved,
     tenant: Option<TenantId>,
     started: Nanos,
-    /// Once the engine has heard of the call.
-    slot: Option<Slot>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +95,7 @@ impl Default for Journal {
     fn default() -> Self {
         Self {
             running: Slab::with_capacity(BATCH),
+            slots: vec![None; BATCH],
             entries: Vec::with_capacity(BATCH + MOST_GROWTH),
             growth: 0,
             due: 0,
@@ -130,7 +131,7 @@ impl Shard {
             .routes
             .get(&address.key(&journal.parameters))
             .filter(|resolved| switches.is_free(resolved))?;
-        let call = journal.running.insert(Running { resolved, tenant, started: now, slot: None }) as u32;
+        let call = journal.running.insert(Running { resolved, tenant, started: now }) as u32;
         journal.entries.push(Entry::Began { call });
         journal.growth += 1;
         Some((call, resolved.group))
@@ -157,14 +158,15 @@ impl Shard {
     pub(super) fn slot(&self, engine: &mut Engine, call: u32) -> Option<Slot> {
         let mut journal = lock(&self.journal);
         journal.hand_in(engine);
-        journal.running.get(call as usize)?.slot
+        *journal.slots.get(call as usize)?
     }
 
     /// Takes such a call out, to end it under the engine's lock.
     pub(super) fn take(&self, engine: &mut Engine, call: u32) -> Option<Slot> {
         let mut journal = lock(&self.journal);
         journal.hand_in(engine);
-        journal.running.try_remove(call as usize)?.slot
+        journal.running.try_remove(call as usize)?;
+        *journal.slots.get(call as usize)?
     }
 
     /// Hands in the batch, and begins the next.
@@ -189,13 +191,20 @@ impl Journal {
         for entry in &self.entries {
             match *entry {
                 Entry::Began { call } => {
-                    if let Some(running) = self.running.get_mut(call as usize) {
-                        running.slot = Some(engine.began(&running.resolved, running.tenant, running.started));
+                    if self.slots.len() <= call as usize {
+                        self.slots.resize(call as usize + 1, None);
+                    }
+                    if let (Some(running), Some(slot)) =
+                        (self.running.get(call as usize), self.slots.get_mut(call as usize))
+                    {
+                        *slot = Some(engine.began(&running.resolved, running.tenant, running.started));
                     }
                 }
                 Entry::Ended { call, at, outcome } => {
-                    if let Some(Running { slot: Some(slot), .. }) = self.running.try_remove(call as usize) {
-                        engine.finish(&slot, &Ending::from(outcome), at);
+                    if let (Some(_), Some(Some(slot))) =
+                        (self.running.try_remove(call as usize), self.slots.get(call as usize))
+                    {
+                        engine.ended(slot, outcome, at);
                     }
                 }
             }

@@ -58,7 +58,11 @@ impl Waiter {
         if let Ok(slot) = &answer {
             log::wait(self.shared.name(), &self.route, self.obstacle, slot.started - slot.arrived);
         }
-        Poll::Ready(answer.map(|slot| Permit::in_engine(self.shared.clone(), local::thread(), key, &slot)))
+        Poll::Ready(
+            answer.map(|slot| {
+                Permit::in_engine(self.shared.lease(local::thread()), local::thread(), key, &slot)
+            }),
+        )
     }
 }
 
@@ -74,7 +78,9 @@ impl Drop for Waiter {
             (answer, stale)
         });
         match answer {
-            Ok(Ok(slot)) => drop(Permit::in_engine(self.shared.clone(), local::thread(), key, &slot)),
+            Ok(Ok(slot)) => {
+                drop(Permit::in_engine(self.shared.lease(local::thread()), local::thread(), key, &slot))
+            }
             Ok(Err(_)) => {}
             Err(group) => self.shared.outside().telemetry.ended(group, Outcome::Cancelled, None, None),
         }

@@ -98,6 +98,12 @@ impl Cap {
         self.refusals.admitted(level);
     }
 
+    /// For a success while there is no cap.
+    #[inline]
+    pub(super) fn count_success(&mut self) {
+        self.refusals.ended();
+    }
+
     #[inline]
     pub(super) fn succeeded(&mut self, call: &Attempt) {
         self.refusals.ended();

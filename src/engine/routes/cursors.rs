@@ -144,7 +144,7 @@ impl Cursors {
             .unwrap_or(NEVER)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn admit(&mut self, now: Nanos, trial: bool) -> BucketId {
         if trial {
             self.next_trial = now.saturating_add(self.limits.trial_gap.max(1));
@@ -184,6 +184,15 @@ impl Cursors {
                 self.fit();
             }
         }
+        self.purge();
+        counted
+    }
+
+    /// Ends a call that teaches nothing. Returns `false`, and does nothing, if it has been written off.
+    #[inline]
+    pub(super) fn release_unsampled(&mut self, bucket: BucketId) -> bool {
+        let counted = self.histogram.unpin(bucket);
+        self.held -= usize::from(counted);
         self.purge();
         counted
     }

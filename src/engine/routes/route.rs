@@ -21,6 +21,9 @@ const SHOWN_HARMLESS_FOR: Nanos = 30 * SECOND;
 const PROMPT_FOR: Nanos = 5 * SECOND;
 /// Before any call has been answered, a caller that leaves later than this has timed out.
 const LATE_AT_FIRST: Nanos = 100 * MILLISECOND;
+/// A free route learns from about one success in this long, and from at least one in the number after it.
+const SAMPLE_EVERY: f64 = 100_000.0;
+const MOST_UNSAMPLED: f64 = 64.0;
 /// A stall with no call still unanswered expires after this long.
 const STALL_LASTS: Nanos = SECOND;
 
@@ -49,6 +52,8 @@ pub(in crate::engine) struct Route {
     /// Places left among the first calls.
     early_places: u32,
     successes: u64,
+    /// The successes to come that will only be counted.
+    unsampled: u32,
     refusals: u64,
     shedding_until: Nanos,
     is_succeeding: bool,
@@ -73,6 +78,7 @@ impl Route {
             stalled_at: None,
             early_places: FIRST_CALLS,
             successes: 0,
+            unsampled: 0,
             refusals: 0,
             shedding_until: 0,
             is_succeeding: false,
@@ -284,6 +290,7 @@ impl Route {
 
     /// Keeps the rates current while no call succeeds.
     pub(super) fn sweep(&mut self, now: Nanos) {
+        self.unsampled = 0;
         if self.rates.roll(now, self.usual.mean(), self.bottleneck.is_none()) {
             self.fit_allowance(now);
         }
@@ -319,6 +326,20 @@ impl Route {
             }
         };
         Release { counted, cause }
+    }
+
+    /// Counts a success of a route so busy that it need not learn from each. Tells whether it did.
+    #[inline]
+    pub(in crate::engine) fn count_success(&mut self, entry: &RouteEntry, latency: Nanos) -> bool {
+        let is_counted =
+            self.unsampled > 0 && self.bottleneck.is_none() && self.cursors.release_unsampled(entry.bucket);
+        if is_counted {
+            (self.unsampled, self.successes) = (self.unsampled - 1, self.successes + 1);
+            self.statistics.record(latency);
+            self.rates.succeeded();
+            self.cap.count_success();
+        }
+        is_counted
     }
 
     #[inline]
@@ -360,6 +381,10 @@ impl Route {
         }
         self.rates.roll(now, self.usual.mean(), self.bottleneck.is_none());
         self.fit_allowance(now);
+        // Of uneven length, so that no regular pattern of calls hides between the samples.
+        let skipped = (self.rates.served() * SAMPLE_EVERY).min(MOST_UNSAMPLED) as u32;
+        self.unsampled =
+            if self.is_free(now) && was_measured { skipped - skipped.min(latency as u32 % 4) } else { 0 };
         self.stalled_at
             .take()
             .map(|_| Cause::Recovered)

@@ -20,11 +20,19 @@ pub(crate) struct CallContext {
     pub(crate) deadline: Option<Deadline>,
     /// A call made for this one was refused, and its retries are over.
     has_given_up: AtomicBool,
+    /// That of a layer further out, which must learn of it too.
+    #[cfg_attr(not(feature = "retry"), expect(dead_code))]
+    outer: Option<Arc<Self>>,
 }
 
 impl CallContext {
-    pub(crate) fn new(priority: Priority, tenant: Option<Tenant>, deadline: Option<Deadline>) -> Arc<Self> {
-        Arc::new(Self { priority, tenant, deadline, has_given_up: AtomicBool::new(false) })
+    pub(crate) fn new(
+        priority: Priority,
+        tenant: Option<Tenant>,
+        deadline: Option<Deadline>,
+        outer: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { priority, tenant, deadline, has_given_up: AtomicBool::new(false), outer })
     }
 
     /// That of the call whose handler is running.
@@ -40,6 +48,7 @@ impl CallContext {
     #[cfg(feature = "retry")]
     pub(crate) fn give_up(&self) {
         self.has_given_up.store(true, Relaxed);
+        self.outer.as_ref().inspect(|outer| outer.give_up());
     }
 
     pub(crate) fn has_given_up(&self) -> bool {

@@ -226,7 +226,12 @@ where
         let mut permit = match unasked {
             Some(permit) if context.is_none() => permit,
             unasked => {
-                return self.start(request, admission.or(unasked.map(Admission::Admitted)), exchange, context);
+                return self.start(
+                    request,
+                    admission.or(unasked.map(Admission::Admitted)),
+                    exchange,
+                    context,
+                );
             }
         };
         permit.set_side(exchange.side());

@@ -99,7 +99,8 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
         }
         Fate::RefuseLate => (expires, Some(Reason::WaitedTooLong)),
         Fate::Refuse(reason) => match queue.shedding(gates.now, line, &call, &pace) {
-            Shedding::Yes => (after(usual), Some(reason)),
+            // Even a quick route's call must have the time to see one slot come free.
+            Shedding::Yes => (after(usual.max(present / pace.threshold.max(1) as Nanos)), Some(reason)),
             Shedding::Beside if bottleneck.is_some() => (after(lenient), Some(reason)),
             _ => (expires, Some(reason)),
         },

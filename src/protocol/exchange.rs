@@ -51,7 +51,8 @@ impl Facts<'_> {
     /// Does what the layer's options ask, and gives the call's context if any of them needs one.
     #[inline(never)]
     pub(crate) fn apply_options(&mut self, options: &Options) -> Option<Arc<CallContext>> {
-        if let Some(caller) = options.propagates.then(CallContext::current).flatten() {
+        let caller = options.propagates.then(CallContext::current).flatten();
+        if let Some(caller) = &caller {
             self.priority = self.priority.or(Some(caller.priority));
             self.tenant = self.tenant.take().or_else(|| caller.tenant.clone().map(Cow::Owned));
             caller.deadline.inspect(|deadline| self.set_deadline(*deadline));
@@ -67,6 +68,7 @@ impl Facts<'_> {
                 self.priority.unwrap_or_default(),
                 self.tenant.as_deref().cloned(),
                 self.deadline,
+                caller,
             )
         })
     }

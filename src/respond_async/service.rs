@@ -105,7 +105,8 @@ where
             return future(Kind::own(std::future::ready(job::no_room(shared))));
         };
         // The job outlives its request, and so the request's deadline.
-        let context = context.map(|context| CallContext::new(context.priority, context.tenant.clone(), None));
+        let context =
+            context.map(|context| CallContext::new(context.priority, context.tenant.clone(), None, None));
         let _entered =
             context.and_then(|context| self.service.brief(&mut request, &None, exchange, &context));
         future(Kind::own(carry(job::accept(

@@ -159,7 +159,7 @@ fn unasked(shared: &Shared) -> Permit {
     succeed(begin());
     succeed(begin());
     let permit = begin();
-    assert!(format!("{permit:?}").contains("InShard"));
+    assert!(format!("{permit:?}").contains("is_in_shard: true"));
     permit
 }
 

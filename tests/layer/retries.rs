@@ -85,8 +85,8 @@ async fn a_server_whose_client_has_given_up_marks_its_own_answer_final() {
             attempts(&RetryPolicy::default(), Request::builder(), (status, &[])).await;
             Response::builder().header("grpc-status", "14").body(())
         });
-        let response =
-            IssLayer::default().propagate().layer(handler).oneshot(Request::default()).await.unwrap();
+        let layer = IssLayer::default().propagate();
+        let response = layer.layer(layer.layer(handler)).oneshot(Request::default()).await.unwrap();
         assert_eq!(
             response.headers().get("grpc-retry-pushback-ms").is_some_and(|hint| hint == "-1"),
             is_final

@@ -7,7 +7,7 @@ use super::threshold::{Load, Proof};
 use crate::engine::call::RouteEntry;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
-use crate::engine::routes::{Route, Routes};
+use crate::engine::routes::Routes;
 use crate::time::{NEVER, Nanos};
 
 /// The calls that free routes may hold beyond their allowances, between them, before the brake.
@@ -66,15 +66,18 @@ impl Bottlenecks {
     pub(in crate::engine) fn brake(&mut self, now: Nanos, routes: &mut Routes) {
         let Some((_, fullest)) = routes.iter().max_by_key(|(_, route)| route.excess()) else { return };
         let pace = fullest.usual().mean();
-        let is_like = |route: &Route| (route.usual().mean() / pace).ln().abs() < LIKE_PACE.ln();
+        let is_like = |other: f64| (other / pace).ln().abs() < LIKE_PACE.ln();
         let filling = Vec::from_iter(
-            routes.iter().filter(|(_, route)| route.excess() > 0 && is_like(route)).map(|(id, _)| id),
+            routes
+                .iter()
+                .filter(|(_, route)| route.excess() > 0 && is_like(route.usual().mean()))
+                .map(|(id, _)| id),
         );
         let are_late = filling.iter().any(|id| routes.get(*id).usual().is_late());
         let takes_them = |bottleneck: &Bottleneck| {
             bottleneck.is_forming(now)
                 && bottleneck.routes().all(|id| !routes.get(id).is_restricted(now))
-                && (are_late || bottleneck.routes().any(|id| is_like(routes.get(id))))
+                && (are_late || is_like(bottleneck.pace(routes)))
                 && !filling.iter().any(|id| bottleneck.is_apart_from(*id))
                 && (are_late || !bottleneck.has_queue())
         };

@@ -1,7 +1,8 @@
 //! Limiters in front of whole simulated applications, in virtual time. Linux only.
 //!
-//! `cargo bench --bench apps -- [FIRST..END] [application...] [contender...] [print] [--check]`
+//! `cargo bench --bench apps -- [FIRST..END] [application...] [contender...] [print] [harmless] [--check]`
 //! A range draws random applications in place of those in `apps.toml`, and `print` shows them as TOML.
+//! With `harmless`, `--check` asks only that none is harmed.
 
 mod app;
 #[path = "../support/clock.rs"]
@@ -39,6 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         print!("{text}");
         return Ok(());
     }
+    let checks_only_harm = command.words.pop_if(|word| word == "harmless").is_some();
     let (mut apps, mut contenders) = (app::parse(&text)?, contenders::ALL.to_vec());
     command.choose(&mut apps, |app| &app.name, &mut contenders)?;
     let seeds = command::seeds(if drawn.is_some() { 1 } else { 3 })?;
@@ -74,7 +76,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let share = |count: usize| count as f64 / apps.len() as f64;
         let meets_bars =
             drawn.is_some() && share(passed) >= RANDOM_PASSES && share(harmed) <= RANDOM_HARMED && badly == 0;
-        if command.checks && passed < apps.len() && !meets_bars {
+        let misses = if checks_only_harm { harmed > 0 } else { passed < apps.len() && !meets_bars };
+        if command.checks && misses {
             return Err(format!("{name} misses the bars").into());
         }
     }

@@ -26,6 +26,8 @@ const ONE_PROCESSOR: f64 = 32.0;
 const PLAINLY_LATE: f64 = 3.0;
 /// A queue that adds this multiple of a latency leaves no call on time.
 const LONG_QUEUE: f64 = 1.5;
+/// One that adds this share shows in a route's present latency.
+const PLAIN_QUEUE: f64 = 0.7;
 /// A delay of this share of the members' latency can hide in their noise.
 const UNSEEN: f64 = 0.2;
 
@@ -80,6 +82,14 @@ impl Delay {
     /// Whether a call was on time though the queue is long.
     pub(super) fn spares(&self, sample: &Sample) -> bool {
         sample.is_prompt && self.expected(sample.usual).is_some_and(|(least, _)| least > LONG_QUEUE)
+    }
+
+    /// Whether a route is on time, though the queue would make it plainly late. A route that is
+    /// quicker than the members is the first to show that the queue has gone, so it cannot tell.
+    pub(super) fn misses(&self, sample: &Sample, present_root: f64) -> bool {
+        present_root < 1.0 + LEAST_RISE
+            && self.usual().is_some_and(|usual| usual < sample.usual)
+            && self.expected(sample.usual).is_some_and(|(least, _)| least > PLAIN_QUEUE)
     }
 
     /// The least and the most that the queue would add to a latency of `usual`, as a share of it.

@@ -357,6 +357,7 @@ impl Bottleneck {
             if is_kept && member.is_delayed && !(is_several && self.delay.spares(sample)) {
                 affinity.keep();
             }
+            member.is_delayed &= !(is_several && self.delay.misses(sample, route.usual().present_root()));
             member.is_delayed |=
                 is_plainly_late(route) || member.calls < FIRST_CALLS && self.delay.explains(sample);
             member.calls = member.calls.saturating_add(1);

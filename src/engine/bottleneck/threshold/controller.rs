@@ -183,7 +183,7 @@ impl Controller {
         };
         if step.is_some() || self.is_spent(sample, &moment) {
             if let (State::Experiment(experiment), None) = (&mut self.state, step) {
-                experiment.record(&reading);
+                experiment.record(&reading, self.findings.has_queue());
             }
             (self.window, self.is_overloaded) = (Window::new(now), !reading.is_clearing());
         }
@@ -218,6 +218,7 @@ impl Controller {
         let (limit, cause) = match step {
             Step::Cut(cause) => {
                 experiment.cut(reading);
+                self.findings.cut_from(reading);
                 (self.state, self.late_level) =
                     (State::Experiment(experiment), reading.level.min(STEP * self.limit));
                 (self.cut(moment), cause)

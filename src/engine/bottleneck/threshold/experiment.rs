@@ -43,13 +43,14 @@ impl Experiment {
     }
 
     /// Keeps a reading that led to no step.
-    pub(super) fn record(&mut self, reading: &Reading) {
+    pub(super) fn record(&mut self, reading: &Reading, has_queue: bool) {
         // Of two readings at about one level, the later is the one to believe.
         let is_below = |lowest: &Reading| {
             lowest.level < FEWER * reading.level || lowest.level_at_end < FEWER * reading.level_at_end
         };
-        let stays =
-            |lowest: &Reading| is_below(lowest) && reading.on_time_share < ON_TIME && self.is_clean(lowest);
+        // The first calls after a step up are the quick ones, and must not replace the reading before it.
+        let is_late = reading.on_time_share < ON_TIME || has_queue && self.has_stepped;
+        let stays = |lowest: &Reading| is_below(lowest) && is_late && self.is_clean(lowest);
         self.lowest = self.lowest.filter(stays).or(Some(*reading));
         // The calls from before a cut go on ending after it, and those are the slower ones.
         self.cut_from = self.cut_from.map(|before| match reading.level / before.level {
@@ -183,6 +184,9 @@ impl Experiment {
         let is_undone = before.level < NEAR * reading.level && findings.is_swamped(reading);
         if is_undone && reading.latency > FAR * findings.target(moment) && moment.can_cut() {
             return Step::Cut(Cause::Probe);
+        }
+        if before.latency < NEAR * reading.latency {
+            findings.recheck_baseline(reading);
         }
         let (capacity, is_lower) =
             (self.best_capacity().max(reading.capacity()), findings.lower_baseline(reading));

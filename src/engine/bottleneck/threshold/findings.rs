@@ -30,7 +30,7 @@ pub(super) struct Findings {
     lapsed_at: Nanos,
     /// The latency with no queue, over the routes' usual one.
     baseline: f64,
-    /// The latency at which a step up showed the queue.
+    /// The latency at which a step up showed the queue, or a surge was cut.
     queued_latency: f64,
     /// The calls in flight before the trouble.
     calm: f64,
@@ -102,6 +102,13 @@ impl Findings {
         }
     }
 
+    /// Under a surge, the latency that led to a cut is taken as a queue's.
+    pub(super) fn cut_from(&mut self, reading: &Reading) {
+        if self.is_surge(reading) {
+            self.queued_latency = self.queued_latency.max(reading.latency);
+        }
+    }
+
     pub(super) fn lapse(&mut self, now: Nanos) {
         if self.has_queue() {
             self.start_over(now);
@@ -123,6 +130,13 @@ impl Findings {
             self.baseline = reading.highest_latency();
         }
         is_lower
+    }
+
+    /// A baseline below the latency of calm times may be chance, so it lasts only while cuts bear it out.
+    pub(super) fn recheck_baseline(&mut self, after_cut: &Reading) {
+        if self.calm > 0.0 && after_cut.above(self.baseline) > 1.0 {
+            self.baseline = self.baseline.max(after_cut.latency.min(1.0));
+        }
     }
 
     pub(super) fn add_calm(&mut self, calls: f64) {

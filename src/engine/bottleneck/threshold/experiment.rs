@@ -21,6 +21,8 @@ const QUICK_CALLS: f64 = (400 * MILLISECOND) as f64;
 const DOUBTS: u8 = 3;
 /// And how long it may take for a surge to reach the slower routes.
 const SPREADING: Nanos = SECOND;
+/// A glance must weigh this much, in calls of those that hold the slots. Quick calls say nothing of long polls.
+const LEAST_GLANCE: f64 = 0.25;
 /// A reading is above another's calls in flight if that one has less than this share of them.
 const FEWER: f64 = 0.9;
 
@@ -92,6 +94,7 @@ impl Experiment {
             && !load.is_passive
             && load.in_flight as f64 * NEAR >= limit
             && moment.holds_calls_back()
+            && reading.calls >= LEAST_GLANCE
             && findings.is_swamped(reading)
             && reading.above(margin * findings.target(moment)) > PLAIN
             && reading.on_time_share < ON_TIME / 2.0

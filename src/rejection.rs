@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{error, fmt};
 
 use crate::config::IssConfig;
-use crate::time::{Nanos, SECOND, nanos};
+use crate::time::{MILLISECOND, Nanos, SECOND, nanos};
 
 /// A refused call or job. Where the layer's error is a `BoxError`, it downcasts to this.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +39,11 @@ impl Rejection {
     /// It is what the refusal's headers say, and so in whole seconds for an HTTP response.
     pub fn retry_after(&self) -> Duration {
         Duration::from_nanos(self.retry_after)
+    }
+
+    /// With the hint that gRPC's pushback can state.
+    pub(crate) fn in_whole_millis(self) -> Self {
+        Self { retry_after: self.retry_after.div_ceil(MILLISECOND).saturating_mul(MILLISECOND), ..self }
     }
 
     /// With the hint that `Retry-After` can state.

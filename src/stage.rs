@@ -50,8 +50,9 @@ impl Refused {
         exchange: Exchange,
     ) -> Result<M::Response, M::Error> {
         let Self { mut rejection, layer, options, load, waited } = self;
-        if exchange.refuses_by_response && !exchange.grpc {
-            rejection = rejection.in_whole_seconds();
+        if exchange.refuses_by_response {
+            rejection =
+                if exchange.grpc { rejection.in_whole_millis() } else { rejection.in_whole_seconds() };
         }
         log::refusal(&layer, &rejection, waited);
         let mut answer = M::refuse(rejection, exchange, Options::or_default(options.as_deref()))?;

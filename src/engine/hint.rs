@@ -51,7 +51,7 @@ impl Hints {
             reason,
             route: None,
             is_final: false,
-            retry_after: (base + ((base * fraction) >> 16)).next_multiple_of(MILLISECOND),
+            retry_after: base + ((base * fraction) >> 16),
             spread_secs: ((3 * fraction) >> 16) as u8,
             http_status: config.http_status,
             grpc_code: config.grpc_code as u8,

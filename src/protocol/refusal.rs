@@ -11,6 +11,7 @@ use crate::rejection::Rejection;
 pub(crate) fn refusal<B: Default>(rejection: Rejection, exchange: Exchange) -> Response<B> {
     let mut response = Response::<B>::default();
     if exchange.grpc {
+        let rejection = rejection.in_whole_millis();
         grpc::refuse(response.headers_mut(), &rejection);
         response.extensions_mut().insert(rejection);
     } else {

@@ -14,6 +14,8 @@ const ROUND: Nanos = 2;
 /// The wait behind a queue that has been shown once, and behind one that came with no surge in demand.
 const UNCONFIRMED: Nanos = 3 * SECOND;
 const TENTATIVE: Nanos = 6 * SECOND;
+/// While it is being shed, a quick route's call among slower ones still sees this many slots come free.
+const SLOTS_SEEN: usize = 3;
 /// Timers tick no faster.
 const SOONEST_REVIEW: Nanos = MILLISECOND;
 
@@ -50,8 +52,15 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             })
     };
     let is_spared = is_light();
+    let is_silent = |bottleneck: &Bottleneck| {
+        gates.routes.get(call.route).is_flooded_in_silence(gates.now, bottleneck.began().min(arrived))
+    };
     let (until, refusal) = match gates.fate(call.route) {
         _ if is_spared => (after(lenient.min(*IN_DOUBT.end())), None),
+        // More calls would teach nothing, and may be using a resource on their way to the one that hangs.
+        Fate::AdmitSoon if gates.config.max_wait.is_none() && bottleneck.is_some_and(is_silent) => {
+            (arrived.saturating_add(TENTATIVE).min(latest_start), Some(Reason::WaitedTooLong))
+        }
         // Under a surge, late answers are all but proof, and letting the flood in could be beyond repair.
         Fate::AdmitSoon
             if gates.config.max_wait.is_none()
@@ -87,7 +96,9 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             let is_stale = until > expires
                 && arrived.saturating_add(wait) < expires
                 && bottleneck.is_some_and(|bottleneck| bottleneck.is_shedding(gates.now, pace.max_wait));
-            (until.min(expires), is_stale.then_some(Reason::WaitedTooLong))
+            let paced = bottleneck.filter(|_| !is_stale && gates.config.max_wait.is_none());
+            let turn = paced.map_or(0, |bottleneck| bottleneck.turn(arrived)).min(latest_start);
+            (until.min(expires).max(turn), is_stale.then_some(Reason::WaitedTooLong))
         }
         Fate::AdmitLate => (expires, None),
         // Unless the wait is stated, it lasts until the cut has shown whether the queue is real.
@@ -99,8 +110,13 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
         }
         Fate::RefuseLate => (expires, Some(Reason::WaitedTooLong)),
         Fate::Refuse(reason) => match queue.shedding(gates.now, line, &call, &pace) {
-            // Even a quick route's call must have the time to see one slot come free.
-            Shedding::Yes => (after(usual.max(present / pace.threshold.max(1) as Nanos)), Some(reason)),
+            Shedding::Yes => {
+                let slots = if usual < shared - shared / 4 { SLOTS_SEEN } else { 1 };
+                (
+                    after(usual.max(present / pace.threshold.max(slots) as Nanos * slots as Nanos)),
+                    Some(reason),
+                )
+            }
             Shedding::Beside if bottleneck.is_some() => (after(lenient), Some(reason)),
             _ => (expires, Some(reason)),
         },

@@ -146,6 +146,7 @@ impl Traffic {
         self.routes.edit(id, |route| route.arrived());
         self.restrict(id);
         self.brake_if_due();
+        self.bottlenecks.expel_hung(self.now, self.routes.get(id).bottleneck(), &mut self.routes);
         let route = self.routes.get(id);
         self.bottlenecks
             .get_mut(route.bottleneck())

@@ -1,6 +1,7 @@
 //! The five promises, with default settings on a server.
 
 use std::future::pending;
+use std::sync::{Arc, Mutex};
 
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -28,6 +29,20 @@ mod no_refusal_without_evidence {
             let [calls] = Site::server().run([stream("/", 300, 0..20, work)]).await;
             calls.assert_all_served();
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nor_does_it_get_the_calls_that_were_held_all_at_once() {
+        let starts = Arc::new(Mutex::new([0; 100]));
+        let counted = starts.clone();
+        let work = handler(move |at, _| {
+            counted.lock().unwrap()[(at * 4.0) as usize] += 1;
+            answer(200, if at < 5.0 { 10 } else { 1_500 }, 0.5)
+        });
+        let [calls] = Site::server().run([stream("/", 400, 0..20, work)]).await;
+        calls.assert_all_served();
+        let busiest_quarter_second = starts.lock().unwrap().into_iter().max().unwrap();
+        assert!(busiest_quarter_second < 250, "{busiest_quarter_second} calls, where 100 is usual");
     }
 
     #[tokio::test(start_paused = true)]
@@ -109,6 +124,24 @@ mod trouble_stays_where_it_is {
         quotes.within(16.0..20.0).assert_all_served();
         assert!(orders.slowest() <= ms(16) && site.handle().snapshot().rejected(Reason::Backpressure) > 400);
         assert_eq!(seen, [["GET /quotes"]]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_of_calls_that_hang_does_not_take_a_pool_on_its_way() {
+        let pool = pool(8);
+        let (first, then) = (using(&pool, 20), hanging_within(5.0..20.0));
+        let export = handler(move |at, random| {
+            let (first, then) = (first(at, random), then(at, random));
+            async move { first.await.and(then.await) }
+        });
+        let streams = [
+            stream("/users", 100, 0..20, using(&pool, 20)),
+            stream("/export", 20, 0..20, export.clone()).leaving_after(5_000),
+            stream("/export", 1_000, 5..20, export).leaving_after(5_000),
+        ];
+        let [users, ..] = Site::server().run(streams).await;
+        users.assert_all_served();
+        assert!(users.slowest() < ms(200), "{:?}", users.slowest());
     }
 }
 

@@ -11,6 +11,12 @@ const MEMORY: f64 = 24.0;
 /// The score that settles the question either way, and the most that it can reach.
 const SETTLED: f64 = 7.0;
 const MOST: f64 = 20.0;
+/// A long record of being apart outweighs a burst of the route's own queue.
+const MOST_APART: f64 = 100.0;
+/// A route that is this much slower than the members would not show their queue. So its score fades by
+/// this much for each call while it is on time, and by a quarter as much after each return.
+const UNSEEING: f64 = 3.0;
+const FADING: f64 = 0.3;
 /// No one call counts for more.
 const MOST_PER_CALL: f64 = 2.0;
 /// A smaller rise in the root of the latency could be an error in the usual one.
@@ -18,7 +24,7 @@ const LEAST_RISE: f64 = 0.08;
 /// A slight queue of a route's own must not take it in and out for ever.
 const LEAST_RISE_TO_RETURN: f64 = 0.45;
 /// A route with this multiple of the members' delay has a cause of its own.
-const UNLIKE: f64 = 4.0;
+const UNLIKE: f64 = 2.0;
 
 /// Calls whose lengths differ by more than this factor do not share a processor evenly.
 const ONE_PROCESSOR: f64 = 32.0;
@@ -109,6 +115,7 @@ pub(super) struct Affinity {
     score: f64,
     /// It has been a member, and was shown not to belong.
     has_left: bool,
+    returns: u8,
 }
 
 impl Affinity {
@@ -117,15 +124,17 @@ impl Affinity {
         let Some((least, most)) = delay.expected(sample.usual) else { return };
         let rise = (1.0 + least).sqrt() - 1.0;
         let own = present_root * present_root - 1.0;
-        let evidence = if own > UNLIKE * most + 4.0 * sample.variance.sqrt() {
+        let evidence = if own > UNLIKE * (most + sample.variance.sqrt()) {
             -MOST_PER_CALL / 4.0
         } else if rise >= LEAST_RISE {
             let evidence = rise * (sample.root - 1.0 - rise / 2.0) / sample.variance;
             if self.has_left && rise < LEAST_RISE_TO_RETURN { evidence.min(0.0) } else { evidence }
+        } else if present_root < 1.0 + LEAST_RISE && sample.usual > UNSEEING * delay.usual().unwrap_or(0.0) {
+            -FADING * 0.25_f64.powi(self.returns.into())
         } else {
             0.0
         };
-        self.score = (self.score + evidence.clamp(-MOST_PER_CALL, MOST_PER_CALL)).clamp(-MOST, MOST);
+        self.score = (self.score + evidence.clamp(-MOST_PER_CALL, MOST_PER_CALL)).clamp(-MOST_APART, MOST);
     }
 
     /// Forgets the evidence against a member, which a changing delay makes worthless.
@@ -139,7 +148,7 @@ impl Affinity {
 
     /// Tells whether it has been a member before.
     pub(super) fn joined(&mut self) -> bool {
-        self.score = SETTLED;
+        (self.score, self.returns) = (SETTLED, self.returns.saturating_add(self.has_left.into()));
         std::mem::take(&mut self.has_left)
     }
 

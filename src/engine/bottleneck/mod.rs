@@ -1,7 +1,9 @@
 //! Bottlenecks: sets of routes that share a queue, each with a threshold. One exists only while
 //! there is trouble.
 
+mod member;
 mod membership;
+mod replay;
 mod set;
 mod single;
 mod threshold;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::single::Bottleneck;
+use super::single::{Bottleneck, LIKE_PACE};
 use super::threshold::{Load, Proof};
 use crate::engine::call::RouteEntry;
 use crate::engine::ids::{BottleneckId, RouteId};
@@ -12,8 +12,6 @@ use crate::time::{NEVER, Nanos};
 
 /// The calls that free routes may hold beyond their allowances, between them, before the brake.
 pub(in crate::engine) const SLACK: usize = 16;
-/// Routes are braked together if their usual latencies are within this factor.
-const LIKE_PACE: f64 = 16.0;
 /// A call that is on time shows room for this share more of its route's calls.
 const VOUCHED: f64 = 0.25;
 /// A route's calls are weighed against this many bottlenecks, the oldest ones.
@@ -77,7 +75,7 @@ impl Bottlenecks {
         let takes_them = |bottleneck: &Bottleneck| {
             bottleneck.is_forming(now)
                 && bottleneck.routes().all(|id| !routes.get(id).is_restricted(now))
-                && (are_late || is_like(bottleneck.pace(routes)))
+                && (are_late && bottleneck.suits(pace, routes) || is_like(bottleneck.pace(routes)))
                 && !filling.iter().any(|id| bottleneck.is_apart_from(*id))
                 && (are_late || !bottleneck.has_queue())
         };
@@ -91,9 +89,16 @@ impl Bottlenecks {
 
     /// Gives a route a bottleneck of its own, since pressure, a pause or a cap applies to it alone.
     pub(in crate::engine) fn isolate(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
-        if self.get(routes.get(route).bottleneck()).is_none_or(|bottleneck| bottleneck.routes().len() > 1) {
-            let id = self.begin(now);
-            self.join(now, route, id, None, routes);
+        match self.get(routes.get(route).bottleneck()) {
+            Some(own) if own.routes().len() == 1 => {}
+            // It keeps a threshold, since pressure also ends when the callers give up.
+            Some(own) if routes.get(route).is_flooded_in_silence(now, own.began()) => {
+                self.split(now, &[route], routes)
+            }
+            _ => {
+                let id = self.begin(now);
+                self.join(now, route, id, None, routes);
+            }
         }
     }
 
@@ -164,6 +169,7 @@ impl Bottlenecks {
         if may_move && route.usual().is_measured() && !route.is_restricted(now) {
             for (other, bottleneck) in self.by_id.iter_mut().take(MOST_WEIGHED) {
                 let takes_members = bottleneck.has_controller()
+                    && bottleneck.suits(sample.usual, routes)
                     && bottleneck.routes().next().is_some_and(|first| !routes.get(first).is_restricted(now))
                     && (own.is_none_or(|own| *other < own) || bottleneck.proof() > Proof::None);
                 if Some(*other) != own && takes_members && bottleneck.weigh(id, routes, &sample).shares() {
@@ -177,15 +183,30 @@ impl Bottlenecks {
                 self.join(now, id, other, Some(slots), routes);
                 self.get_mut(Some(other)).into_iter().for_each(|bottleneck| bottleneck.put_on_trial(id));
             }
-            // Its waiters must not all go in at once, since it may have a queue of its own.
-            None if is_apart && routes.waiters(id) > SLACK => {
-                self.split(now, &[id], routes);
-            }
-            None if is_apart => self.leave(now, id, true, routes),
+            None if is_apart => self.let_go(now, id, routes),
             None => {}
         }
+        self.expel_hung(now, own, routes);
+    }
+
+    /// Gives a member that has hung a bottleneck of its own.
+    pub(in crate::engine) fn expel_hung(
+        &mut self,
+        now: Nanos,
+        own: Option<BottleneckId>,
+        routes: &mut Routes,
+    ) {
         if let Some(hung) = self.get(own).and_then(|bottleneck| bottleneck.hung_member(now, routes)) {
             self.split(now, &[hung], routes);
+        }
+    }
+
+    /// Frees a route that does not share the queue. It may have one of its own, so many waiters stay held.
+    fn let_go(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
+        if routes.waiters(id) > SLACK {
+            self.split(now, &[id], routes)
+        } else {
+            self.leave(now, id, true, routes)
         }
     }
 
@@ -199,9 +220,9 @@ impl Bottlenecks {
     /// Notes that a call went in past the threshold. A route that the shown queue does not delay leaves.
     pub(in crate::engine) fn forced(&mut self, now: Nanos, arrived: Nanos, id: RouteId, routes: &mut Routes) {
         let Some(bottleneck) = self.get_mut(routes.get(id).bottleneck()) else { return };
-        bottleneck.forced(arrived, routes);
+        bottleneck.forced(now, arrived, routes);
         if bottleneck.has_queue() && bottleneck.proof_for(id) == Proof::None {
-            self.leave(now, id, true, routes);
+            self.let_go(now, id, routes);
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::member::{Member, PLAINLY_LATE, is_plainly_late};
 use super::membership::{Affinity, Delay};
+use super::replay::Replay;
 use super::threshold::{Controller, Load, Proof};
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Cause;
@@ -12,6 +14,8 @@ use crate::time::{Nanos, SECOND};
 /// A bottleneck ends when it has held back no call for this long, and for `IDLE_LATENCIES`.
 const IDLE: Nanos = SECOND;
 const IDLE_LATENCIES: f64 = 3.0;
+/// Routes are braked together if their usual latencies are within this factor.
+pub(super) const LIKE_PACE: f64 = 16.0;
 /// Evidence is stale after this long with no success.
 const STALE: Nanos = 3 * SECOND / 2;
 /// Routes that are braked this soon after others are taken to share their cause.
@@ -24,10 +28,6 @@ const SHORT_QUEUE: f64 = 3.0;
 /// A route that joins a held queue has the full wait for this many calls, and one that returns for more.
 const TRIAL_CALLS: u32 = 48;
 const TRIAL_CALLS_ON_RETURN: u32 = 144;
-/// Among a member's first calls, a single very late one shows that it is delayed. Later that is chance.
-const FIRST_CALLS: u32 = 4;
-/// The root of a latency, over the usual one, that no error in the usual one explains.
-const PLAINLY_LATE: f64 = 1.3;
 /// Calls in flight that have grown by this factor since any was held back have not settled.
 const SWELLING: f64 = 1.25;
 /// Calls are first refused once the waiters hold this share of a full wait's work.
@@ -36,19 +36,6 @@ const BACKLOG: f64 = 0.06;
 const LIGHT: f64 = 0.4;
 /// Below this share it is let past higher priorities too, as a health check has to be.
 const NEGLIGIBLE: f64 = 0.02;
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Member {
-    /// Whether its own latency has risen with the others'. If not, it is never refused.
-    is_delayed: bool,
-    /// Its successes to come before it can be refused promptly. A queue of its own would be gone by then.
-    trial_calls: u32,
-    /// Its successes as a member.
-    calls: u32,
-    most_in_flight: usize,
-    /// Its calls in flight when the last one to succeed began.
-    level: f64,
-}
 
 #[derive(Debug)]
 pub(in crate::engine) struct Bottleneck {
@@ -65,6 +52,7 @@ pub(in crate::engine) struct Bottleneck {
     latency_at_cut: f64,
     /// The calls in flight when one was last held back.
     held_at_level: usize,
+    replay: Replay,
 }
 
 impl Bottleneck {
@@ -80,6 +68,7 @@ impl Bottleneck {
             last_success: now,
             latency_at_cut: 0.0,
             held_at_level: 0,
+            replay: Replay::default(),
         }
     }
 
@@ -87,7 +76,7 @@ impl Bottleneck {
         self.members.keys().copied()
     }
 
-    pub(super) fn began(&self) -> Nanos {
+    pub(in crate::engine) fn began(&self) -> Nanos {
         self.began
     }
 
@@ -125,7 +114,7 @@ impl Bottleneck {
     pub(in crate::engine) fn proof_for(&self, route: RouteId) -> Proof {
         match self.members.get(&route) {
             _ if !self.is_delayed(route) => Proof::None,
-            Some(member) if member.trial_calls > 0 => self.proof().min(Proof::Shown),
+            Some(member) if member.is_on_trial() => self.proof().min(Proof::Shown),
             _ => self.proof(),
         }
     }
@@ -168,7 +157,7 @@ impl Bottleneck {
     }
 
     fn is_delayed(&self, route: RouteId) -> bool {
-        self.members.len() == 1 || self.members.get(&route).is_some_and(|member| member.is_delayed)
+        self.members.len() == 1 || self.members.get(&route).is_some_and(Member::is_delayed)
     }
 
     /// Whether its cause may still be spreading to further routes.
@@ -180,14 +169,19 @@ impl Bottleneck {
 
     /// A member that holds slots and answers nothing, while the others do answer.
     pub(super) fn hung_member(&self, now: Nanos, routes: &Routes) -> Option<RouteId> {
+        let present = self.delay.present().filter(|_| self.members.len() > 1)?;
+        // After a cut, a few hung calls can hold every slot, while members whose calls were answered wait.
+        let is_stuck = !self.controller.as_ref().is_some_and(Controller::is_holding)
+            && now.saturating_sub(self.last_success) as f64 > present
+            && self.routes().any(|id| routes.get(id).in_flight() == 0 && routes.waiters(id) > 0);
         let is_hung = |route: &Route| {
             let silence = route.silence(now).min(now - self.began) as f64;
-            route.in_flight() >= HUNG_CALLS
+            route.in_flight() >= if is_stuck { 1 } else { HUNG_CALLS }
                 && silence > HUNG_LATENCIES * self.delay.longest(route.usual().mean())
         };
         // Behind a long queue any member can fall silent.
         let is_queue_short = self.delay.factor() < SHORT_QUEUE * self.slower();
-        self.routes().find(|id| is_hung(routes.get(*id))).filter(|_| self.members.len() > 1 && is_queue_short)
+        self.routes().find(|id| is_hung(routes.get(*id))).filter(|_| is_queue_short || is_stuck)
     }
 
     /// The members that are late and piling up, while most of its work is on time.
@@ -282,17 +276,7 @@ impl Bottleneck {
     }
 
     pub(super) fn add(&mut self, id: RouteId, route: &Route) {
-        let is_delayed = is_plainly_late(route) || self.affinities.get(&id).is_some_and(Affinity::shares);
-        self.members.insert(
-            id,
-            Member {
-                is_delayed,
-                trial_calls: 0,
-                calls: 0,
-                most_in_flight: route.in_flight(),
-                level: route.need(),
-            },
-        );
+        self.members.insert(id, Member::new(route, self.affinities.get(&id).is_some_and(Affinity::shares)));
     }
 
     pub(super) fn put_on_trial(&mut self, id: RouteId) {
@@ -305,7 +289,7 @@ impl Bottleneck {
         } else {
             0
         };
-        self.members.entry(id).and_modify(|member| member.trial_calls = calls);
+        self.members.entry(id).and_modify(|member| member.put_on_trial(calls));
     }
 
     /// Gives a route's calls room under the threshold, which begins with the first route to get any.
@@ -324,11 +308,21 @@ impl Bottleneck {
         let member = self.members.remove(&id).unwrap_or_default();
         self.affinities.entry(id).and_modify(Affinity::left);
         self.controller.iter_mut().for_each(|controller| controller.resize(-slots, -route.calm_need()));
-        if is_harmless { member.most_in_flight } else { 0 }
+        if is_harmless { member.most_in_flight() } else { 0 }
     }
 
-    pub(super) fn forced(&mut self, arrived: Nanos, routes: &Routes) {
-        let (in_flight, is_silent) = (self.in_flight(routes), self.last_success <= arrived);
+    /// The soonest that a waiter may go in for want of proof.
+    pub(in crate::engine) fn turn(&self, arrived: Nanos) -> Nanos {
+        self.replay.turn(arrived)
+    }
+
+    /// `arrived` is zero for a call that could not wait.
+    pub(super) fn forced(&mut self, now: Nanos, arrived: Nanos, routes: &Routes) {
+        if arrived > 0 {
+            self.replay.admitted(now, arrived);
+        }
+        let is_flooded = || self.routes().any(|id| routes.get(id).is_flooded_in_silence(now, self.began));
+        let (in_flight, is_silent) = (self.in_flight(routes), self.last_success <= arrived && !is_flooded());
         self.controller.iter_mut().for_each(|controller| controller.forced(in_flight, is_silent));
     }
 
@@ -354,17 +348,18 @@ impl Bottleneck {
         let affinity = self.affinities.entry(id).or_default();
         affinity.observe(&self.delay, sample, route.usual().present_root());
         if let Some(member) = self.members.get_mut(&id) {
-            if is_kept && member.is_delayed && !(is_several && self.delay.spares(sample)) {
+            if is_kept && member.is_delayed() && !(is_several && self.delay.spares(sample)) {
                 affinity.keep();
             }
-            member.is_delayed &= !(is_several && self.delay.misses(sample, route.usual().present_root()));
-            member.is_delayed |=
-                is_plainly_late(route) || member.calls < FIRST_CALLS && self.delay.explains(sample);
-            member.calls = member.calls.saturating_add(1);
-            member.trial_calls = member.trial_calls.saturating_sub(1);
-            member.most_in_flight = member.most_in_flight.max(route.in_flight());
+            member.succeeded(route, sample, &self.delay, is_several);
         }
         *affinity
+    }
+
+    /// Whether it can take a route of this usual latency. Far slower calls would hide that route's
+    /// own queue, or be blamed for it, unless their own has been shown or is being tested.
+    pub(super) fn suits(&self, usual: f64, routes: &Routes) -> bool {
+        self.has_queue() || self.is_cutting() || self.pace(routes) < LIKE_PACE * usual
     }
 
     /// The usual latency of the calls that hold its slots, in nanoseconds.
@@ -379,8 +374,8 @@ impl Bottleneck {
 
     /// The calls in flight when one began that is older than the bottleneck, from its route's own then.
     pub(super) fn estimate_level(&mut self, id: RouteId, own: f64) -> f64 {
-        self.members.entry(id).and_modify(|member| member.level = own);
-        self.members.values().map(|member| member.level).sum::<f64>() + 1.0
+        self.members.entry(id).and_modify(|member| member.set_level(own));
+        self.members.values().map(Member::level).sum::<f64>() + 1.0
     }
 
     pub(super) fn succeeded(&mut self, sample: &Sample, load: &Load) -> Option<Cause> {
@@ -394,8 +389,4 @@ impl Bottleneck {
         self.latency_at_cut = if self.is_cutting() { self.present_latency().unwrap_or(0.0) } else { 0.0 };
         self.controller.as_mut()?.succeeded(sample, load)
     }
-}
-
-fn is_plainly_late(route: &Route) -> bool {
-    route.usual().is_late() && route.usual().present_root() > PLAINLY_LATE
 }

@@ -24,6 +24,9 @@ const LATE_AT_FIRST: Nanos = 100 * MILLISECOND;
 /// A free route learns from about one success in this long, and from at least one in the number after it.
 const SAMPLE_EVERY: f64 = 100_000.0;
 const MOST_UNSAMPLED: f64 = 64.0;
+/// A route is flooded in silence at this multiple of its calm demand, after this many latencies with no answer.
+const FLOOD: f64 = 2.0;
+const SILENT_LATENCIES: f64 = 4.0;
 /// A stall with no call still unanswered expires after this long.
 const STALL_LASTS: Nanos = SECOND;
 
@@ -179,6 +182,12 @@ impl Route {
     /// The same for its arrivals.
     pub(in crate::engine) fn demand(&self) -> f64 {
         self.rates.offered() * self.usual.mean()
+    }
+
+    /// Whether demand has leapt, and for long no call has been answered. Time before `since` does not count.
+    pub(in crate::engine) fn is_flooded_in_silence(&self, now: Nanos, since: Nanos) -> bool {
+        let (calm, silence) = (self.calm_need(), self.silence(now).min(now.saturating_sub(since)));
+        calm > 0.0 && self.demand() > FLOOD * calm && silence as f64 > SILENT_LATENCIES * self.usual.mean()
     }
 
     /// Whether its calls can do without a decision.

@@ -1,6 +1,6 @@
 //! Turns successes into readings, gives each to the rules of the present state, and takes their step.
 
-use super::experiment::Experiment;
+use super::experiment::{Experiment, ON_TIME};
 use super::findings::{Findings, Proof};
 use super::holding::Holding;
 use super::probe::{next_probe, next_verification};
@@ -16,6 +16,8 @@ const DEEPEST_CUT: f64 = 4.0;
 const CAPACITY_FADES: f64 = 0.2;
 /// A glance covers this many calls, or half the threshold if that is more.
 const GLANCE: f64 = 32.0;
+/// While calls are late for no known reason, each arrival opens this many slots of a rise.
+const OPENED_PER_ARRIVAL: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug)]
 enum State {
@@ -27,6 +29,8 @@ enum State {
 pub(crate) struct Controller {
     state: State,
     limit: f64,
+    /// The slots of the latest rise that have yet to open. A backlog must not go in all at once.
+    unopened: f64,
     decided_at: Nanos,
     findings: Findings,
     /// The calls in flight at which they were last late. On-time calls below it refute nothing.
@@ -39,7 +43,7 @@ pub(crate) struct Controller {
     is_overloaded: bool,
     /// Whether demand had leapt at the last decision.
     has_surged: bool,
-    /// The reading before a cut that has yet to give its result, even if newcomers have undone it.
+    /// The reading before a cut that has yet to give its result, even if waiters have undone it.
     pending_cut: Option<Reading>,
 }
 
@@ -49,8 +53,9 @@ impl Controller {
         Self {
             state: State::Experiment(Experiment::default()),
             limit: limit.max(1) as f64,
+            unopened: 0.0,
             decided_at: now,
-            findings: Findings::new(calm),
+            findings: Findings::new(now, calm),
             late_level: calm,
             shown_capacity: 0.0,
             window: Window::new(now),
@@ -63,7 +68,7 @@ impl Controller {
 
     #[inline]
     pub(crate) fn threshold(&self) -> usize {
-        self.limit.round() as usize
+        (self.limit - self.unopened).round() as usize
     }
 
     pub(crate) fn proof(&self) -> Proof {
@@ -113,22 +118,21 @@ impl Controller {
     }
 
     pub(crate) fn arrived(&mut self, usual: f64) {
+        self.unopened = (self.unopened - OPENED_PER_ARRIVAL).max(0.0);
         self.window.arrived(usual);
         self.glance.arrived(usual);
     }
 
     /// Makes room for a route that joins, or takes back that of one that leaves.
     pub(crate) fn resize(&mut self, slots: f64, calm: f64) {
-        let limit = (self.limit + slots).max(self.limit / DEEPEST_CUT).max(1.0);
+        // A newcomer's calls were in the queue before a cut too, so it is cut like the others.
+        let kept = self.cut_from().filter(|_| slots > 0.0).map_or(1.0, |before| self.limit / before.level);
+        let limit = (self.limit + slots * kept.min(1.0)).max(self.limit / DEEPEST_CUT).max(1.0);
         let factor = limit / std::mem::replace(&mut self.limit, limit);
+        self.unopened *= factor.min(1.0);
         self.findings.add_calm(calm);
-        match &mut self.state {
-            // A cut that newcomers have undone shows nothing.
-            State::Experiment(experiment) if factor > NEAR && experiment.cut_from().is_some() => {
-                *experiment = Experiment::default()
-            }
-            State::Experiment(experiment) => experiment.scale(factor),
-            State::Holding(_) => {}
+        if let State::Experiment(experiment) = &mut self.state {
+            experiment.scale(factor);
         }
     }
 
@@ -138,7 +142,9 @@ impl Controller {
         if self.findings.has_queue() {
             return;
         }
+        let open = (self.limit - self.unopened).max(in_flight as f64);
         self.limit = self.limit.max(in_flight as f64 * if is_silent { STEP } else { 1.0 });
+        self.unopened = self.limit - open;
         if let State::Experiment(experiment) = &mut self.state {
             experiment
                 .cut_from()
@@ -167,13 +173,15 @@ impl Controller {
             Position { level, at_end: in_flight as f64, weight, is_fresh: load.started >= self.decided_at };
         self.window.add(sample, self.baseline(), &position);
         self.glance.add(sample, self.baseline(), &position);
-        if sample.is_prompt && load.vouches_for > 0.0 && !self.findings.has_queue() && !self.is_cutting() {
-            self.limit = self.limit.max(level + load.vouches_for);
+        self.findings.succeeded(sample, load.started, now);
+        if sample.is_prompt && load.vouches_for > 0.0 {
+            self.unopened = 0.0;
+            if !self.findings.has_queue() && !self.is_cutting() {
+                self.limit = self.limit.max(level + load.vouches_for);
+            }
         }
-        if let Some(reading) = self.flood(load) {
-            return Some(
-                self.take(Step::Cut(Cause::Probe), &Moment { reading: &reading, load, limit: self.limit }),
-            );
+        if let Some((step, reading)) = self.at_a_glance(load) {
+            return Some(self.take(step, &Moment { reading: &reading, load, limit: self.limit }));
         }
         let reading = self.window.read(now, self.baseline())?;
         let moment = Moment { reading: &reading, load, limit: self.limit };
@@ -190,16 +198,27 @@ impl Controller {
         Some(self.take(step?, &moment))
     }
 
-    /// The latest calls, if they are ground for a cut.
-    fn flood(&mut self, load: &Load) -> Option<Reading> {
-        let glance = self.glance.glance(load.now, self.baseline());
+    /// A step that cannot wait for a whole reading, and the latest calls, which are its ground.
+    fn at_a_glance(&mut self, load: &Load) -> Option<(Step, Reading)> {
+        let reading = self.glance.glance(load.now, self.baseline())?;
         if self.glance.samples() >= GLANCE.max(self.limit / 2.0) {
             self.glance = Window::new(load.now);
         }
-        let (State::Experiment(experiment), Some(reading)) = (&self.state, glance) else { return None };
-        let is_flooded =
-            experiment.is_flooded(&Moment { reading: &reading, load, limit: self.limit }, &self.findings);
-        is_flooded.then(|| Reading { level: reading.level.max(reading.level_at_end), ..reading })
+        let (moment, calm) = (Moment { reading: &reading, load, limit: self.limit }, self.findings.calm());
+        match &self.state {
+            State::Experiment(experiment) => experiment.is_flooded(&moment, &self.findings).then(|| {
+                (
+                    Step::Cut(Cause::Probe),
+                    Reading { level: reading.level.max(reading.level_at_end), ..reading },
+                )
+            }),
+            // Others may have squeezed it below its calm load, where readings come too slowly to climb by.
+            State::Holding(_) => {
+                let has_ended = self.has_surged && self.findings.is_calm(&reading);
+                (has_ended && self.limit < calm && reading.on_time_share >= ON_TIME)
+                    .then_some((Step::Set(STEP * calm, Cause::NoQueue), reading))
+            }
+        }
     }
 
     /// Whether the window should end with no decision, since its calls show another threshold.
@@ -243,6 +262,10 @@ impl Controller {
         };
         self.pending_cut = self.cut_from();
         self.has_surged = self.findings.is_surge(reading);
+        let is_late = reading.on_time_share < ON_TIME || reading.latency > STEP;
+        let is_paced = is_late && !self.findings.has_queue() && !load.is_passive;
+        let open = (self.limit - self.unopened).max(load.in_flight as f64);
+        self.unopened = if is_paced { (limit - open).max(0.0) } else { 0.0 };
         (self.limit, self.decided_at) = (limit.max(1.0), load.now);
         (self.window, self.glance) = (Window::new(load.now), Window::new(load.now));
         cause

@@ -14,7 +14,7 @@ const THROUGHPUT_TAKES: f64 = 0.4;
 /// A cut that goes through the whole queue and beyond costs up to this share of the step in throughput.
 const OVERSHOOT_TAKES: f64 = 0.75;
 /// A queue delays every call. With this share on time there is none, whatever the others do.
-const ON_TIME: f64 = 0.45;
+pub(super) const ON_TIME: f64 = 0.45;
 /// With calls quicker than this, a cut on mere suspicion is over before callers notice.
 const QUICK_CALLS: f64 = (400 * MILLISECOND) as f64;
 /// Under a surge, the readings in a row that must find the baseline too low.
@@ -23,6 +23,10 @@ const DOUBTS: u8 = 3;
 const SPREADING: Nanos = SECOND;
 /// A glance must weigh this much, in calls of those that hold the slots. Quick calls say nothing of long polls.
 const LEAST_GLANCE: f64 = 0.25;
+/// Under a surge the first readings overrate capacity, so they count for at most this multiple of the last.
+const MOST_OVERRATED: f64 = 1.5;
+/// A cut under a surge goes on to this multiple of the calm load before the service is taken to be slower.
+const NEAR_CALM: f64 = 2.0;
 /// A reading is above another's calls in flight if that one has less than this share of them.
 const FEWER: f64 = 0.9;
 
@@ -91,6 +95,7 @@ impl Experiment {
         let Moment { reading, load, limit } = *moment;
         let margin = if findings.calm() > 0.0 { NEAR } else { STEP };
         !self.has_cut
+            && !findings.is_added_delay(reading)
             && !load.is_passive
             && load.in_flight as f64 * NEAR >= limit
             && moment.holds_calls_back()
@@ -117,6 +122,7 @@ impl Experiment {
             findings.show(Proof::Shown);
         }
         let raise = |findings: &mut Findings| {
+            findings.settle_doubts();
             if findings.baseline() > STEP {
                 findings.lower_baseline(reading);
             }
@@ -173,6 +179,7 @@ impl Experiment {
         let (Moment { reading, load, .. }, target) = (*moment, findings.target(moment));
         let is_swamped = findings.is_swamped(reading);
         !self.has_cut
+            && !findings.is_added_delay(reading)
             && moment.holds_calls_back()
             && (is_swamped || load.latency < QUICK_CALLS)
             && !reading.keeps_up()
@@ -183,11 +190,6 @@ impl Experiment {
 
     fn judge_cut(&mut self, moment: &Moment<'_>, before: &Reading, findings: &mut Findings) -> Step {
         let Moment { reading, load, .. } = *moment;
-        // Routes that have joined, or are spared, may have undone it.
-        let is_undone = before.level < NEAR * reading.level && findings.is_swamped(reading);
-        if is_undone && reading.latency > FAR * findings.target(moment) && moment.can_cut() {
-            return Step::Cut(Cause::Probe);
-        }
         if before.latency < NEAR * reading.latency {
             findings.recheck_baseline(reading);
         }
@@ -215,10 +217,16 @@ impl Experiment {
         if fell {
             findings.show(Proof::Shown);
         }
+        let is_surge = findings.is_surge(reading);
+        let capacity = if is_surge { capacity.min(MOST_OVERRATED * reading.capacity()) } else { capacity };
         if is_explained && findings.has_queue() || kept_throughput {
             findings.show(shown);
             findings.settle_doubts();
             return Step::Hold { limit: capacity * target, is_unsure: false, cause: Cause::Holding };
+        }
+        let is_near_calm = reading.level <= NEAR_CALM * findings.calm().max(FEWEST / 2.0);
+        if !is_explained && is_surge && !is_probe && !is_near_calm && reading.latency > FAR * target {
+            return Step::Cut(Cause::Probe);
         }
         if !is_explained && let Some(step) = doubt(moment, before, (fell, is_probe), findings) {
             return step;
@@ -231,7 +239,7 @@ impl Experiment {
         if had_queue {
             findings.set_baseline(reading.highest_latency());
             findings.show(shown);
-            let (limit, is_unsure) = (capacity * findings.target(moment), findings.is_surge(reading));
+            let (limit, is_unsure) = (capacity * findings.target(moment), is_surge);
             return Step::Hold { limit, is_unsure, cause: Cause::Baseline };
         }
         findings.set_baseline(reading.latency);

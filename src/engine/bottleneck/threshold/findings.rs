@@ -1,11 +1,15 @@
 //! What has been shown about a bottleneck's service.
 
+use super::onset::Onset;
 use super::step::{CLEAR, Moment, PLAIN};
 use super::window::Reading;
+use crate::engine::routes::Sample;
 use crate::time::Nanos;
 
 /// Demand this far above the calm load makes it the likely cause of any rise in latency.
 const SURGE: f64 = 1.5;
+/// A queue that creeps up also returns calls in step, but it keeps this share of the calm throughput.
+const CREEPING: f64 = 0.85;
 /// The queue to keep, as a share of the baseline, for each unit of the calls' spread up to the most.
 const QUEUE_PER_SPREAD: f64 = 0.25;
 const MOST_SPREAD: f64 = 1.6;
@@ -38,11 +42,12 @@ pub(super) struct Findings {
     doubts: u8,
     /// When the first of them came, and its latency.
     first_doubt: (Nanos, f64),
+    onset: Onset,
 }
 
 impl Findings {
-    pub(super) fn new(calm: f64) -> Self {
-        Self { baseline: 1.0, calm, ..Self::default() }
+    pub(super) fn new(now: Nanos, calm: f64) -> Self {
+        Self { baseline: 1.0, calm, onset: Onset::new(now), ..Self::default() }
     }
 
     pub(super) fn proof(&self) -> Proof {
@@ -89,6 +94,20 @@ impl Findings {
         self.calm > 0.0 && reading.least_demand() > SURGE * self.calm
     }
 
+    /// Whether demand is back near a calm load that is known.
+    pub(super) fn is_calm(&self, reading: &Reading) -> bool {
+        reading.demand * reading.spread < SURGE * self.calm
+    }
+
+    pub(super) fn succeeded(&mut self, sample: &Sample, started: Nanos, ended: Nanos) {
+        self.onset.add(sample, started, ended);
+    }
+
+    /// Whether the trouble began as a delay that needs no worker does.
+    pub(super) fn is_added_delay(&self, reading: &Reading) -> bool {
+        self.onset.is_in_step() && reading.capacity() < CREEPING * self.calm
+    }
+
     pub(super) fn show(&mut self, proof: Proof) {
         self.proof = self.proof.max(proof);
     }
@@ -117,6 +136,7 @@ impl Findings {
 
     pub(super) fn start_over(&mut self, now: Nanos) {
         (self.proof, self.lapsed_at, self.queued_latency) = (Proof::None, now, 0.0);
+        self.onset = Onset::default();
     }
 
     pub(super) fn set_baseline(&mut self, latency: f64) {

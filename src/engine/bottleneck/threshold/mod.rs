@@ -8,6 +8,7 @@ mod controller;
 mod experiment;
 mod findings;
 mod holding;
+mod onset;
 mod probe;
 mod step;
 #[cfg(test)]

@@ -14,7 +14,7 @@ const ROUND: Nanos = 2;
 /// The wait behind a queue that has been shown once, and behind one that came with no surge in demand.
 const UNCONFIRMED: Nanos = 3 * SECOND;
 const TENTATIVE: Nanos = 6 * SECOND;
-/// While it is being shed, a quick route's call among slower ones still sees this many slots come free.
+/// A quick call that is being shed still sees this many slots come free, or half of a small threshold.
 const SLOTS_SEEN: usize = 3;
 /// Timers tick no faster.
 const SOONEST_REVIEW: Nanos = MILLISECOND;
@@ -111,7 +111,7 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
         Fate::RefuseLate => (expires, Some(Reason::WaitedTooLong)),
         Fate::Refuse(reason) => match queue.shedding(gates.now, line, &call, &pace) {
             Shedding::Yes => {
-                let slots = if usual < shared - shared / 4 { SLOTS_SEEN } else { 1 };
+                let slots = (pace.threshold / 2).clamp(1, SLOTS_SEEN);
                 (
                     after(usual.max(present / pace.threshold.max(slots) as Nanos * slots as Nanos)),
                     Some(reason),

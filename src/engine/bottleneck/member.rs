@@ -60,7 +60,7 @@ impl Member {
         // Once a route is held back, its last calls to end are the slowest of those that ran together.
         let together = (self.calls as usize).min(self.most_in_flight) + 1;
         self.root += (sample.root - self.root) / together as f64;
-        self.is_delayed |= is_plainly_late(route) && self.root > PLAINLY_LATE
+        self.is_delayed |= is_plainly_late(route) && (self.root > PLAINLY_LATE || !has_company)
             || self.calls < FIRST_CALLS && delay.explains(sample);
         self.calls = self.calls.saturating_add(1);
         self.trial_calls = self.trial_calls.saturating_sub(1);

@@ -73,9 +73,10 @@ where
             return Poll::Ready(early);
         }
         let StageProjection::Running { future } = this.stage.as_mut().project() else { return Poll::Pending };
-        let step = this.permit.as_mut().map(Step::begin);
+        let mut step = this.permit.as_mut().map(Step::begin);
         let poll = future.poll(cx);
-        step.into_iter().for_each(Step::done);
+        step.iter_mut().for_each(Step::done);
+        drop(step);
         this.permit.iter_mut().for_each(Permit::polled);
         let Poll::Ready(result) = poll else { return Poll::Pending };
         this.stage.set(Stage::Done);

@@ -41,13 +41,12 @@ impl Rejection {
         Duration::from_nanos(self.retry_after)
     }
 
-    /// With the hint that gRPC's pushback can state.
-    pub(crate) fn in_whole_millis(self) -> Self {
-        Self { retry_after: self.retry_after.div_ceil(MILLISECOND).saturating_mul(MILLISECOND), ..self }
-    }
-
-    /// With the hint that `Retry-After` can state.
-    pub(crate) fn in_whole_seconds(self) -> Self {
+    /// With the hint that a response can state: in gRPC's milliseconds, or in the seconds of `Retry-After`.
+    pub(crate) fn rounded(self, is_grpc: bool) -> Self {
+        if is_grpc {
+            let millis = self.retry_after.div_ceil(MILLISECOND);
+            return Self { retry_after: millis.saturating_mul(MILLISECOND), ..self };
+        }
         let seconds = self.retry_after.div_ceil(SECOND).max(1) + u64::from(self.spread_secs);
         Self { retry_after: seconds.saturating_mul(SECOND), spread_secs: 0, ..self }
     }

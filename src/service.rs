@@ -16,7 +16,7 @@ use crate::local::LocalArc;
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
-use crate::runtime::{Admission, Permit, Shared, Step, arrive, begin_unasked, run};
+use crate::runtime::{Admission, Permit, Shared, Step, Unasked, arrive, begin_unasked, run};
 use crate::stage::{Deferred, Stage};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
@@ -74,13 +74,21 @@ impl<S, M, C, O> IssService<S, M, C, O> {
 
     /// Starts a call that needs no decision.
     #[inline(always)]
-    pub(crate) fn begin_unasked(&self, facts: &Facts<'_>) -> Option<Permit> {
+    pub(crate) fn begin_unasked(&self, facts: &Facts<'_>) -> Option<Unasked> {
         self.needs_slot(facts).then(|| begin_unasked(&self.shared, &facts.applicant()))?
     }
 
-    /// Asks the engine for a slot, if the call needs one.
+    /// Gives a call that has begun its permit. For any other that needs a slot, asks the engine.
     #[inline(never)]
-    pub(crate) fn ask(&self, facts: &Facts<'_>, is_retry: bool) -> Option<Admission> {
+    pub(crate) fn admit(
+        &self,
+        unasked: Option<Unasked>,
+        facts: &Facts<'_>,
+        is_retry: bool,
+    ) -> Option<Admission> {
+        if let Some(call) = unasked {
+            return Some(Admission::Admitted(Permit::in_shard(&self.shared, call, facts.exchange.side())));
+        }
         self.shared.start_exporting();
         self.needs_slot(facts).then(|| arrive(&self.shared, &facts.applicant(), is_retry))
     }
@@ -214,30 +222,22 @@ where
     // Inlined throughout: each move of these large values through memory stalls the processor.
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let (exchange, context, admission);
-        let unasked = {
-            let mut facts = Facts::default();
-            context = self.read(&request, &mut facts);
-            exchange = facts.exchange;
-            let unasked = self.begin_unasked(&facts);
-            admission = if unasked.is_none() { self.ask(&facts, M::is_retry(&request)) } else { None };
-            unasked
+        let mut facts = Facts::default();
+        let context = self.read(&request, &mut facts);
+        let (unasked, exchange) = (self.begin_unasked(&facts), facts.exchange);
+        let Some(unasked) = unasked.filter(|_| context.is_none()) else {
+            let admission = self.admit(unasked, &facts, M::is_retry(&request));
+            drop(facts);
+            return self.start(request, admission, exchange, context);
         };
-        let mut permit = match unasked {
-            Some(permit) if context.is_none() => permit,
-            unasked => {
-                return self.start(
-                    request,
-                    admission.or(unasked.map(Admission::Admitted)),
-                    exchange,
-                    context,
-                );
-            }
+        drop(facts);
+        let mut permit = Permit::in_shard(&self.shared, unasked, exchange.side());
+        let stage = {
+            let mut step = Step::begin(&mut permit);
+            let stage = self.call_inner(request);
+            step.done();
+            stage
         };
-        permit.set_side(exchange.side());
-        let step = Step::begin(&mut permit);
-        let stage = self.call_inner(request);
-        step.done();
         ResponseFuture::new(stage, Some(permit), exchange, None, self.rule.clone())
     }
 }
@@ -258,16 +258,19 @@ impl<S: tonic::server::NamedService, M, C, O> tonic::server::NamedService for Is
 }
 
 impl<S: Clone, M, C: Clone, O: Clone> Clone for IssService<S, M, C, O> {
+    #[inline]
     fn clone(&self) -> Self {
-        Self {
+        let with = |options| Self {
             inner: self.inner.clone(),
-            shared: self.shared.clone(),
-            options: self.options.clone(),
             classifier: self.classifier.clone(),
             rule: self.rule.clone(),
+            options,
+            shared: self.shared.clone(),
             unready: None,
             mode: PhantomData,
-        }
+        };
+        // Built in each arm, since copying a fresh `None` into place stalls the processor.
+        self.options.as_ref().map_or_else(|| with(None), |options| with(Some(options.clone())))
     }
 }
 

@@ -51,8 +51,7 @@ impl Refused {
     ) -> Result<M::Response, M::Error> {
         let Self { mut rejection, layer, options, load, waited } = self;
         if exchange.refuses_by_response {
-            rejection =
-                if exchange.grpc { rejection.in_whole_millis() } else { rejection.in_whole_seconds() };
+            rejection = rejection.rounded(exchange.grpc);
         }
         log::refusal(&layer, &rejection, waited);
         let mut answer = M::refuse(rejection, exchange, Options::or_default(options.as_deref()))?;

@@ -73,6 +73,11 @@ impl ServiceStatistics {
         (self.open.count >= self.samples_per_group).then(|| self.close_group()).is_some()
     }
 
+    /// Takes in many samples at once. They overfill the open group, which the next sample closes.
+    pub(crate) fn record_many(&mut self, samples: Sums) {
+        self.open.merge(samples);
+    }
+
     fn close_group(&mut self) {
         if self.closed.len() >= self.groups
             && let Some(oldest) = self.closed.pop_front()
@@ -82,8 +87,7 @@ impl ServiceStatistics {
         }
         let group = std::mem::take(&mut self.open);
         self.closed.push_back(group);
-        self.total.count += group.count;
-        self.total.sum += group.sum;
+        self.total.merge(group);
         self.mean = self.total.mean();
     }
 }
@@ -96,16 +100,26 @@ impl Default for ServiceStatistics {
 
 /// The sums of some samples.
 #[derive(Clone, Copy, Debug, Default)]
-struct Sums {
+pub(crate) struct Sums {
     count: u64,
     sum: u128,
 }
 
 impl Sums {
     #[inline]
-    fn add(&mut self, sample: Nanos) {
-        self.count += 1;
-        self.sum += u128::from(sample);
+    pub(crate) fn count(&self) -> u64 {
+        self.count
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, sample: Nanos) {
+        self.merge(Self { count: 1, sum: sample.into() });
+    }
+
+    #[inline]
+    fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.sum += other.sum;
     }
 
     #[inline]

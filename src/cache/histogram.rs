@@ -70,9 +70,9 @@ impl Histogram {
         self.buckets.iter()
     }
 
-    /// Counts an item, in a new bucket if the last is complete or `apart` asks for one.
+    /// Counts some items, in a new bucket if the last is complete or `apart` asks for one.
     #[inline]
-    pub(crate) fn add(&mut self, at: Nanos, apart: bool) -> BucketId {
+    pub(crate) fn add(&mut self, at: Nanos, items: usize, apart: bool) -> BucketId {
         let Shape { bucket_items, bucket_span } = self.shape;
         let crowded = self.buckets.len() >= MAX_BUCKETS;
         let complete = |last: &Bucket| {
@@ -80,26 +80,26 @@ impl Histogram {
         };
         match self.buckets.back_mut() {
             Some(last) if crowded || !complete(last) => {
-                last.items += 1;
+                last.items += items;
                 last.newest = last.newest.max(at);
             }
-            _ => self.buckets.push_back(Bucket { items: 1, cursors: 0, oldest: at, newest: at }),
+            _ => self.buckets.push_back(Bucket { items, cursors: 0, oldest: at, newest: at }),
         }
-        self.len += 1;
+        self.len += items;
         self.first + self.buckets.len() as BucketId - 1
     }
 
     #[inline]
-    pub(crate) fn pin(&mut self, id: BucketId) {
+    pub(crate) fn pin(&mut self, id: BucketId, cursors: usize) {
         if let Some(bucket) = self.get_mut(id) {
-            bucket.cursors += 1;
+            bucket.cursors += cursors;
         }
     }
 
-    /// Releases a cursor. Returns `false` if its bucket is gone.
+    /// Releases cursors. Returns `false` if their bucket is gone.
     #[inline]
-    pub(crate) fn unpin(&mut self, id: BucketId) -> bool {
-        self.get_mut(id).map(|bucket| bucket.cursors = bucket.cursors.saturating_sub(1)).is_some()
+    pub(crate) fn unpin(&mut self, id: BucketId, cursors: usize) -> bool {
+        self.get_mut(id).map(|bucket| bucket.cursors = bucket.cursors.saturating_sub(cursors)).is_some()
     }
 
     #[inline]

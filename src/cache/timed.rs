@@ -297,14 +297,14 @@ impl<T> TimedQueueCache<T> {
 
     fn append(&mut self, sequence: u64, at: Nanos, value: T) {
         let at = self.newest.map_or(at, |(_, newest)| at.max(newest));
-        let bucket = self.histogram.add(at, false);
+        let bucket = self.histogram.add(at, 1, false);
         self.items.push_back(Item { sequence, at, bucket, value });
         self.newest = Some((sequence, at));
         self.sweep();
         for place in &mut self.places {
             if place.pinned.is_none() && place.next.is_some_and(|next| next <= sequence) {
                 place.pinned = Some(bucket);
-                self.histogram.pin(bucket);
+                self.histogram.pin(bucket, 1);
             }
         }
     }
@@ -333,10 +333,10 @@ impl<T> TimedQueueCache<T> {
         let Some(place) = self.places.get_mut(index) else { return };
         place.next = next;
         if let Some(left) = std::mem::replace(&mut place.pinned, bucket) {
-            self.histogram.unpin(left);
+            self.histogram.unpin(left, 1);
         }
         if let Some(bucket) = bucket {
-            self.histogram.pin(bucket);
+            self.histogram.pin(bucket, 1);
         }
     }
 
@@ -345,7 +345,7 @@ impl<T> TimedQueueCache<T> {
         self.places.retain(|place| {
             let open = place.is_open();
             if let Some(bucket) = place.pinned.filter(|_| !open) {
-                histogram.unpin(bucket);
+                histogram.unpin(bucket, 1);
             }
             open
         });

@@ -14,6 +14,7 @@ use super::view::View;
 use crate::config::IssConfig;
 use crate::outcome::Outcome;
 use crate::rejection::{Reason, Rejection};
+use crate::statistics::Sums;
 use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// Each arrival looks at this many of the oldest waiters, since timers tick only once a millisecond.
@@ -129,21 +130,19 @@ impl Engine {
         }
     }
 
-    /// Counts a call of a free route, which began at `started` without asking.
-    #[inline]
-    pub(crate) fn began(&mut self, resolved: &Resolved, tenant: Option<TenantId>, started: Nanos) -> Slot {
-        tenant.inspect(|tenant| self.queue.served_at_once(*tenant));
-        self.traffic.admit_free(resolved, started)
+    /// Counts calls of a free route, which began at `started` without asking. They share the slot.
+    pub(crate) fn began(&mut self, resolved: &Resolved, started: Nanos, calls: u32) -> Slot {
+        self.traffic.admit_free(resolved, started, calls)
     }
 
-    /// Ends such a call.
-    #[inline(always)]
-    pub(crate) fn ended(&mut self, slot: &Slot, outcome: Outcome, ended: Nanos) {
-        if outcome == Outcome::Success && self.traffic.count_success(slot, ended) {
-            self.traffic.reevaluate_if_due(true, self.queue.len());
-        } else {
-            self.finish(slot, &outcome.into(), ended);
-        }
+    /// Ends some of them, which teach nothing.
+    pub(crate) fn succeeded(&mut self, slot: &Slot, successes: Sums) {
+        self.traffic.count_successes(slot, successes, self.queue.len());
+    }
+
+    /// Notes a tenant that such a call had.
+    pub(crate) fn served_at_once(&mut self, tenant: TenantId) {
+        self.queue.served_at_once(tenant);
     }
 
     /// Follows a batch of such calls.
@@ -153,7 +152,6 @@ impl Engine {
     }
 
     /// Ends a call at the time `ended`, and gives its group.
-    #[inline(never)]
     pub(crate) fn finish(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
         let group = self.release(slot, ending, ended);
         self.traffic.count_ended(group, ending.outcome);

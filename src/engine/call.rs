@@ -52,6 +52,13 @@ pub(crate) struct Slot {
     pub(super) charge: Option<Charge>,
 }
 
+impl Slot {
+    /// The slot of one of the calls that share this one.
+    pub(crate) fn begun_at(self, started: Nanos) -> Self {
+        Self { arrived: started, started, ..self }
+    }
+}
+
 /// What a route noted when it let a call in.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RouteEntry {

@@ -10,7 +10,7 @@ use crate::hash::HashMap;
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
 use crate::snapshot::{GroupSnapshot, Tally};
-use crate::statistics::ServiceStatistics;
+use crate::statistics::{ServiceStatistics, Sums};
 use crate::time::Nanos;
 
 const OTHER: &str = "other";
@@ -125,6 +125,17 @@ impl Ledger {
     pub(super) fn ended(&mut self, group: Option<GroupId>, outcome: Outcome) {
         self.note_failure(matches!(outcome, Outcome::Failure | Outcome::Overload));
         self.count(group, |tally| tally.ended[outcome as usize] += 1);
+    }
+
+    /// Counts successes that did not wait, and times them if they `counted`.
+    pub(super) fn succeeded(&mut self, group: Option<GroupId>, successes: Sums, counted: bool) {
+        self.failing *= (1.0 - 1.0 / LATEST).powi(successes.count() as i32);
+        self.count(group, |tally| tally.ended[Outcome::Success as usize] += successes.count());
+        if counted {
+            self.group_mut(group).into_iter().for_each(|group| group.service_time.record_many(successes));
+            self.time_since_arrival.record_many(successes);
+            self.service_time.record_many(successes);
+        }
     }
 
     pub(super) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {

@@ -2,12 +2,12 @@
 
 use crate::time::Nanos;
 
-const DIRECT_CALLS_PER_REEVALUATION: u32 = 20;
+const DIRECT_CALLS_PER_REEVALUATION: u64 = 20;
 const REEVALUATIONS_PER_REPORT: u32 = 5;
 
 #[derive(Debug, Default)]
 pub(super) struct Cadence {
-    direct_calls: u32,
+    direct_calls: u64,
     reevaluations: u32,
     last_report: Option<Nanos>,
     last_threshold: Option<usize>,
@@ -17,8 +17,15 @@ impl Cadence {
     /// Counts a call that ended, and tells whether a re-evaluation is due.
     #[inline]
     pub(super) fn ended(&mut self, direct: bool) -> bool {
-        self.direct_calls = (self.direct_calls + u32::from(direct)) % DIRECT_CALLS_PER_REEVALUATION;
-        !direct || self.direct_calls == 0
+        !direct || self.ended_directly(1) > 0
+    }
+
+    /// Counts calls that did not wait, and gives the re-evaluations that are due.
+    #[inline]
+    pub(super) fn ended_directly(&mut self, calls: u64) -> u64 {
+        let calls = self.direct_calls + calls;
+        self.direct_calls = calls % DIRECT_CALLS_PER_REEVALUATION;
+        calls / DIRECT_CALLS_PER_REEVALUATION
     }
 
     /// The threshold in the last report.

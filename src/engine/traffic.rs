@@ -13,6 +13,7 @@ use super::routes::{Address, Routes, Source};
 use crate::config::{IssConfig, Policy};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
+use crate::statistics::Sums;
 use crate::time::{NEVER, Nanos, SECOND, nanos};
 
 /// A request's route and group.
@@ -143,7 +144,7 @@ impl Traffic {
     /// Notes a call that asks to run, and brings what could hold it back up to date.
     pub(super) fn arrived(&mut self, id: RouteId) {
         self.advance(id);
-        self.routes.edit(id, |route| route.arrived());
+        self.routes.edit(id, |route| route.arrived(1));
         self.restrict(id);
         self.brake_if_due();
         self.bottlenecks.expel_hung(self.now, self.routes.get(id).bottleneck(), &mut self.routes);
@@ -201,9 +202,9 @@ impl Traffic {
             started: now,
             deadline: NEVER,
             group,
-            entry: RouteEntry { shared, ..self.routes.edit(id, |route| route.admit(now, id, is_trial)) },
+            entry: RouteEntry { shared, ..self.routes.edit(id, |route| route.admit(now, id, 1, is_trial)) },
             layer_bucket: self.limits.cache_mut(false).map(|cache| {
-                let bucket = cache.admit(now, is_trial);
+                let bucket = cache.admit(now, 1, is_trial);
                 // This call may have filled it, and no timer would tell.
                 cache.write_off(now, false);
                 bucket
@@ -213,14 +214,13 @@ impl Traffic {
         }
     }
 
-    /// Counts a call that began at `started` without asking, as one of a free route may.
-    #[inline]
-    pub(super) fn admit_free(&mut self, resolved: &Resolved, started: Nanos) -> Slot {
+    /// Counts calls that began at `started` without asking, as those of a free route may.
+    pub(super) fn admit_free(&mut self, resolved: &Resolved, started: Nanos, calls: u32) -> Slot {
         let id = self.routes.confirm(started, resolved.route, resolved.key);
-        self.sequence += 1;
+        self.sequence += u64::from(calls);
         let entry = self.routes.edit(id, |route| {
-            route.arrived();
-            route.admit(started, id, false)
+            route.arrived(calls);
+            route.admit(started, id, calls, false)
         });
         let (sequence, group) = (self.sequence, resolved.group);
         Slot {
@@ -281,18 +281,13 @@ impl Traffic {
         (group, counted)
     }
 
-    /// Ends a success of a free route, if that only needs counting. Tells whether it did.
-    #[inline]
-    pub(super) fn count_success(&mut self, slot: &Slot, ended: Nanos) -> bool {
-        let latency = ended.saturating_sub(slot.started);
-        let is_counted =
-            self.routes.edit(slot.entry.route, |route| route.count_success(&slot.entry, latency));
-        if is_counted {
-            let group = self.ledger.settle(slot.group, None);
-            self.ledger.timed(group, 0, latency);
-            self.ledger.ended(group, Outcome::Success);
-        }
-        is_counted
+    /// Ends successes of a free route that only need counting.
+    pub(super) fn count_successes(&mut self, slot: &Slot, successes: Sums, waiting: usize) {
+        let counted =
+            self.routes.edit(slot.entry.route, |route| route.count_successes(&slot.entry, successes));
+        let group = self.ledger.settle(slot.group, None);
+        self.ledger.succeeded(group, successes, counted);
+        (0..self.cadence.ended_directly(successes.count())).for_each(|_| self.reevaluate(waiting));
     }
 
     #[inline]

@@ -114,6 +114,11 @@ impl<'a> View<'a> {
         if self.config().shadow { NEVER } else { from.saturating_add(max_wait).min(slot.deadline) }
     }
 
+    /// The calls of a free route that may be only counted after each that it learns from.
+    pub(crate) fn sample_gap(&self, route: RouteId) -> u32 {
+        self.traffic.gates().routes.get(route).sample_gap(self.now())
+    }
+
     /// Whether no call runs or waits, and no job runs.
     pub(crate) fn is_idle(&self) -> bool {
         self.traffic.gates().running() + self.queue.len() == 0

@@ -112,5 +112,5 @@ pub(super) fn refuse(headers: &mut HeaderMap, rejection: &Rejection) {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(&STATUS, u16::from(rejection.grpc_code).into());
     headers.insert(&MESSAGE, HeaderValue::from_static(rejection.reason.message()));
-    headers.insert(&PUSHBACK, rejection.retry_after.div_ceil(MILLISECOND).into());
+    headers.insert(&PUSHBACK, (rejection.retry_after / MILLISECOND).into());
 }

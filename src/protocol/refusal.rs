@@ -9,20 +9,17 @@ use super::{attempts, grpc};
 use crate::rejection::Rejection;
 
 pub(crate) fn refusal<B: Default>(rejection: Rejection, exchange: Exchange) -> Response<B> {
-    let mut response = Response::<B>::default();
+    let (mut response, rejection) = (Response::<B>::default(), rejection.rounded(exchange.grpc));
     if exchange.grpc {
-        let rejection = rejection.in_whole_millis();
         grpc::refuse(response.headers_mut(), &rejection);
-        response.extensions_mut().insert(rejection);
     } else {
-        let rejection = rejection.in_whole_seconds();
         *response.status_mut() = status(&rejection);
         response.headers_mut().insert(RETRY_AFTER, rejection.retry_after().as_secs().into());
         response
             .headers_mut()
             .insert(&attempts::REFUSED, HeaderValue::from_static(rejection.reason.as_str()));
-        response.extensions_mut().insert(rejection);
     }
+    response.extensions_mut().insert(rejection);
     response
 }
 

@@ -23,7 +23,7 @@ use crate::future::ResponseFuture;
 use crate::protocol::{
     Auto, Classify, Exchange, Facts, Judge, Protocol, RefusalBuilder, Unset, dress, preference, prefers_async,
 };
-use crate::runtime::{Admission, would_defer};
+use crate::runtime::would_defer;
 use crate::service::IssService;
 
 /// A longer `wait` is cut to this, since proxies give up on a silent request.
@@ -89,8 +89,7 @@ where
             && would_defer(shared, &facts.applicant());
         if !becomes_job {
             let is_retry = <Auto as Protocol<_, Self::Response, S::Error>>::is_retry(&request);
-            let unasked = self.service.begin_unasked(&facts).map(Admission::Admitted);
-            let admission = unasked.or_else(|| self.service.ask(&facts, is_retry));
+            let admission = self.service.admit(self.service.begin_unasked(&facts), &facts, is_retry);
             drop(facts);
             return future(Kind::Direct {
                 future: self.service.start(request, admission, exchange, context),

@@ -1,7 +1,7 @@
 //! A call's arrival: through its thread's shard if it needs no decision, and otherwise under the lock.
 
 use super::calls::Subject;
-use super::permit::Permit;
+use super::permit::{Permit, Unasked};
 use super::shared::Shared;
 use super::waiter::Waiter;
 use crate::class::{Deadline, Priority, Tenant};
@@ -32,7 +32,7 @@ pub(crate) enum Admission {
 
 /// Starts a call that needs no decision, unless the thread's handlers compute.
 #[inline(always)]
-pub(crate) fn begin_unasked(shared: &LocalArc<Shared>, applicant: &Applicant<'_>) -> Option<Permit> {
+pub(crate) fn begin_unasked(shared: &Shared, applicant: &Applicant<'_>) -> Option<Unasked> {
     begin_on(local::thread(), shared.clock().now(), shared, applicant)
 }
 
@@ -40,14 +40,14 @@ pub(crate) fn begin_unasked(shared: &LocalArc<Shared>, applicant: &Applicant<'_>
 pub(super) fn begin_on(
     thread: usize,
     now: Nanos,
-    shared: &LocalArc<Shared>,
+    shared: &Shared,
     applicant: &Applicant<'_>,
-) -> Option<Permit> {
+) -> Option<Unasked> {
     let (outside, tenant) = (shared.outside(), applicant.tenant.map(TenantId::from));
     let shard = Some(outside.shards.get(thread))
         .filter(|shard| !applicant.is_expired && !shard.cpu().asks_for_yield())?;
-    let (call, group) = shard.begin(now, &applicant.address, tenant, outside.switches)?;
-    Some(Permit::in_shard(shared.lease(thread), (thread, shard), call, now, group))
+    let noted = shard.begin(now, &applicant.address, tenant, outside.switches)?;
+    Some(Unasked { thread, started: now, noted, is_timed: shard.cpu().times_next(noted.is_sample) })
 }
 
 /// Asks the engine about a call.

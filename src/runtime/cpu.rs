@@ -45,13 +45,18 @@ impl CpuWatch {
         if self.asks_for_yield() { self.mean_held.load(Relaxed) } else { 0 }
     }
 
-    /// Whether to time the next call: one in 16 is, and every one while there is credit.
+    /// Whether to time the next call: one sample in 16 is, and every call while there is credit.
     #[inline]
-    pub(super) fn times_next(&self) -> bool {
+    pub(super) fn times_next(&self, is_sample: bool) -> bool {
+        is_sample && self.draw() || self.credit.load(Relaxed) > 0
+    }
+
+    #[inline]
+    fn draw(&self) -> bool {
         // Steps by the golden ratio, so that no regular pattern of routes hides between the samples.
         let phase = self.calls.load(Relaxed).wrapping_add(0x9E37_79B9_7F4A_7C15);
         self.calls.store(phase, Relaxed);
-        phase >> 60 == 0 || self.credit.load(Relaxed) > 0
+        phase >> 60 == 0
     }
 
     /// Takes in the time that a call spent in `Service::call` and its first poll.

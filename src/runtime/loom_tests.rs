@@ -16,6 +16,7 @@ use crate::events::ListenerBuilder;
 use crate::local::LocalArc;
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
+use crate::scope::Side;
 
 type Shared = LocalArc<super::Shared>;
 
@@ -44,7 +45,8 @@ fn one_slot() -> IssConfigBuilder {
 }
 
 fn arrive_on(thread: usize, shared: &Shared) -> Admission {
-    let (applicant, admitted) = (&Applicant::default(), Admission::Admitted);
+    let applicant = &Applicant::default();
+    let admitted = |call| Admission::Admitted(Permit::in_shard(shared, call, Side::Server));
     begin_on(thread, 0, shared, applicant).map_or_else(|| ask(thread, 0, shared, applicant, false), admitted)
 }
 

@@ -6,6 +6,7 @@ mod calls;
 mod clock;
 mod cpu;
 mod drain;
+mod journal;
 #[cfg(test)]
 mod loom_tests;
 mod permit;
@@ -23,6 +24,6 @@ pub(crate) use arrival::would_defer;
 pub(crate) use arrival::{Admission, Applicant, arrive, begin_unasked};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
-pub(crate) use permit::{Permit, Step, run};
+pub(crate) use permit::{Permit, Step, Unasked, run};
 pub(crate) use shared::Shared;
 pub(crate) use waiter::Waiter;

@@ -4,15 +4,26 @@ use std::task::Context;
 
 use super::alarm::Alarm;
 use super::cpu::CpuWatch;
+use super::journal::Noted;
 use super::shard::{Due, Shard};
 use super::shared::Shared;
 use crate::engine::{Ending, GroupId, Grouping, Refusal, Slot};
-use crate::local::{self, Lease};
+use crate::local::{self, Lease, LocalArc};
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::scope::{Holder, Lender, Scope, Side};
 use crate::telemetry::Signal;
 use crate::time::Nanos;
+
+/// A call that has begun in a shard, and is owed a permit. Unlike that, it can stay in registers.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub(crate) struct Unasked {
+    pub(super) thread: usize,
+    pub(super) started: Nanos,
+    pub(super) noted: Noted,
+    pub(super) is_timed: bool,
+}
 
 /// A slot, held by one call. It is part of every call's future, so it is kept small and flat.
 #[derive(Debug)]
@@ -22,7 +33,7 @@ pub struct Permit {
     wait: Nanos,
     /// Set once the call has awaited a job.
     lender: Option<Lender>,
-    /// The call's number in its thread's shard, or else its key in the engine.
+    /// The call's cohort in its thread's shard, or else its key in the engine.
     key: u32,
     is_in_shard: bool,
     /// Known only for a call in a shard.
@@ -40,26 +51,21 @@ pub struct Permit {
 
 impl Permit {
     #[inline(always)]
-    pub(super) fn in_shard(
-        shared: Lease<Shared>,
-        (thread, shard): (usize, &Shard),
-        call: u32,
-        started: Nanos,
-        group: Grouping,
-    ) -> Self {
+    pub(crate) fn in_shard(shared: &LocalArc<Shared>, call: Unasked, side: Side) -> Self {
+        let Unasked { thread, started, noted, is_timed } = call;
         Self {
-            shared,
+            shared: shared.lease(thread),
             started,
             wait: 0,
             lender: None,
-            key: call,
+            key: noted.cohort,
             is_in_shard: true,
-            group: if let Grouping::Known(group) = group { Some(group) } else { None },
+            group: if let Grouping::Known(group) = noted.group { Some(group) } else { None },
             thread: thread as u8,
             outcome: Some(Outcome::Cancelled),
-            is_timed: shard.cpu().times_next(),
+            is_timed,
             held: 0,
-            side: Side::Server,
+            side,
             is_overloaded: false,
         }
     }
@@ -74,7 +80,7 @@ impl Permit {
             group: None,
             thread: thread as u8,
             outcome: Some(Outcome::Cancelled),
-            is_timed: shared.outside().shards.get(thread).cpu().times_next(),
+            is_timed: shared.outside().shards.get(thread).cpu().times_next(true),
             held: 0,
             side: Side::Server,
             is_overloaded: slot.is_overloaded,
@@ -136,7 +142,7 @@ impl Permit {
         let clock = self.shared.clock();
         let expires = self.shared.update(|state| {
             let slot = match self.is_in_shard {
-                true => self.shard().slot(&mut state.engine, self.key),
+                true => self.shard().slot(&mut state.engine, self.key, self.started),
                 false => state.calls.take_answer(self.key as usize).and_then(Result::ok),
             };
             slot.map_or(0, |slot| state.engine.view().ready_by(&slot))
@@ -153,7 +159,7 @@ impl Permit {
             if !self.is_in_shard {
                 return state.give_up(self.key as usize);
             }
-            let slot = self.shard().take(&mut state.engine, self.key)?;
+            let slot = self.shard().take(&mut state.engine, self.key, self.started)?;
             Some(state.engine.give_up(&slot))
         })?;
         self.shared.outside().telemetry.signal(Signal::Rejected(rejection.reason, group));
@@ -173,12 +179,16 @@ impl Permit {
     #[inline(always)]
     pub(super) fn end_at(&mut self, now: Nanos, ending: Ending) {
         let (Some(_), outside) = (self.outcome.take(), self.shared.outside()) else { return };
-        let group = if self.is_in_shard && ending.is_plain() && self.lender.is_none() {
-            let shard = self.shard();
-            match shard.end(now, self.key, ending.outcome, outside.switches) {
+        let group = if self.is_in_shard
+            && ending.is_plain()
+            && self.lender.is_none()
+            && let Some(due) =
+                self.shard().end(self.key, (self.started, now), ending.outcome, outside.switches)
+        {
+            match due {
                 Due::NotYet => {}
-                Due::Soon => self.shared.try_hand_in(now, shard),
-                Due::Now => self.shared.hand_in(now, shard),
+                Due::Soon => self.shared.try_hand_in(now, self.shard()),
+                Due::Now => self.shared.hand_in(now, self.shard()),
             }
             self.group
         } else {
@@ -193,7 +203,7 @@ impl Permit {
         self.shared.update_at(now, |state| {
             self.lender.inspect(|lender| state.jobs.recall(*lender));
             if self.is_in_shard {
-                let slot = self.shard().take(&mut state.engine, self.key)?;
+                let slot = self.shard().take(&mut state.engine, self.key, self.started)?;
                 return state.engine.finish(&slot, &ending, now);
             }
             self.shared.outside().shards.get(local::thread()).hand_in(&mut state.engine);
@@ -221,10 +231,10 @@ impl Drop for Permit {
 ///
 /// It is a guard and takes no closure, which would copy every request and response once more.
 pub(crate) struct Step<'a> {
-    permit: &'a mut Permit,
+    /// `None` once it is done.
+    permit: Option<&'a mut Permit>,
     scope: Scope,
     began: Nanos,
-    is_done: bool,
 }
 
 impl<'a> Step<'a> {
@@ -233,25 +243,41 @@ impl<'a> Step<'a> {
         let began = if permit.is_timed { permit.shared.clock().now() } else { 0 };
         let holder =
             Holder { layer: permit.shared.address(), side: Some(permit.side), lender: permit.lender };
-        Self { permit, scope: Scope::enter(holder), began, is_done: false }
+        Self { permit: Some(permit), scope: Scope::enter(holder), began }
     }
 
     #[inline(always)]
-    pub(crate) fn done(mut self) {
-        self.is_done = true;
+    pub(crate) fn done(&mut self) {
+        let Some(permit) = self.leave() else { return };
+        if permit.is_timed {
+            let held = permit.shared.clock().now().saturating_sub(self.began);
+            permit.held = permit.held.saturating_add(held.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    #[inline(always)]
+    fn leave(&mut self) -> Option<&'a mut Permit> {
+        let permit = self.permit.take()?;
+        if let Some(lender) = self.scope.lender() {
+            permit.lender = Some(lender);
+        }
+        Some(permit)
+    }
+
+    #[cold]
+    fn fail(&mut self) {
+        if let Some(permit) = self.leave() {
+            permit.set_outcome(Outcome::Failure);
+            permit.end_as_set();
+        }
     }
 }
 
 impl Drop for Step<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.permit.lender = self.scope.lender();
-        if !self.is_done {
-            self.permit.set_outcome(Outcome::Failure);
-            self.permit.end_as_set();
-        } else if self.permit.is_timed {
-            let held = self.permit.shared.clock().now().saturating_sub(self.began);
-            self.permit.held = self.permit.held.saturating_add(held.try_into().unwrap_or(u32::MAX));
+        if self.permit.is_some() {
+            self.fail();
         }
     }
 }
@@ -259,8 +285,8 @@ impl Drop for Step<'_> {
 /// The same around a closure, for a call that may have no permit.
 #[inline(always)]
 pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
-    let guard = permit.as_mut().map(Step::begin);
+    let mut guard = permit.as_mut().map(Step::begin);
     let result = step();
-    guard.into_iter().for_each(Step::done);
+    guard.iter_mut().for_each(Step::done);
     result
 }

@@ -3,9 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
 use tokio_test::{assert_pending, assert_ready, task::spawn};
 use tower::util::BoxCloneService;
 use tower::{BoxError, Layer, Service, service_fn};
@@ -96,6 +97,35 @@ fn each_way_to_end_has_its_outcome_and_frees_the_slot_on_any_thread() {
         std::thread::spawn(|| drop(call)).join().unwrap();
         let now = busy.handle.snapshot();
         assert_eq!((now.calls(outcome), now.in_flight()), (1, 0));
+    }
+}
+
+#[test]
+fn a_busy_route_s_overlapping_calls_add_up_however_and_whenever_they_end() {
+    let (mut busy, rng) = (Busy::new(IssConfig::builder()), &mut SmallRng::seed_from_u64(1));
+    let (mut running, mut expected) = (Vec::new(), [0; 3]);
+    // Until its rate is known, a route learns from every call.
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_millis(300) {
+        busy.answer(100);
+    }
+    for step in 1..=200_000 {
+        let kind = [0, 0, 0, 0, 0, 0, 1, 2][rng.random_range(0..8)];
+        running.push((kind, busy.service.call([Work::Answer, Work::Fail, Work::Hang][kind])));
+        while running.len() > rng.random_range(0..12) {
+            let (kind, call) = running.swap_remove(rng.random_range(0..running.len()));
+            assert_eq!(
+                call.now_or_never().map(|result| result.is_ok()),
+                [Some(true), Some(false), None][kind]
+            );
+            expected[kind] += 1;
+        }
+        if step % 9_973 == 0 {
+            let now = busy.handle.snapshot();
+            let counted = [Outcome::Success, Outcome::Failure, Outcome::Cancelled].map(|end| now.calls(end));
+            assert_eq!(counted, [busy.answered + expected[0], expected[1], expected[2]]);
+            assert_eq!(now.in_flight() + now.written_off(), running.len());
+        }
     }
 }
 

@@ -94,19 +94,18 @@ impl Cap {
     }
 
     #[inline]
-    pub(super) fn admitted(&mut self, level: u32) {
-        self.refusals.admitted(level);
+    pub(super) fn admitted(&mut self, level: u32, calls: u32) {
+        self.refusals.admitted(level, calls);
     }
 
-    /// For a success while there is no cap.
-    #[inline]
-    pub(super) fn count_success(&mut self) {
-        self.refusals.ended();
+    /// For successes while there is no cap.
+    pub(super) fn count_successes(&mut self, calls: u32) {
+        self.refusals.ended(calls);
     }
 
     #[inline]
     pub(super) fn succeeded(&mut self, call: &Attempt) {
-        self.refusals.ended();
+        self.refusals.ended(1);
         let Some(limit) = &mut self.limit else { return };
         (limit.clean, limit.since_try) = (limit.clean.saturating_add(1), limit.since_try.saturating_add(1));
         limit.last_success = call.ended;
@@ -124,7 +123,7 @@ impl Cap {
 
     /// Counts a refusal, and tells whether that set or lowered the cap. `usual` is what a success takes.
     pub(super) fn refused(&mut self, call: &Attempt, usual: Option<Nanos>) -> bool {
-        self.refusals.ended();
+        self.refusals.ended(1);
         let (level, before) = (call.level as usize, self.limit.as_ref().map(|limit| limit.base));
         let silence =
             usual.map_or(NEVER, |usual| usual.saturating_mul(FUTILE as Nanos).saturating_add(TRY_AFTER));

@@ -144,8 +144,8 @@ impl Cursors {
             .unwrap_or(NEVER)
     }
 
-    #[inline(always)]
-    pub(in crate::engine) fn admit(&mut self, now: Nanos, trial: bool) -> BucketId {
+    #[inline]
+    pub(in crate::engine) fn admit(&mut self, now: Nanos, calls: usize, trial: bool) -> BucketId {
         if trial {
             self.next_trial = now.saturating_add(self.limits.trial_gap.max(1));
         }
@@ -155,9 +155,9 @@ impl Cursors {
                 .histogram
                 .newest()
                 .is_some_and(|last| now.saturating_sub(last.oldest) > self.histogram.shape.bucket_span);
-        let bucket = self.histogram.add(now, trial || stale);
-        self.histogram.pin(bucket);
-        self.held += 1;
+        let bucket = self.histogram.add(now, calls, trial || stale);
+        self.histogram.pin(bucket, calls);
+        self.held += calls;
         bucket
     }
 
@@ -170,9 +170,7 @@ impl Cursors {
         success: Option<Nanos>,
         usual: Nanos,
     ) -> bool {
-        let counted = self.histogram.unpin(bucket);
-        let count = if counted { &mut self.held } else { &mut self.written_off };
-        *count = count.saturating_sub(1);
+        let counted = self.unpin(bucket, 1);
         if let Some(latency) = success {
             if bucket > self.histogram.oldest_id() {
                 self.any_success.note(now, bucket, self.limits.lately);
@@ -188,11 +186,9 @@ impl Cursors {
         counted
     }
 
-    /// Ends a call that teaches nothing. Returns `false`, and does nothing, if it has been written off.
-    #[inline]
-    pub(super) fn release_unsampled(&mut self, bucket: BucketId) -> bool {
-        let counted = self.histogram.unpin(bucket);
-        self.held -= usize::from(counted);
+    /// Ends calls that teach nothing. Returns `false` if they had been written off.
+    pub(super) fn release_unsampled(&mut self, bucket: BucketId, calls: usize) -> bool {
+        let counted = self.unpin(bucket, calls);
         self.purge();
         counted
     }
@@ -213,6 +209,14 @@ impl Cursors {
             self.written_off += bucket.cursors;
             self.purge();
         }
+    }
+
+    #[inline]
+    fn unpin(&mut self, bucket: BucketId, calls: usize) -> bool {
+        let counted = self.histogram.unpin(bucket, calls);
+        let count = if counted { &mut self.held } else { &mut self.written_off };
+        *count = count.saturating_sub(calls);
+        counted
     }
 
     #[inline]

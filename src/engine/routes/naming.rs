@@ -65,7 +65,6 @@ impl Parameters {
         self.kept.extend(kept);
     }
 
-    #[inline]
     fn includes(&self, before: u64, word: &[u8]) -> bool {
         self.after.contains(&before) && !is_probe(word) && !self.kept.contains(&chain(before, word))
     }
@@ -76,10 +75,17 @@ impl Address<'_> {
     #[inline]
     pub(crate) fn key(&self, parameters: &Parameters) -> u64 {
         let path = match self.source {
-            Source::Path => self.walk(parameters, |_, _, _| ()),
+            Source::Path => self.path_key(parameters),
             _ => chain(self.host_key() ^ (1 + u64::from(self.is_group)), self.text.as_bytes()),
         };
-        self.method.bytes().fold(path, |key, byte| key.rotate_left(8) ^ u64::from(byte)).max(1)
+        // The methods that have a name differ in their first two letters.
+        let method = self.method.as_bytes().first_chunk().map_or(0, |letters| u16::from_le_bytes(*letters));
+        (path ^ u64::from(method) << 32).max(1)
+    }
+
+    #[inline(never)] // Amid a whole call its loop would run out of registers.
+    fn path_key(&self, parameters: &Parameters) -> u64 {
+        self.walk(parameters, |_, _, _| ())
     }
 
     #[inline]
@@ -120,7 +126,8 @@ impl Address<'_> {
             if segment.is_empty() {
                 break;
             }
-            let word = (!is_id && !parameters.includes(before, segment)).then_some(segment);
+            let is_parameter = is_id || !parameters.after.is_empty() && parameters.includes(before, segment);
+            let word = (!is_parameter).then_some(segment);
             let through = word.map_or(before.rotate_left(1) ^ 1, |word| chain(before, word));
             visit(before, through, word);
             (before, rest) = (through, rest.get(segment.len()..).unwrap_or_default());

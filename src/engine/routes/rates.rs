@@ -28,13 +28,13 @@ impl Rates {
     }
 
     #[inline]
-    pub(super) fn arrived(&mut self) {
-        self.arrivals = self.arrivals.saturating_add(1);
+    pub(super) fn arrived(&mut self, calls: u32) {
+        self.arrivals = self.arrivals.saturating_add(calls);
     }
 
     #[inline]
-    pub(super) fn succeeded(&mut self) {
-        self.successes = self.successes.saturating_add(1);
+    pub(super) fn succeeded(&mut self, calls: u32) {
+        self.successes = self.successes.saturating_add(calls);
     }
 
     pub(super) fn offered(&self) -> f64 {

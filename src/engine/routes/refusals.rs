@@ -35,15 +35,15 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
-    /// Counts a call as it begins. Waiting for its end would leave out those that were accepted.
+    /// Counts calls as they begin. Waiting for their ends would leave out those that were accepted.
     #[inline]
-    pub(super) fn admitted(&mut self, level: u32) {
-        self.bin(level).admitted += 1.0;
+    pub(super) fn admitted(&mut self, level: u32, calls: u32) {
+        self.bin(level).admitted += calls as f32;
     }
 
     #[inline]
-    pub(super) fn ended(&mut self) {
-        self.ended += 1;
+    pub(super) fn ended(&mut self, calls: u32) {
+        self.ended += calls;
         if self.ended >= HALF_LIFE {
             self.fade();
         }
@@ -137,8 +137,8 @@ mod tests {
         let (mut refusals, mut rng) = (Refusals::default(), SmallRng::seed_from_u64(1));
         (0..100_000).find_map(|_| {
             let level = rng.random_range(5..100);
-            refusals.admitted(level);
-            refusals.ended();
+            refusals.admitted(level, 1);
+            refusals.ended(1);
             rng.random_bool(share_refused(level)).then(|| refusals.refused(level))?
         })
     }

@@ -11,7 +11,7 @@ use crate::engine::call::{Ending, RouteEntry, Slot};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::outcome::Outcome;
-use crate::statistics::ServiceStatistics;
+use crate::statistics::{ServiceStatistics, Sums};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
 /// A free route may hold this multiple of the calls that its throughput needs.
@@ -21,9 +21,10 @@ const SHOWN_HARMLESS_FOR: Nanos = 30 * SECOND;
 const PROMPT_FOR: Nanos = 5 * SECOND;
 /// Before any call has been answered, a caller that leaves later than this has timed out.
 const LATE_AT_FIRST: Nanos = 100 * MILLISECOND;
-/// A free route learns from about one success in this long, and from at least one in the number after it.
+/// A free route learns from about one call in this long, and from at least one in the number after it.
 const SAMPLE_EVERY: f64 = 100_000.0;
 const MOST_UNSAMPLED: f64 = 64.0;
+const WATCHED_FOR: Nanos = SECOND;
 /// A route is flooded in silence at this multiple of its calm demand, after this many latencies with no answer.
 const FLOOD: f64 = 2.0;
 const SILENT_LATENCIES: f64 = 4.0;
@@ -55,8 +56,8 @@ pub(in crate::engine) struct Route {
     /// Places left among the first calls.
     early_places: u32,
     successes: u64,
-    /// The successes to come that will only be counted.
-    unsampled: u32,
+    /// Until when every call is a sample, since one was turned down and a cap needs each call's level.
+    watched_until: Nanos,
     refusals: u64,
     shedding_until: Nanos,
     is_succeeding: bool,
@@ -81,7 +82,7 @@ impl Route {
             stalled_at: None,
             early_places: FIRST_CALLS,
             successes: 0,
-            unsampled: 0,
+            watched_until: 0,
             refusals: 0,
             shedding_until: 0,
             is_succeeding: false,
@@ -239,8 +240,8 @@ impl Route {
     }
 
     #[inline]
-    pub(in crate::engine) fn arrived(&mut self) {
-        self.rates.arrived();
+    pub(in crate::engine) fn arrived(&mut self, calls: u32) {
+        self.rates.arrived(calls);
     }
 
     /// Counts a refusal, which is a sign of overload `until` then.
@@ -299,18 +300,29 @@ impl Route {
 
     /// Keeps the rates current while no call succeeds.
     pub(super) fn sweep(&mut self, now: Nanos) {
-        self.unsampled = 0;
         if self.rates.roll(now, self.usual.mean(), self.bottleneck.is_none()) {
             self.fit_allowance(now);
         }
     }
 
     #[inline]
-    pub(in crate::engine) fn admit(&mut self, now: Nanos, route: RouteId, trial: bool) -> RouteEntry {
-        let (beside, is_early) = (self.in_flight() as u32, self.early_places > 0);
-        self.cap.admitted(beside);
+    pub(in crate::engine) fn admit(
+        &mut self,
+        now: Nanos,
+        route: RouteId,
+        calls: u32,
+        trial: bool,
+    ) -> RouteEntry {
+        let (beside, is_early) = (self.in_flight() as u32, self.early_places > 0 && calls == 1);
+        self.cap.admitted(beside, calls);
         self.early_places -= u32::from(is_early);
-        RouteEntry { route, bucket: self.cursors.admit(now, trial), beside, shared: 0, is_early }
+        RouteEntry {
+            route,
+            bucket: self.cursors.admit(now, calls as usize, trial),
+            beside,
+            shared: 0,
+            is_early,
+        }
     }
 
     #[inline]
@@ -329,6 +341,9 @@ impl Route {
             outcome => {
                 self.is_succeeding = false;
                 let may_be_load = self.adapts && (outcome == Outcome::Overload || ending.broken);
+                if may_be_load {
+                    self.watched_until = now.saturating_add(WATCHED_FOR);
+                }
                 let usual = self.usual.latency().map(|_| self.usual.mean() as Nanos);
                 (may_be_load && self.cap.refused(&self.attempt(now, entry, started), usual))
                     .then_some(Cause::Pushback)
@@ -337,18 +352,25 @@ impl Route {
         Release { counted, cause }
     }
 
-    /// Counts a success of a route so busy that it need not learn from each. Tells whether it did.
-    #[inline]
-    pub(in crate::engine) fn count_success(&mut self, entry: &RouteEntry, latency: Nanos) -> bool {
-        let is_counted =
-            self.unsampled > 0 && self.bottleneck.is_none() && self.cursors.release_unsampled(entry.bucket);
-        if is_counted {
-            (self.unsampled, self.successes) = (self.unsampled - 1, self.successes + 1);
-            self.statistics.record(latency);
-            self.rates.succeeded();
-            self.cap.count_success();
+    /// The calls that may be only counted after each sample.
+    pub(in crate::engine) fn sample_gap(&self, now: Nanos) -> u32 {
+        let gap = (self.rates.served() * SAMPLE_EVERY).min(MOST_UNSAMPLED) as u32;
+        let applies = self.is_free(now) && self.usual.is_measured() && now >= self.watched_until;
+        // Of uneven length, so that no regular pattern of calls hides between the samples.
+        if applies { gap.saturating_sub(now as u32 % 4) } else { 0 }
+    }
+
+    /// Counts successes that were no samples. Returns `false` if they had been written off.
+    pub(in crate::engine) fn count_successes(&mut self, entry: &RouteEntry, successes: Sums) -> bool {
+        let calls = successes.count() as u32;
+        let counted = self.cursors.release_unsampled(entry.bucket, calls as usize);
+        self.successes += successes.count();
+        self.cap.count_successes(calls);
+        if counted {
+            self.statistics.record_many(successes);
+            self.rates.succeeded(calls);
         }
-        is_counted
+        counted
     }
 
     #[inline]
@@ -363,7 +385,7 @@ impl Route {
         let was_measured = self.usual.is_measured();
         if counted {
             self.statistics.record(latency);
-            self.rates.succeeded();
+            self.rates.succeeded(1);
         }
         if was_measured && counted {
             self.usual.observe(now, latency, self.bottleneck.is_none() && self.excess() <= 1);
@@ -390,10 +412,6 @@ impl Route {
         }
         self.rates.roll(now, self.usual.mean(), self.bottleneck.is_none());
         self.fit_allowance(now);
-        // Of uneven length, so that no regular pattern of calls hides between the samples.
-        let skipped = (self.rates.served() * SAMPLE_EVERY).min(MOST_UNSAMPLED) as u32;
-        self.unsampled =
-            if self.is_free(now) && was_measured { skipped - skipped.min(latency as u32 % 4) } else { 0 };
         self.stalled_at
             .take()
             .map(|_| Cause::Recovered)

@@ -224,7 +224,9 @@ impl Engine {
         let is_open = |line| gates.config.shadow || gates.layer_entry().is_ok() && gates.line_is_open(line);
         let heads = self.queue.heads().filter(|(line, ..)| is_open(*line));
         let head = heads.max_by_key(|(_, rank, last_served)| (*rank, std::cmp::Reverse(*last_served)));
-        match head.and_then(|(line, ..)| self.queue.next(gates.now, line, |route| gates.pace(route))) {
+        match head.and_then(|(line, ..)| {
+            self.queue.next(gates.now, line, gates.order(line), |route| gates.pace(route))
+        }) {
             Some(key) => self.grant(key),
             None if review_at <= gates.now => drop(self.review(overdue)),
             None => return false,
@@ -299,7 +301,7 @@ impl Engine {
         if patience.refusal.is_none() {
             let slot = self.admit(&waiter, Entry::Ordinary);
             if !patience.is_spared {
-                self.traffic.forced(call.route, 0);
+                self.traffic.forced(call.route, None);
             }
             return Arrival::Admitted(slot);
         }
@@ -341,7 +343,7 @@ impl Engine {
         let Some(reason) = patience.refusal else {
             self.serve(waiter, Entry::Ordinary);
             if !patience.is_spared {
-                self.traffic.forced(waiter.call.route, waiter.arrived);
+                self.traffic.forced(waiter.call.route, Some(waiter.arrived));
             }
             return;
         };

@@ -3,7 +3,7 @@
 use super::bottleneck::{Bottleneck, Bottlenecks, Proof, SLACK};
 use super::ids::RouteId;
 use super::limits::Limits;
-use super::queue::{Line, Pace};
+use super::queue::{Line, Order, Pace};
 use super::routes::Routes;
 use crate::config::IssConfig;
 use crate::rejection::Reason;
@@ -184,6 +184,14 @@ impl Gates<'_> {
             threshold: self.threshold_of(route),
             spread: self.routes.get(route).usual().spread(),
         }
+    }
+
+    pub(super) fn order(&self, line: Line) -> Order {
+        let is_unconfirmed = |bottleneck: &&Bottleneck| bottleneck.proof() == Proof::Shown;
+        let unconfirmed =
+            self.bottlenecks.get(line).filter(is_unconfirmed).filter(|_| !self.config.strict_fifo);
+        let present = unconfirmed.map(|bottleneck| bottleneck.present_latency().unwrap_or(0.0) as Nanos);
+        present.map_or(Order::ByBacklog, Order::FreshFirst)
     }
 
     /// When time alone may next let a waiter of this line in.

@@ -18,6 +18,7 @@ const TENTATIVE: Nanos = 6 * SECOND;
 const SLOTS_SEEN: usize = 3;
 /// Timers tick no faster.
 const SOONEST_REVIEW: Nanos = MILLISECOND;
+const TIMER_LAG: Nanos = 10 * MILLISECOND;
 
 /// What ends a wait, unless a slot does.
 #[derive(Clone, Copy, Debug)]
@@ -51,25 +52,31 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
                 is_spared || bottleneck.is_light(call.route, gates.routes, is_outranked)
             })
     };
-    let is_spared = is_light();
+    let waited = gates.now.saturating_sub(arrived);
+    // With no flood to blame, a call that is overdue already has no claim to go before fresh ones.
+    let is_overdue =
+        waited > present.saturating_add(TIMER_LAG) && bottleneck.is_some_and(Bottleneck::has_shrunk);
+    let is_spared = !is_overdue && is_light();
+    // Only a wait that the settings leave open may be drawn out.
+    let flexible = bottleneck.filter(|_| gates.config.max_wait.is_none());
+    let drawn_out = |span: Nanos| arrived.saturating_add(span).min(latest_start);
     let is_silent = |bottleneck: &Bottleneck| {
         gates.routes.get(call.route).is_flooded_in_silence(gates.now, bottleneck.began().min(arrived))
     };
     let (until, refusal) = match gates.fate(call.route) {
         _ if is_spared => (after(lenient.min(*IN_DOUBT.end())), None),
         // More calls would teach nothing, and may be using a resource on their way to the one that hangs.
-        Fate::AdmitSoon if gates.config.max_wait.is_none() && bottleneck.is_some_and(is_silent) => {
-            (arrived.saturating_add(TENTATIVE).min(latest_start), Some(Reason::WaitedTooLong))
+        Fate::AdmitSoon if flexible.is_some_and(is_silent) => {
+            (drawn_out(TENTATIVE), Some(Reason::WaitedTooLong))
+        }
+        Fate::AdmitSoon
+            if flexible.is_some_and(|bottleneck| bottleneck.is_choking(gates.now, call.route)) =>
+        {
+            (drawn_out(TENTATIVE), None)
         }
         // Under a surge, late answers are all but proof, and letting the flood in could be beyond repair.
-        Fate::AdmitSoon
-            if gates.config.max_wait.is_none()
-                && bottleneck.is_some_and(|bottleneck| bottleneck.tests_surge(call.route)) =>
-        {
-            (
-                arrived.saturating_add(UNCONFIRMED.max(present.saturating_mul(2 * ROUND))).min(latest_start),
-                None,
-            )
+        Fate::AdmitSoon if flexible.is_some_and(|bottleneck| bottleneck.tests_surge(call.route)) => {
+            (drawn_out(UNCONFIRMED.max(present.saturating_mul(2 * ROUND))), None)
         }
         Fate::AdmitSoon => {
             let few = usual.saturating_mul(FEW_LATENCIES).clamp(*IN_DOUBT.start(), *IN_DOUBT.end());
@@ -79,7 +86,7 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             let rounds = if is_cutting { 2 } else { 1 };
             // Letting waiters in would spoil the cut, so unless the wait is stated it may last longer.
             let expires = match is_cutting && gates.config.max_wait.is_none() {
-                true => expires.max(arrived.saturating_add(UNCONFIRMED).min(latest_start)),
+                true => expires.max(drawn_out(UNCONFIRMED)),
                 false => expires,
             };
             // At the onset the slowest calls have yet to answer, and their age is all that is known.
@@ -96,7 +103,7 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             let is_stale = until > expires
                 && arrived.saturating_add(wait) < expires
                 && bottleneck.is_some_and(|bottleneck| bottleneck.is_shedding(gates.now, pace.max_wait));
-            let paced = bottleneck.filter(|_| !is_stale && gates.config.max_wait.is_none());
+            let paced = flexible.filter(|_| !is_stale);
             let turn = paced.map_or(0, |bottleneck| bottleneck.turn(arrived)).min(latest_start);
             (until.min(expires).max(turn), is_stale.then_some(Reason::WaitedTooLong))
         }
@@ -112,16 +119,12 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
         Fate::Refuse(reason) => match queue.shedding(gates.now, line, &call, &pace) {
             Shedding::Yes => {
                 let slots = (pace.threshold / 2).clamp(1, SLOTS_SEEN);
-                (
-                    after(usual.max(present / pace.threshold.max(slots) as Nanos * slots as Nanos)),
-                    Some(reason),
-                )
+                (after(usual.max(present / pace.threshold.max(1) as Nanos * slots as Nanos)), Some(reason))
             }
             Shedding::Beside if bottleneck.is_some() => (after(lenient), Some(reason)),
             _ => (expires, Some(reason)),
         },
     };
-    let waited = gates.now.saturating_sub(arrived);
     let next_look =
         pace.latency.map_or(NEVER, |usual| usual.max(waited.saturating_mul(2)).max(SOONEST_REVIEW));
     Patience {

@@ -237,8 +237,8 @@ impl Traffic {
     }
 
     /// Notes that a call went in past its bottleneck's threshold.
-    pub(super) fn forced(&mut self, id: RouteId, arrived: Nanos) {
-        self.bottlenecks.forced(self.now, arrived, id, &mut self.routes);
+    pub(super) fn forced(&mut self, id: RouteId, waited_since: Option<Nanos>) {
+        self.bottlenecks.forced(self.now, waited_since, id, &mut self.routes);
     }
 
     /// Ends a call at the time `ended`. Gives its group, and tells whether it still counted.

@@ -32,6 +32,16 @@ mod no_refusal_without_evidence {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn nor_does_an_uneven_one_whose_quick_calls_answer_first() {
+        let work = handler(move |at, random| {
+            let mean_ms = if at < 5.0 { 50.0 } else { 700.0 };
+            answer(200, (mean_ms * (-random.ln()).min(2.5)) as u64, 0.5)
+        });
+        let [calls] = Site::server().run([stream("/", 540, 0..12, work).leaving_after(5_000)]).await;
+        calls.assert_all_served();
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn nor_does_it_get_the_calls_that_were_held_all_at_once() {
         let starts = Arc::new(Mutex::new([0; 100]));
         let counted = starts.clone();

@@ -3,6 +3,7 @@
 
 mod member;
 mod membership;
+mod ramp;
 mod replay;
 mod set;
 mod single;

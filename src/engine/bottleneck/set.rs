@@ -151,6 +151,7 @@ impl Bottlenecks {
                     in_flight,
                     present: in_flight + waiting,
                     is_shedding,
+                    is_flat: bottleneck.is_flat(now, latency),
                     time_of_day,
                     is_passive,
                 },
@@ -218,9 +219,15 @@ impl Bottlenecks {
     }
 
     /// Notes that a call went in past the threshold. A route that the shown queue does not delay leaves.
-    pub(in crate::engine) fn forced(&mut self, now: Nanos, arrived: Nanos, id: RouteId, routes: &mut Routes) {
+    pub(in crate::engine) fn forced(
+        &mut self,
+        now: Nanos,
+        waited_since: Option<Nanos>,
+        id: RouteId,
+        routes: &mut Routes,
+    ) {
         let Some(bottleneck) = self.get_mut(routes.get(id).bottleneck()) else { return };
-        bottleneck.forced(now, arrived, routes);
+        bottleneck.forced(now, waited_since, routes);
         if bottleneck.has_queue() && bottleneck.proof_for(id) == Proof::None {
             self.let_go(now, id, routes);
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::member::{Member, PLAINLY_LATE, is_plainly_late};
 use super::membership::{Affinity, Delay};
+use super::ramp::Ramp;
 use super::replay::Replay;
 use super::threshold::{Controller, Load, Proof};
 use crate::engine::ids::RouteId;
@@ -25,6 +26,8 @@ const HUNG_CALLS: usize = 4;
 const HUNG_LATENCIES: f64 = 4.0;
 /// A queue is short while latency is below this multiple of the usual one.
 const SHORT_QUEUE: f64 = 3.0;
+/// At this multiple, more calls could put the service beyond repair.
+const CHOKING: f64 = 5.0;
 /// A route that joins a held queue has the full wait for this many calls, and one that returns for more.
 const TRIAL_CALLS: u32 = 48;
 const TRIAL_CALLS_ON_RETURN: u32 = 144;
@@ -53,6 +56,7 @@ pub(in crate::engine) struct Bottleneck {
     /// The calls in flight when one was last held back.
     held_at_level: usize,
     replay: Replay,
+    ramp: Ramp,
 }
 
 impl Bottleneck {
@@ -69,6 +73,7 @@ impl Bottleneck {
             latency_at_cut: 0.0,
             held_at_level: 0,
             replay: Replay::default(),
+            ramp: Ramp::new(now),
         }
     }
 
@@ -143,6 +148,10 @@ impl Bottleneck {
         self.controller.as_ref().is_some_and(Controller::is_tentative)
     }
 
+    pub(in crate::engine) fn has_shrunk(&self) -> bool {
+        self.controller.as_ref().is_some_and(Controller::has_shrunk)
+    }
+
     pub(in crate::engine) fn is_cutting(&self) -> bool {
         self.controller.as_ref().is_some_and(Controller::is_cutting)
     }
@@ -154,6 +163,15 @@ impl Bottleneck {
     /// Whether a route's calls are late under a surge, and a cut is about to show why.
     pub(in crate::engine) fn tests_surge(&self, route: RouteId) -> bool {
         self.is_delayed(route) && self.controller.as_ref().is_some_and(Controller::tests_surge)
+    }
+
+    /// Whether a route's calls are far too late, and more of them have brought no more answers.
+    pub(in crate::engine) fn is_choking(&self, now: Nanos, route: RouteId) -> bool {
+        self.is_delayed(route) && self.delay.factor() > CHOKING && self.ramp.is_futile(now)
+    }
+
+    pub(super) fn is_flat(&self, now: Nanos, latency: f64) -> bool {
+        self.ramp.is_flat(now, latency)
     }
 
     fn is_delayed(&self, route: RouteId) -> bool {
@@ -181,7 +199,7 @@ impl Bottleneck {
         };
         // Behind a long queue any member can fall silent.
         let is_queue_short = self.delay.factor() < SHORT_QUEUE * self.slower();
-        self.routes().find(|id| is_hung(routes.get(*id))).filter(|_| is_queue_short || is_stuck)
+        (is_queue_short || is_stuck).then(|| self.routes().find(|id| is_hung(routes.get(*id))))?
     }
 
     /// The members that are late and piling up, while most of its work is on time.
@@ -316,13 +334,12 @@ impl Bottleneck {
         self.replay.turn(arrived)
     }
 
-    /// `arrived` is zero for a call that could not wait.
-    pub(super) fn forced(&mut self, now: Nanos, arrived: Nanos, routes: &Routes) {
-        if arrived > 0 {
-            self.replay.admitted(now, arrived);
-        }
+    pub(super) fn forced(&mut self, now: Nanos, waited_since: Option<Nanos>, routes: &Routes) {
+        waited_since.inspect(|arrived| self.replay.admitted(now, *arrived));
         let is_flooded = || self.routes().any(|id| routes.get(id).is_flooded_in_silence(now, self.began));
-        let (in_flight, is_silent) = (self.in_flight(routes), self.last_success <= arrived && !is_flooded());
+        let is_silent = waited_since.is_some_and(|arrived| self.last_success <= arrived) && !is_flooded();
+        let in_flight = self.in_flight(routes);
+        self.ramp.grown_to(now, in_flight);
         self.controller.iter_mut().for_each(|controller| controller.forced(in_flight, is_silent));
     }
 
@@ -380,6 +397,7 @@ impl Bottleneck {
 
     pub(super) fn succeeded(&mut self, sample: &Sample, load: &Load) -> Option<Cause> {
         self.delay.add(sample);
+        self.ramp.answered(load.now, sample, load.in_flight);
         // A prompt answer after a long silence: whatever was shown is about a service that has gone.
         let silence = load.now.saturating_sub(std::mem::replace(&mut self.last_success, load.now));
         let is_back = silence > STALE.max((IDLE_LATENCIES * sample.usual * self.slower()) as Nanos);

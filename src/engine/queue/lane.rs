@@ -24,6 +24,16 @@ pub(in crate::engine) enum Shedding {
     Yes,
 }
 
+/// Which of a line's waiters goes next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::engine) enum Order {
+    /// The newest of a route whose queue stands, and otherwise the oldest.
+    ByBacklog,
+    /// The newest, and last a route whose newest has waited this long. Such calls are only kept in
+    /// case the queue is refuted.
+    FreshFirst(Nanos),
+}
+
 #[derive(Debug, Default)]
 struct Share {
     clock: u128,
@@ -132,22 +142,28 @@ impl Lane {
     pub(super) fn next(
         &self,
         now: Nanos,
+        order: Order,
         pace: impl Fn(RouteId) -> Pace,
         arrived: impl Fn(usize) -> Nanos,
     ) -> Option<usize> {
         let flow = self.tenants.next(self.is_standing)?;
         let shares = self.tenants.routes(flow).filter_map(|route| Some((route, self.shares.get(&route)?)));
-        let (route, Share { backlog, .. }) = shares.min_by_key(|(_, share)| share.clock)?;
+        let age = |key| now.saturating_sub(arrived(key));
+        let is_stale = |route| match order {
+            Order::FreshFirst(long) => self.tenants.end(flow, route, true).is_none_or(|key| age(key) > long),
+            Order::ByBacklog => false,
+        };
+        let (route, Share { backlog, .. }) =
+            shares.min_by_key(|(route, share)| (is_stale(*route), share.clock))?;
         let (newest, oldest) = (self.tenants.end(flow, route, true)?, self.tenants.end(flow, route, false)?);
-        let (pace, age) = (pace(route), |key| now.saturating_sub(arrived(key)));
+        let pace = pace(route);
         // Once even the newest has waited long, the order no longer helps anyone.
         let is_fresh =
             pace.latency.is_some_and(|latency| age(newest) < latency.saturating_mul(2).max(age(oldest) / 4));
-        Some(if backlog.is_shedding(now, &pace) || backlog.is_standing(&pace) && is_fresh {
-            newest
-        } else {
-            oldest
-        })
+        let takes_newest = order != Order::ByBacklog
+            || backlog.is_shedding(now, &pace)
+            || backlog.is_standing(&pace) && is_fresh;
+        Some(if takes_newest { newest } else { oldest })
     }
 
     /// The waiter that gives up its place in a full queue, to a `rival` of this lane or to any call.

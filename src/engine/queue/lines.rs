@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::backlog::Pace;
-use super::lane::{Lane, Shedding};
+use super::lane::{Lane, Order, Shedding};
 use super::regulars::Regulars;
 use super::tenants::{FlowId, Position};
 use crate::engine::call::{Call, Charge};
@@ -113,10 +113,11 @@ impl Queue {
         &self,
         now: Nanos,
         line: Line,
+        order: Order,
         pace: impl Fn(RouteId) -> Pace,
     ) -> Option<usize> {
         let (_, lane) = self.lines.get(&line)?.occupied().next_back()?;
-        lane.next(now, pace, |key| self.get(key).map_or(now, |waiter| waiter.arrived))
+        lane.next(now, order, pace, |key| self.get(key).map_or(now, |waiter| waiter.arrived))
     }
 
     /// The waiter that gives up its place in a full queue to this call, if there is one.

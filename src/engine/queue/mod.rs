@@ -7,5 +7,5 @@ mod regulars;
 mod tenants;
 
 pub(super) use backlog::Pace;
-pub(super) use lane::Shedding;
+pub(super) use lane::{Order, Shedding};
 pub(super) use lines::{Line, Queue, Waiter};

@@ -68,7 +68,7 @@ impl Controller {
 
     #[inline]
     pub(crate) fn threshold(&self) -> usize {
-        (self.limit - self.unopened).round() as usize
+        self.open().round() as usize
     }
 
     pub(crate) fn proof(&self) -> Proof {
@@ -86,7 +86,12 @@ impl Controller {
 
     /// Whether a change of the service could have mimicked all that has been shown.
     pub(crate) fn is_tentative(&self) -> bool {
-        self.proof() == Proof::Shown && !self.has_surged && self.findings.calm() > 0.0
+        self.proof() == Proof::Shown && self.has_shrunk()
+    }
+
+    /// Whether a queue came with no surge in demand, so that no route is the flood.
+    pub(crate) fn has_shrunk(&self) -> bool {
+        self.findings.has_queue() && !self.has_surged && self.findings.calm() > 0.0
     }
 
     pub(crate) fn is_holding(&self) -> bool {
@@ -142,7 +147,7 @@ impl Controller {
         if self.findings.has_queue() {
             return;
         }
-        let open = (self.limit - self.unopened).max(in_flight as f64);
+        let open = self.open().max(in_flight as f64);
         self.limit = self.limit.max(in_flight as f64 * if is_silent { STEP } else { 1.0 });
         self.unopened = self.limit - open;
         if let State::Experiment(experiment) = &mut self.state {
@@ -264,7 +269,7 @@ impl Controller {
         self.has_surged = self.findings.is_surge(reading);
         let is_late = reading.on_time_share < ON_TIME || reading.latency > STEP;
         let is_paced = is_late && !self.findings.has_queue() && !load.is_passive;
-        let open = (self.limit - self.unopened).max(load.in_flight as f64);
+        let open = self.open().max(load.in_flight as f64);
         self.unopened = if is_paced { (limit - open).max(0.0) } else { 0.0 };
         (self.limit, self.decided_at) = (limit.max(1.0), load.now);
         (self.window, self.glance) = (Window::new(load.now), Window::new(load.now));
@@ -283,6 +288,11 @@ impl Controller {
             .min(level / STEP)
             .min(self.limit)
             .round()
+    }
+
+    #[inline]
+    fn open(&self) -> f64 {
+        self.limit - self.unopened
     }
 
     fn cut_from(&self) -> Option<Reading> {

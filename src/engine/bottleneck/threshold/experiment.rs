@@ -113,7 +113,9 @@ impl Experiment {
         late_level: f64,
     ) -> Option<Step> {
         let Moment { reading, load, limit } = *moment;
-        if self.step_up_shows_queue(reading, moment.is_at_threshold() && !load.is_passive) {
+        if self.step_up_shows_queue(reading, moment.is_at_threshold() && !load.is_passive)
+            && !self.may_be_early_answers(moment, findings)
+        {
             findings.found_queue(reading);
             return Some(Step::Cut(Cause::Queueing));
         }
@@ -121,6 +123,8 @@ impl Experiment {
         if is_whole && self.cut_from.is_some_and(|before| shows_queue(reading, &before)) {
             findings.show(Proof::Shown);
         }
+        // Later readings, with the backlog in them, no longer look like it.
+        self.has_cut |= is_whole && findings.is_added_delay(reading);
         let raise = |findings: &mut Findings| {
             findings.settle_doubts();
             if findings.baseline() > STEP {
@@ -201,7 +205,8 @@ impl Experiment {
         self.cuts_found_queue |= was_queue;
         let kept = (reading.throughput / before.throughput).max(reading.capacity() / before.capacity());
         let kept_throughput = was_queue && moment.can_cut() && kept * NEAR > 1.0;
-        let shown = if findings.is_surge(reading) { Proof::Confirmed } else { Proof::Shown };
+        let is_surge = findings.is_surge(reading);
+        let shown = if is_surge { Proof::Confirmed } else { Proof::Shown };
         let is_probe = before.latency < FAR * findings.target(&Moment { reading: before, ..*moment });
         // A baseline that an experiment found is not believed until throughput has fallen again.
         let may_hide_queue = baseline.min(reading.latency) > NEAR
@@ -217,7 +222,6 @@ impl Experiment {
         if fell {
             findings.show(Proof::Shown);
         }
-        let is_surge = findings.is_surge(reading);
         let capacity = if is_surge { capacity.min(MOST_OVERRATED * reading.capacity()) } else { capacity };
         if is_explained && findings.has_queue() || kept_throughput {
             findings.show(shown);
@@ -260,6 +264,17 @@ impl Experiment {
         let lowest =
             self.lowest.filter(|lowest| self.is_clean(lowest) && self.cut_from.is_none() && is_pushed);
         lowest.is_some_and(|lowest| shows_queue(&lowest, reading) || is_thrashing(&lowest, reading))
+    }
+
+    /// After a service has become slower, its quick calls answer first, and those began among fewer.
+    /// That looks like a step up. So the calls in flight must have grown meanwhile, and where a wrong
+    /// cut would last long, they must have had time to bring more answers.
+    fn may_be_early_answers(&self, moment: &Moment<'_>, findings: &Findings) -> bool {
+        let Moment { reading, load, .. } = *moment;
+        let is_onset = !self.has_stepped && !findings.has_queue() && findings.calm() > 0.0;
+        let has_grown = |lowest: Reading| reading.level_at_end >= LEAST_STEP * lowest.level_at_end;
+        let has_had_time = load.is_flat || load.latency < QUICK_CALLS || load.is_passive;
+        is_onset && !findings.is_surge(reading) && !(self.lowest.is_some_and(has_grown) && has_had_time)
     }
 
     /// A reading from across a change of the service would show that change, and no queue.

@@ -36,6 +36,8 @@ pub(crate) struct Load {
     pub(crate) in_flight: usize,
     pub(crate) present: usize,
     pub(crate) is_shedding: bool,
+    /// Whether twice the calls in flight have had time to bring more answers, and have not.
+    pub(crate) is_flat: bool,
     pub(crate) time_of_day: Nanos,
     /// In shadow mode the threshold has no effect, so only the traffic's own changes show anything.
     pub(crate) is_passive: bool,

@@ -36,6 +36,7 @@ fn run(demand: f64, latency_at: impl Fn(f64) -> f64) -> (Controller, Proof) {
             in_flight: level as usize,
             present,
             is_shedding: controller.proof() == Proof::Confirmed,
+            is_flat: false,
             time_of_day: now as Nanos,
             is_passive: false,
         };

@@ -18,7 +18,8 @@ impl Clock {
 
     #[inline]
     pub(super) fn now(self) -> Nanos {
-        self.time_of(Instant::now())
+        // Wraps after 584 years, which is cheaper than saturating.
+        Instant::now().saturating_duration_since(self.origin).as_nanos() as Nanos
     }
 
     #[inline]

@@ -38,11 +38,12 @@ pub(super) struct Noted {
 #[derive(Debug)]
 struct Known {
     resolved: Resolved,
-    /// The calls between two samples, and those left until the next.
+    /// The fewest calls between two samples, and those left until the next.
     gap: u32,
     unsampled: u32,
-    /// The batch of its last call, and its cohort in that batch.
+    /// The batch of its last call, and its calls and its cohort in that batch.
     batch: u64,
+    calls: u32,
     cohort: Option<u32>,
 }
 
@@ -63,6 +64,14 @@ pub(super) struct Journal {
     last_tenant: Option<TenantId>,
     routes: ByHash<Known>,
     parameters: Arc<Parameters>,
+}
+
+impl Known {
+    /// A burst is denser than the route's rate says, so its samples thin out as the batch fills.
+    #[inline]
+    fn next_gap(&self) -> u32 {
+        if self.gap == 0 { 0 } else { self.gap + self.calls / 2 }
+    }
 }
 
 impl Cohort {
@@ -105,7 +114,7 @@ impl Journal {
             self.routes.clear();
         }
         if resolved.group != Grouping::Claimed {
-            let known = Known { resolved, gap: 0, unsampled: 0, batch: self.batch, cohort: None };
+            let known = Known { resolved, gap: 0, unsampled: 0, batch: self.batch, calls: 0, cohort: None };
             self.routes.entry(resolved.key).and_modify(|known| known.resolved = resolved).or_insert(known);
         }
     }
@@ -123,10 +132,11 @@ impl Journal {
             return None;
         }
         if std::mem::replace(&mut known.batch, self.batch) != self.batch {
-            (known.unsampled, known.cohort) = (0, None);
+            (known.unsampled, known.calls, known.cohort) = (0, 0, None);
         }
         let is_sample = known.unsampled == 0;
-        known.unsampled = if is_sample { known.gap } else { known.unsampled - 1 };
+        known.calls += 1;
+        known.unsampled = if is_sample { known.next_gap() } else { known.unsampled - 1 };
         let group = known.resolved.group;
         if let Some(number) = known.cohort.filter(|_| !is_sample) {
             self.cohorts.get_mut(number as usize)?.running += 1;

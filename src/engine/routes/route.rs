@@ -21,7 +21,7 @@ const SHOWN_HARMLESS_FOR: Nanos = 30 * SECOND;
 const PROMPT_FOR: Nanos = 5 * SECOND;
 /// Before any call has been answered, a caller that leaves later than this has timed out.
 const LATE_AT_FIRST: Nanos = 100 * MILLISECOND;
-/// A free route learns from about one call in this long, and from at least one in the number after it.
+/// A free route learns from about one call in this long, with a gap of at most the number after it.
 const SAMPLE_EVERY: f64 = 100_000.0;
 const MOST_UNSAMPLED: f64 = 64.0;
 const WATCHED_FOR: Nanos = SECOND;

@@ -123,7 +123,7 @@ impl Sums {
     }
 
     #[inline]
-    fn mean(&self) -> Option<Nanos> {
+    pub(crate) fn mean(&self) -> Option<Nanos> {
         match Nanos::try_from(self.sum) {
             Ok(sum) => sum.checked_div(self.count),
             Err(_) => self.sum.checked_div(self.count.into()).map(|mean| mean as Nanos),

@@ -283,8 +283,9 @@ impl Traffic {
 
     /// Ends successes of a free route that only need counting.
     pub(super) fn count_successes(&mut self, slot: &Slot, successes: Sums, waiting: usize) {
-        let counted =
-            self.routes.edit(slot.entry.route, |route| route.count_successes(&slot.entry, successes));
+        let counted = self
+            .routes
+            .edit(slot.entry.route, |route| route.count_successes(self.now, &slot.entry, successes));
         let group = self.ledger.settle(slot.group, None);
         self.ledger.succeeded(group, successes, counted);
         (0..self.cadence.ended_directly(successes.count())).for_each(|_| self.reevaluate(waiting));

@@ -361,11 +361,19 @@ impl Route {
     }
 
     /// Counts successes that were no samples. Returns `false` if they had been written off.
-    pub(in crate::engine) fn count_successes(&mut self, entry: &RouteEntry, successes: Sums) -> bool {
+    pub(in crate::engine) fn count_successes(
+        &mut self,
+        now: Nanos,
+        entry: &RouteEntry,
+        successes: Sums,
+    ) -> bool {
         let calls = successes.count() as u32;
         let counted = self.cursors.release_unsampled(entry.bucket, calls as usize);
         self.successes += successes.count();
         self.cap.count_successes(calls);
+        if successes.mean().is_some_and(|latency| self.usual.is_work(latency)) {
+            self.timeouts.counted_answers(now);
+        }
         if counted {
             self.statistics.record_many(successes);
             self.rates.succeeded(calls);

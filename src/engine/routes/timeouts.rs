@@ -14,6 +14,8 @@ const MEMORY: f64 = 32.0;
 pub(super) struct Timeouts {
     in_a_row: u32,
     last_answer: Option<Nanos>,
+    /// When answers that were no samples were last handed in.
+    last_counted: Nanos,
     gap: f64,
     gaps: f64,
 }
@@ -27,15 +29,18 @@ impl Timeouts {
         self.in_a_row = 0;
     }
 
+    pub(super) fn counted_answers(&mut self, now: Nanos) {
+        (self.in_a_row, self.last_counted) = (0, now);
+    }
+
     pub(super) fn silence(&self, now: Nanos) -> Nanos {
-        self.last_answer.map_or(0, |last| now.saturating_sub(last))
+        self.last_answer.map_or(0, |last| now.saturating_sub(last.max(self.last_counted)))
     }
 
     /// Counts a caller that left late, and tells whether that shows the route to have stalled.
     pub(super) fn timed_out(&mut self, now: Nanos) -> bool {
         self.in_a_row += 1;
-        let is_silent =
-            self.last_answer.is_none_or(|last| now.saturating_sub(last) as f64 > SILENT_GAPS * self.gap);
+        let is_silent = self.last_answer.is_none() || self.silence(now) as f64 > SILENT_GAPS * self.gap;
         self.in_a_row >= FEWEST && is_silent && std::mem::take(&mut self.in_a_row) > 0
     }
 }
@@ -50,5 +55,13 @@ mod tests {
         (0..50).for_each(|answer| timeouts.answered(answer * 1_000));
         assert!(!(49_000..70_000).any(|now| timeouts.timed_out(now)));
         assert!(timeouts.timed_out(75_000));
+    }
+
+    #[test]
+    fn nor_are_those_in_a_batch_whose_answers_were_only_counted() {
+        let mut timeouts = Timeouts::default();
+        (0..50).for_each(|answer| timeouts.answered(answer * 1_000));
+        timeouts.counted_answers(200_000);
+        assert!(!(100_000..200_000).any(|now| timeouts.timed_out(now)));
     }
 }

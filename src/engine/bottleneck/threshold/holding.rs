@@ -73,7 +73,9 @@ impl Holding {
         findings.settle_doubts();
         self.climb = (climb * climb).min(STEP);
         let has_grown = climb >= STEP && moment.reading.capacity() > NEAR * self.shown;
-        if has_grown || climb > FIRST_CLIMB && findings.proof() < Proof::Confirmed {
+        // A service that became quick again during the cut mimics a queue, but then outruns its demand.
+        let has_recovered = findings.is_calm(moment.reading) && moment.reading.is_clearing();
+        if has_grown || (climb > FIRST_CLIMB || has_recovered) && findings.proof() < Proof::Confirmed {
             findings.lapse(moment.load.now);
             return Step::Raise;
         }

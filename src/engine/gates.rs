@@ -187,7 +187,9 @@ impl Gates<'_> {
     }
 
     pub(super) fn order(&self, line: Line) -> Order {
-        let is_unconfirmed = |bottleneck: &&Bottleneck| bottleneck.proof() == Proof::Shown;
+        let is_unconfirmed = |bottleneck: &&Bottleneck| {
+            bottleneck.proof() == Proof::Shown && bottleneck.has_shrunk(self.routes)
+        };
         let unconfirmed =
             self.bottlenecks.get(line).filter(is_unconfirmed).filter(|_| !self.config.strict_fifo);
         let present = unconfirmed.map(|bottleneck| bottleneck.present_latency().unwrap_or(0.0) as Nanos);

@@ -54,8 +54,8 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
     };
     let waited = gates.now.saturating_sub(arrived);
     // With no flood to blame, a call that is overdue already has no claim to go before fresh ones.
-    let is_overdue =
-        waited > present.saturating_add(TIMER_LAG) && bottleneck.is_some_and(Bottleneck::has_shrunk);
+    let is_overdue = waited > present.saturating_add(TIMER_LAG)
+        && bottleneck.is_some_and(|bottleneck| bottleneck.has_shrunk(gates.routes));
     let is_spared = !is_overdue && is_light();
     // Only a wait that the settings leave open may be drawn out.
     let flexible = bottleneck.filter(|_| gates.config.max_wait.is_none());

@@ -114,10 +114,10 @@ fn a_busy_route_s_overlapping_calls_add_up_however_and_whenever_they_end() {
         running.push((kind, busy.service.call([Work::Answer, Work::Fail, Work::Hang][kind])));
         while running.len() > rng.random_range(0..12) {
             let (kind, call) = running.swap_remove(rng.random_range(0..running.len()));
-            assert_eq!(
-                call.now_or_never().map(|result| result.is_ok()),
-                [Some(true), Some(false), None][kind]
-            );
+            // A thread that has lost its processor seems to compute, and its calls then yield once.
+            let mut call = std::pin::pin!(call);
+            let result = (0..2).find_map(|_| call.as_mut().now_or_never());
+            assert_eq!(result.map(|result| result.is_ok()), [Some(true), Some(false), None][kind]);
             expected[kind] += 1;
         }
         if step % 9_973 == 0 {

@@ -6,7 +6,7 @@ use super::member::{Member, PLAINLY_LATE, is_plainly_late};
 use super::membership::{Affinity, Delay};
 use super::ramp::Ramp;
 use super::replay::Replay;
-use super::threshold::{Controller, Load, Proof};
+use super::threshold::{Controller, Load, Proof, SURGE};
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Cause;
 use crate::engine::routes::{Route, Routes, Sample};
@@ -148,8 +148,11 @@ impl Bottleneck {
         self.controller.as_ref().is_some_and(Controller::is_tentative)
     }
 
-    pub(in crate::engine) fn has_shrunk(&self) -> bool {
-        self.controller.as_ref().is_some_and(Controller::has_shrunk)
+    /// Whether it has a queue though demand has not leapt, so that no route is the flood.
+    pub(in crate::engine) fn has_shrunk(&self, routes: &Routes) -> bool {
+        // By the routes' own rates, since one short reading can miss a flood.
+        let sum = |calls: fn(&Route) -> f64| self.routes().map(|id| calls(routes.get(id))).sum::<f64>();
+        self.has_queue() && sum(Route::demand) < SURGE * sum(Route::calm_need)
     }
 
     pub(in crate::engine) fn is_cutting(&self) -> bool {

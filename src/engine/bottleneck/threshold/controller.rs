@@ -86,12 +86,7 @@ impl Controller {
 
     /// Whether a change of the service could have mimicked all that has been shown.
     pub(crate) fn is_tentative(&self) -> bool {
-        self.proof() == Proof::Shown && self.has_shrunk()
-    }
-
-    /// Whether a queue came with no surge in demand, so that no route is the flood.
-    pub(crate) fn has_shrunk(&self) -> bool {
-        self.findings.has_queue() && !self.has_surged && self.findings.calm() > 0.0
+        self.proof() == Proof::Shown && !self.has_surged && self.findings.calm() > 0.0
     }
 
     pub(crate) fn is_holding(&self) -> bool {

@@ -7,7 +7,7 @@ use crate::engine::routes::Sample;
 use crate::time::Nanos;
 
 /// Demand this far above the calm load makes it the likely cause of any rise in latency.
-const SURGE: f64 = 1.5;
+pub(in crate::engine) const SURGE: f64 = 1.5;
 /// A queue that creeps up also returns calls in step, but it keeps this share of the calm throughput.
 const CREEPING: f64 = 0.85;
 /// The queue to keep, as a share of the baseline, for each unit of the calls' spread up to the most.

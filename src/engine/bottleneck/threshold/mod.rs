@@ -16,5 +16,5 @@ mod tests;
 mod window;
 
 pub(super) use controller::Controller;
-pub(in crate::engine) use findings::Proof;
+pub(in crate::engine) use findings::{Proof, SURGE};
 pub(super) use step::Load;

@@ -117,7 +117,12 @@ fn a_busy_route_s_overlapping_calls_add_up_however_and_whenever_they_end() {
             // A thread that has lost its processor seems to compute, and its calls then yield once.
             let mut call = std::pin::pin!(call);
             let result = (0..2).find_map(|_| call.as_mut().now_or_never());
-            assert_eq!(result.map(|result| result.is_ok()), [Some(true), Some(false), None][kind]);
+            assert_eq!(
+                result.map(|result| result.is_ok()),
+                [Some(true), Some(false), None][kind],
+                "{:?}",
+                busy.handle.snapshot()
+            );
             expected[kind] += 1;
         }
         if step % 9_973 == 0 {

@@ -39,7 +39,8 @@ impl Timeouts {
 
     /// Counts a caller that left late, and tells whether that shows the route to have stalled.
     pub(super) fn timed_out(&mut self, now: Nanos) -> bool {
-        self.in_a_row += 1;
+        // A batch gives its counted answers first, though they came among its timeouts.
+        self.in_a_row += u32::from(now > self.last_counted);
         let is_silent = self.last_answer.is_none() || self.silence(now) as f64 > SILENT_GAPS * self.gap;
         self.in_a_row >= FEWEST && is_silent && std::mem::take(&mut self.in_a_row) > 0
     }
@@ -63,5 +64,6 @@ mod tests {
         (0..50).for_each(|answer| timeouts.answered(answer * 1_000));
         timeouts.counted_answers(200_000);
         assert!(!(100_000..200_000).any(|now| timeouts.timed_out(now)));
+        assert!(!timeouts.timed_out(900_000));
     }
 }

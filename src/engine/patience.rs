@@ -4,7 +4,7 @@ use super::bottleneck::Bottleneck;
 use super::gates::{Fate, Gates};
 use super::queue::{Queue, Shedding, Waiter};
 use crate::rejection::Reason;
-use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, TIMER_LAG};
 
 /// With nothing shown, a call waits this many usual latencies, within the range after it.
 const FEW_LATENCIES: Nanos = 4;
@@ -18,7 +18,6 @@ const TENTATIVE: Nanos = 6 * SECOND;
 const SLOTS_SEEN: usize = 3;
 /// Timers tick no faster.
 const SOONEST_REVIEW: Nanos = MILLISECOND;
-const TIMER_LAG: Nanos = 10 * MILLISECOND;
 
 /// What ends a wait, unless a slot does.
 #[derive(Clone, Copy, Debug)]
@@ -54,9 +53,11 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
     };
     let waited = gates.now.saturating_sub(arrived);
     // With no flood to blame, a call that is overdue already has no claim to go before fresh ones.
-    let is_overdue = waited > present.saturating_add(TIMER_LAG)
-        && bottleneck.is_some_and(|bottleneck| bottleneck.has_shrunk(gates.routes));
-    let is_spared = !is_overdue && is_light();
+    let is_overdue = || {
+        waited > present.saturating_add(TIMER_LAG)
+            && bottleneck.is_some_and(|bottleneck| bottleneck.has_shrunk(gates.routes))
+    };
+    let is_spared = is_light() && !is_overdue();
     // Only a wait that the settings leave open may be drawn out.
     let flexible = bottleneck.filter(|_| gates.config.max_wait.is_none());
     let drawn_out = |span: Nanos| arrived.saturating_add(span).min(latest_start);
@@ -85,7 +86,7 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             let is_cutting = bottleneck.is_some_and(Bottleneck::awaits_cut);
             let rounds = if is_cutting { 2 } else { 1 };
             // Letting waiters in would spoil the cut, so unless the wait is stated it may last longer.
-            let expires = match is_cutting && gates.config.max_wait.is_none() {
+            let expires = match is_cutting && flexible.is_some() {
                 true => expires.max(drawn_out(UNCONFIRMED)),
                 false => expires,
             };
@@ -109,7 +110,7 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
         }
         Fate::AdmitLate => (expires, None),
         // Unless the wait is stated, it lasts until the cut has shown whether the queue is real.
-        Fate::RefuseLate if gates.config.max_wait.is_none() => {
+        Fate::RefuseLate if flexible.is_some() => {
             let least =
                 if bottleneck.is_some_and(Bottleneck::is_tentative) { TENTATIVE } else { UNCONFIRMED };
             let until = expires.max(arrived.saturating_add(present.saturating_mul(3 * ROUND).max(least)));

@@ -236,7 +236,7 @@ impl Journal {
         for number in self.changed.drain(..) {
             let Some(cohort) = self.cohorts.get_mut(number as usize) else { continue };
             let successes = std::mem::take(&mut cohort.successes);
-            cohort.slot.inspect(|slot| engine.succeeded(slot, successes));
+            cohort.slot.filter(|_| successes.count() > 0).inspect(|slot| engine.succeeded(slot, successes));
             if cohort.running == 0 {
                 self.cohorts.try_remove(number as usize);
             }

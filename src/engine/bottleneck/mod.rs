@@ -5,6 +5,7 @@ mod member;
 mod membership;
 mod ramp;
 mod replay;
+mod scatter;
 mod set;
 mod single;
 mod threshold;

@@ -4,6 +4,7 @@
 //! worse. One that has only become slower answers its quick calls first, which biases readings.
 //! So this counts answers by the clock, before and after each doubling of the calls in flight.
 
+use super::scatter::Scatter;
 use crate::engine::routes::Sample;
 use crate::time::Nanos;
 
@@ -26,10 +27,8 @@ pub(super) struct Ramp {
     answers: f64,
     /// The answers in each nanosecond before that doubling.
     rate_before: f64,
-    /// The calls that were far too late, and sums of their delays and of the squares of those.
-    far_late: f64,
-    delays: f64,
-    squares: f64,
+    /// Of the calls that were far too late.
+    delays: Scatter,
 }
 
 impl Ramp {
@@ -40,9 +39,7 @@ impl Ramp {
     pub(super) fn answered(&mut self, now: Nanos, sample: &Sample, in_flight: usize) {
         let factor = sample.root * sample.root;
         if factor > FAR_LATE {
-            let delay = (factor - 1.0) * sample.usual;
-            (self.far_late, self.delays) = (self.far_late + 1.0, self.delays + delay);
-            self.squares += delay * delay;
+            self.delays.add((factor - 1.0) * sample.usual);
         }
         self.answers += 1.0;
         self.level.get_or_insert(in_flight);
@@ -58,8 +55,8 @@ impl Ramp {
 
     /// Whether calls are far too late, unevenly, and twice as many have brought no more answers.
     pub(super) fn is_futile(&self, now: Nanos) -> bool {
-        let is_uneven = self.far_late * self.squares > (1.0 + EVEN * EVEN) * self.delays * self.delays;
-        self.far_late >= FEWEST && is_uneven && self.rate(now) < GROWN * self.rate_before
+        let is_uneven = self.delays.deviation() > EVEN * self.delays.mean();
+        self.delays.count() >= FEWEST && is_uneven && self.rate(now) < GROWN * self.rate_before
     }
 
     /// Whether the last doubling has had a `latency` to bring more answers, and has not.

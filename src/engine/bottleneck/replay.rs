@@ -3,12 +3,10 @@
 //! After a long hold they are all overdue at once. Let in together, they could make a healthy
 //! service thrash. So they go in as they came, only somewhat faster.
 
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{Nanos, TIMER_LAG};
 
 /// The share of their spacing that is kept.
 const SPACING: (Nanos, Nanos) = (2, 3);
-/// A late timer must not slow the pace.
-const TOLERANCE: Nanos = 10 * MILLISECOND;
 
 /// When a waiter last went in behind the pace, and when it had arrived.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,7 +23,7 @@ impl Replay {
     }
 
     pub(super) fn admitted(&mut self, now: Nanos, arrived: Nanos) {
-        if now > self.turn(arrived).saturating_add(TOLERANCE) {
+        if now > self.turn(arrived).saturating_add(TIMER_LAG) {
             *self = Self { admitted: now, arrived };
         }
     }
@@ -34,7 +32,7 @@ impl Replay {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::SECOND;
+    use crate::time::{MILLISECOND, SECOND};
 
     #[test]
     fn a_backlog_goes_in_half_as_fast_again_as_it_came() {

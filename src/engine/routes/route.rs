@@ -21,9 +21,9 @@ const SHOWN_HARMLESS_FOR: Nanos = 30 * SECOND;
 const PROMPT_FOR: Nanos = 5 * SECOND;
 /// Before any call has been answered, a caller that leaves later than this has timed out.
 const LATE_AT_FIRST: Nanos = 100 * MILLISECOND;
-/// A free route learns from about one call in this long, with a gap of at most the number after it.
+/// A free route learns from about one call in this long. Its rate alone asks for no longer a gap than the next.
 const SAMPLE_EVERY: f64 = 100_000.0;
-const MOST_UNSAMPLED: f64 = 64.0;
+const LONGEST_GAP: f64 = 64.0;
 const WATCHED_FOR: Nanos = SECOND;
 /// A route is flooded in silence at this multiple of its calm demand, after this many latencies with no answer.
 const FLOOD: f64 = 2.0;
@@ -352,9 +352,9 @@ impl Route {
         Release { counted, cause }
     }
 
-    /// The calls that may be only counted after each sample.
+    /// The calls to only count after each sample, by its rate. A shard adds more in a burst.
     pub(in crate::engine) fn sample_gap(&self, now: Nanos) -> u32 {
-        let gap = (self.rates.served() * SAMPLE_EVERY).min(MOST_UNSAMPLED) as u32;
+        let gap = (self.rates.served() * SAMPLE_EVERY).min(LONGEST_GAP) as u32;
         let applies = self.is_free(now) && self.usual.is_measured() && now >= self.watched_until;
         // Of uneven length, so that no regular pattern of calls hides between the samples.
         if applies { gap.saturating_sub(now as u32 % 4) } else { 0 }

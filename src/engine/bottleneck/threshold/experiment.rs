@@ -124,7 +124,9 @@ impl Experiment {
             findings.show(Proof::Shown);
         }
         // Later readings, with the backlog in them, no longer look like it.
-        self.has_cut |= is_whole && findings.is_added_delay(reading);
+        if is_whole && findings.is_added_delay(reading) {
+            self.skip_cut();
+        }
         let raise = |findings: &mut Findings| {
             findings.settle_doubts();
             if findings.baseline() > STEP {

@@ -3,6 +3,7 @@
 //! An added delay returns them as closely as they went in. A queue spreads them out, but so does
 //! a slower service with uneven calls. So this can speak against a queue, and never for one.
 
+use crate::engine::bottleneck::scatter::Scatter;
 use crate::engine::routes::Sample;
 use crate::time::Nanos;
 
@@ -13,29 +14,12 @@ const LATE: f64 = 2.0;
 /// Calls came back in step if their ends are scattered by less than this multiple of their starts.
 const IN_STEP: f64 = 1.15;
 
-/// Running sums of times since the brake.
-#[derive(Clone, Copy, Debug, Default)]
-struct Times {
-    sum: f64,
-    squares: f64,
-}
-
-impl Times {
-    fn add(&mut self, time: f64) {
-        (self.sum, self.squares) = (self.sum + time, self.squares + time * time);
-    }
-
-    fn scatter(self, count: f64) -> f64 {
-        (self.squares - self.sum * self.sum / count).sqrt()
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Onset {
     braked: Nanos,
-    answers: f64,
-    starts: Times,
-    ends: Times,
+    /// In the time since the brake.
+    starts: Scatter,
+    ends: Scatter,
 }
 
 impl Onset {
@@ -45,7 +29,6 @@ impl Onset {
 
     pub(super) fn add(&mut self, sample: &Sample, started: Nanos, ended: Nanos) {
         if started <= self.braked && sample.lateness.is_some_and(|lateness| lateness > LATE) {
-            self.answers += 1.0;
             self.starts.add(started as f64 - self.braked as f64);
             // Less its usual latency, so that a mix of routes adds no scatter.
             self.ends.add(ended as f64 - self.braked as f64 - sample.usual);
@@ -53,7 +36,6 @@ impl Onset {
     }
 
     pub(super) fn is_in_step(&self) -> bool {
-        self.answers >= FEWEST
-            && self.ends.scatter(self.answers) < IN_STEP * self.starts.scatter(self.answers)
+        self.ends.count() >= FEWEST && self.ends.deviation() < IN_STEP * self.starts.deviation()
     }
 }

@@ -54,9 +54,12 @@ impl Member {
         self.trial_calls = calls;
     }
 
+    pub(super) fn lacks_delay(&mut self) {
+        self.is_delayed = false;
+    }
+
     /// `has_company` says that `delay` is not this route's alone.
     pub(super) fn succeeded(&mut self, route: &Route, sample: &Sample, delay: &Delay, has_company: bool) {
-        self.is_delayed &= !(has_company && delay.misses(sample, route.usual().present_root()));
         // Once a route is held back, its last calls to end are the slowest of those that ran together.
         let together = (self.calls as usize).min(self.most_in_flight) + 1;
         self.root += (sample.root - self.root) / together as f64;

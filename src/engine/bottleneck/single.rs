@@ -371,6 +371,10 @@ impl Bottleneck {
             if is_kept && member.is_delayed() && !(is_several && self.delay.spares(sample)) {
                 affinity.keep();
             }
+            // A few prompt calls would let it go, and its record would at once bring it back on trial.
+            if is_several && !affinity.shares() && self.delay.misses(sample, route.usual().present_root()) {
+                member.lacks_delay();
+            }
             member.succeeded(route, sample, &self.delay, is_several);
         }
         *affinity

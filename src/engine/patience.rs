@@ -1,6 +1,6 @@
 //! How long a waiter may wait, and what happens then.
 
-use super::bottleneck::Bottleneck;
+use super::bottleneck::{Bottleneck, Proof};
 use super::gates::{Fate, Gates};
 use super::queue::{Queue, Shedding, Waiter};
 use crate::rejection::Reason;
@@ -64,6 +64,7 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
     let is_silent = |bottleneck: &Bottleneck| {
         gates.routes.get(call.route).is_flooded_in_silence(gates.now, bottleneck.began().min(arrived))
     };
+    let is_losing = |bottleneck: &Bottleneck| bottleneck.is_shedding(gates.now, pace.max_wait);
     let (until, refusal) = match gates.fate(call.route) {
         _ if is_spared => (after(lenient.min(*IN_DOUBT.end())), None),
         // More calls would teach nothing, and may be using a resource on their way to the one that hangs.
@@ -103,10 +104,18 @@ pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Pat
             // One that has spent its full wait behind a shown queue is not owed the new doubt.
             let is_stale = until > expires
                 && arrived.saturating_add(wait) < expires
-                && bottleneck.is_some_and(|bottleneck| bottleneck.is_shedding(gates.now, pace.max_wait));
+                && bottleneck.is_some_and(is_losing);
             let paced = flexible.filter(|_| !is_stale);
             let turn = paced.map_or(0, |bottleneck| bottleneck.turn(arrived)).min(latest_start);
             (until.min(expires).max(turn), is_stale.then_some(Reason::WaitedTooLong))
+        }
+        // One reading can find a backlog clearing by chance, and all its overdue calls would go in at once.
+        Fate::AdmitLate
+            if flexible.is_some_and(|bottleneck| {
+                bottleneck.proof() == Proof::Confirmed && is_losing(bottleneck)
+            }) =>
+        {
+            (expires.max(drawn_out(TENTATIVE)), None)
         }
         Fate::AdmitLate => (expires, None),
         // Unless the wait is stated, it lasts until the cut has shown whether the queue is real.

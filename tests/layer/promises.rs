@@ -57,7 +57,7 @@ mod no_refusal_without_evidence {
 
     #[tokio::test(start_paused = true)]
     async fn nor_does_one_whose_latency_jumps_about() {
-        for seed in 0..20 {
+        for seed in (0..20).chain([202]) {
             let mut rng = SmallRng::seed_from_u64(seed);
             let (every, means) = (
                 rng.random_range(1.0..4.0),

@@ -116,7 +116,10 @@ impl Experiment {
         if self.step_up_shows_queue(reading, moment.is_at_threshold() && !load.is_passive)
             && !self.may_be_early_answers(moment, findings)
         {
-            findings.found_queue(reading);
+            // A service that met its demand before this step may only have changed speed once more.
+            if !findings.has_queue() || self.lowest.is_some_and(|lowest| lowest.falls_behind()) {
+                findings.found_queue(reading);
+            }
             return Some(Step::Cut(Cause::Queueing));
         }
         let is_whole = moment.is_at_threshold() && reading.calls >= reading.level / 2.0;

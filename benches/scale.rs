@@ -104,13 +104,14 @@ fn hanging(config: IssConfigBuilder) -> (IssLayer, impl FnMut() -> Box<dyn Send>
 }
 
 fn release(waiters: usize) -> f64 {
-    const WAIT: Duration = Duration::from_millis(600);
+    // Long enough that, on a slow machine too, the first is still waiting when the last has joined.
+    let wait = Duration::from_micros(30) * waiters as u32;
     with_idle_runtime(|| {
         let (layer, mut call) =
-            hanging(IssConfig::builder().fixed_threshold(1).queue_capacity(waiters).max_wait(WAIT));
+            hanging(IssConfig::builder().fixed_threshold(1).queue_capacity(waiters).max_wait(wait));
         let (running, _waiting) = (call(), Vec::from_iter((0..waiters).map(|_| call())));
         assert_eq!(layer.handle().snapshot().waiting(), waiters);
-        std::thread::sleep(WAIT);
+        std::thread::sleep(wait);
         micros(|| drop(running))
     })
 }

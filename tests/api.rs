@@ -1,4 +1,4 @@
-//! Every public signature, so that a break fails to compile. Lines are only ever added here.
+//! Every public signature, so that none changes by accident.
 #![allow(clippy::type_complexity)]
 
 use std::borrow::Cow;

@@ -67,6 +67,14 @@ impl ServiceStatistics {
         self.mean.or_else(|| self.open.mean())
     }
 
+    /// The closed groups and the open one, so that the first sample already counts.
+    #[inline]
+    pub(crate) fn recent(&self) -> Sums {
+        let mut all = self.total;
+        all.merge(self.open);
+        all
+    }
+
     #[inline]
     pub(crate) fn record(&mut self, sample: Nanos) -> bool {
         self.open.add(sample);
@@ -84,6 +92,7 @@ impl ServiceStatistics {
         {
             self.total.count -= oldest.count;
             self.total.sum -= oldest.sum;
+            self.total.squares = self.total.squares.wrapping_sub(oldest.squares);
         }
         let group = std::mem::take(&mut self.open);
         self.closed.push_back(group);
@@ -103,6 +112,8 @@ impl Default for ServiceStatistics {
 pub(crate) struct Sums {
     count: u64,
     sum: u128,
+    /// It wraps, and so is exact again once a sample of many years has gone.
+    squares: u128,
 }
 
 impl Sums {
@@ -113,13 +124,20 @@ impl Sums {
 
     #[inline]
     pub(crate) fn add(&mut self, sample: Nanos) {
-        self.merge(Self { count: 1, sum: sample.into() });
+        self.merge(Self { count: 1, sum: sample.into(), squares: u128::from(sample).pow(2) });
     }
 
     #[inline]
     fn merge(&mut self, other: Self) {
         self.count += other.count;
         self.sum += other.sum;
+        self.squares = self.squares.wrapping_add(other.squares);
+    }
+
+    /// The variance over the square of the mean.
+    #[inline]
+    pub(crate) fn relative_variance(&self) -> f64 {
+        (self.squares as f64 * self.count as f64 / (self.sum as f64).powi(2) - 1.0).max(0.0)
     }
 
     #[inline]

@@ -7,8 +7,6 @@ pub(crate) type Nanos = u64;
 
 pub(crate) const MILLISECOND: Nanos = 1_000_000;
 pub(crate) const SECOND: Nanos = 1_000 * MILLISECOND;
-/// A timer may fire this late, and that must not change a decision.
-pub(crate) const TIMER_LAG: Nanos = 10 * MILLISECOND;
 /// Later than any instant that a process lives to see.
 pub(crate) const NEVER: Nanos = Nanos::MAX;
 

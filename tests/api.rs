@@ -61,7 +61,7 @@ signatures! {
         fixed_threshold, threshold_start, ceiling, statistics_groups, samples_per_group, queue_capacity,
         cache_capacity, cache_buckets, max_workers, job_queue_capacity, max_groups,
         event_capacity: fn(Builder, usize) -> Builder;
-        max_wait, cache_span, max_pushback, event_retention, event_gap_timeout,
+        max_wait, burst, cache_span, max_pushback, event_retention, event_gap_timeout,
         report_interval: fn(Builder, Duration) -> Builder;
         strict_fifo, write_off, client, slow_start, load_report, shadow: fn(Builder, bool) -> Builder;
     }

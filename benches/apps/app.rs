@@ -8,7 +8,7 @@ use rand_distr::{Distribution, Exp1, LogNormal};
 use serde::Deserialize;
 use toml::{Table, Value};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct App {
     pub(crate) name: String,
@@ -21,10 +21,13 @@ pub(crate) struct App {
     pub(crate) retries: u32,
     #[serde(default)]
     pub(crate) backoff_ms: f64,
+    /// It copes with no layer, so it is scored against no layer on the same calls.
+    #[serde(default)]
+    pub(crate) copes: bool,
     pub(crate) phases: Vec<Phase>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Phase {
     pub(crate) secs: f64,
@@ -43,6 +46,11 @@ pub(crate) struct Resource {
     pub(crate) workers: usize,
     /// As in the scenarios. Without it, calls wait in a pool and leave it when cancelled.
     pub(crate) thrash: Option<f64>,
+    /// It has no queue, and each call slows down: at `n` times `workers` calls, by `n` to this power.
+    /// Below 1, throughput keeps rising with the calls in flight, as in a server that batches.
+    pub(crate) crowding: Option<f64>,
+    /// It serves up to `workers` calls together, in this time plus the sum of theirs, as a log or a GPU does.
+    pub(crate) flush_ms: Option<f64>,
     /// Latency that needs no worker.
     pub(crate) delay_ms: f64,
     /// Multiplies the time on a worker.
@@ -54,6 +62,12 @@ pub(crate) struct Resource {
 pub(crate) struct Route {
     /// Poisson arrivals a second.
     pub(crate) rate: f64,
+    /// They come this many at a time, at the same mean rate.
+    pub(crate) clump: Option<usize>,
+    /// Callers that each wait for an answer and then call again, as in a load test.
+    pub(crate) clients: usize,
+    /// Calls that arrive together as this phase begins. The next phase does not inherit them.
+    pub(crate) batch: usize,
     /// Mean milliseconds on a worker of each resource, one after the other.
     pub(crate) uses: BTreeMap<String, f64>,
     /// Mean latency that needs no resource.
@@ -100,36 +114,62 @@ impl Call {
 }
 
 impl App {
+    /// Every call but those of `clients`, whose times depend on the answers.
     pub(crate) fn calls(&self, seed: u64) -> Vec<Arc<Call>> {
         let mut rng = SmallRng::seed_from_u64(seed);
         let (mut calls, mut start) = (Vec::new(), 0.0);
         for (phase_index, phase) in self.phases.iter().enumerate() {
-            for (route_index, (pattern, route)) in phase.routes.iter().enumerate() {
-                let mut at = start;
+            for (route_index, route) in phase.routes.values().enumerate() {
+                // A batch takes 20 µs a call to send.
+                for index in 0..route.batch {
+                    calls.push(self.call(start + 2e-5 * index as f64, phase_index, route_index, &mut rng));
+                }
+                let (mut at, clump) = (start, route.clump.unwrap_or(1));
                 loop {
-                    at += rng.sample::<f64, _>(Exp1) / phase.rate(route);
+                    at += rng.sample::<f64, _>(Exp1) * clump as f64 / phase.rate(route);
                     if at >= start + phase.secs {
                         break;
                     }
-                    let (steps, delay, odd) = phase.draw(route, &mut rng);
-                    calls.push(Arc::new(Call {
-                        at,
-                        phase: phase_index,
-                        route: route_index,
-                        path: fill(pattern, &mut rng),
-                        steps,
-                        delay,
-                        status: route.odd_status.filter(|_| odd).unwrap_or(200),
-                        odd,
-                        urgent: route.urgent,
-                        timeout: route.timeout_ms.unwrap_or(self.timeout_ms) / 1e3,
-                    }));
+                    calls.extend((0..clump).map(|_| self.call(at, phase_index, route_index, &mut rng)));
                 }
             }
             start += phase.secs;
         }
         calls.sort_by(|a, b| a.at.total_cmp(&b.at));
         calls
+    }
+
+    pub(crate) fn call(
+        &self,
+        at: f64,
+        phase_index: usize,
+        route_index: usize,
+        rng: &mut SmallRng,
+    ) -> Arc<Call> {
+        let phase = &self.phases[phase_index];
+        let (pattern, route) = phase.routes.iter().nth(route_index).unwrap();
+        let (steps, delay, odd) = phase.draw(route, rng);
+        Arc::new(Call {
+            at,
+            phase: phase_index,
+            route: route_index,
+            path: fill(pattern, rng),
+            steps,
+            delay,
+            status: route.odd_status.filter(|_| odd).unwrap_or(200),
+            odd,
+            urgent: route.urgent,
+            timeout: route.timeout_ms.unwrap_or(self.timeout_ms) / 1e3,
+        })
+    }
+
+    /// The phase at a time, and when it ends.
+    pub(crate) fn phase_at(&self, at: f64) -> Option<(usize, f64)> {
+        let ends = self.phases.iter().scan(0.0, |end, phase| {
+            *end += phase.secs;
+            Some(*end)
+        });
+        ends.enumerate().find(|(_, end)| at < *end)
     }
 }
 
@@ -186,6 +226,9 @@ pub(crate) fn parse(text: &str) -> Result<Vec<App>, toml::de::Error> {
             ["resources", "routes"].into_iter().filter_map(|key| app.remove_entry(key)).collect();
         for phase in app["phases"].as_array_mut().into_iter().flatten() {
             carried.remove("pause_ms");
+            for route in carried["routes"].as_table_mut().into_iter().flatten() {
+                route.1.as_table_mut().map(|route| route.remove("batch"));
+            }
             for (key, value) in phase.as_table().cloned().unwrap_or_default() {
                 let Value::Table(changes) = value else {
                     carried.insert(key, value);

@@ -14,8 +14,10 @@ type Response = http::Response<String>;
 pub(crate) type Service = BoxCloneService<Request, Response, BoxError>;
 pub(crate) type Build = fn(&World, &App) -> Service;
 
+pub(crate) const NONE: Build = |world, app| handlers(resources(world, app), world);
+
 pub(crate) const ALL: &[(&str, Build)] = &[
-    ("none", |world, app| handlers(resources(world, app), world)),
+    ("none", NONE),
     ("acc-aimd", |world, app| {
         let limit =
             tower_acc::ConcurrencyLimitLayer::new(tower_acc::Aimd::builder().max_limit(10_000).build());

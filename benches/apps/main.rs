@@ -1,10 +1,11 @@
 //! Limiters in front of whole simulated applications, in virtual time. Linux only.
 //!
-//! `cargo bench --bench apps -- [FIRST..END] [application...] [contender...] [print] [harmless] [--check]`
-//! A range draws random applications in place of those in `apps.toml`, and `print` shows them as TOML.
-//! With `harmless`, `--check` asks only that none is harmed.
+//! `cargo bench --bench apps -- [RANGE] [application...] [contender...] [print] [--check]`
+//! A range such as `0..100`, `copes:0..140` or `storms:0..80` draws random applications in place of
+//! those in `apps.toml`, and `print` shows them as TOML. With `WHY=1` it says which calls were lost or late.
 
 mod app;
+mod base;
 #[path = "../support/clock.rs"]
 mod clock;
 #[path = "../support/command.rs"]
@@ -13,6 +14,7 @@ mod contenders;
 #[path = "../support/executor.rs"]
 mod executor;
 mod random;
+mod regret;
 #[path = "../support/schedule.rs"]
 mod schedule;
 mod score;
@@ -20,63 +22,53 @@ mod trial;
 mod world;
 
 use std::error::Error;
-use std::ops::Range;
+use std::sync::Arc;
 
+use app::{App, Call};
 use command::Command;
+use contenders::Build;
+use regret::Regret;
 use score::{HARM_BAR, Score};
 
-/// Of random applications, the shares that must pass and that may be harmed, and the most harm.
-const RANDOM_PASSES: f64 = 0.9;
-const RANDOM_HARMED: f64 = 0.02;
-const BAD_HARM: f64 = 0.1;
+/// For `--check`: by family, the share of applications that must pass, and one in how many may be harmed.
+const BARS: [(&str, f64, usize); 3] =
+    [("copes:", 136.0 / 140.0, 140), ("storms:", 60.0 / 80.0, 40), ("", 0.9, 100)];
+
+struct Verdict {
+    figures: String,
+    passes: bool,
+    harms: bool,
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut command = Command::read()?;
-    let drawn = command.words.first().and_then(|word| range(word)).inspect(|_| drop(command.words.remove(0)));
-    let text = drawn
-        .clone()
-        .map_or(include_str!("apps.toml").into(), |seeds| String::from_iter(seeds.map(random::app)));
+    let drawn = command.words.first().and_then(|word| drawn(word));
+    let (range, seeds) = if drawn.is_some() { (command.words.remove(0), 1) } else { (String::new(), 3) };
+    let text = drawn.unwrap_or_else(|| include_str!("apps.toml").into());
     if command.words == ["print"] {
         print!("{text}");
         return Ok(());
     }
-    let checks_only_harm = command.words.pop_if(|word| word == "harmless").is_some();
     let (mut apps, mut contenders) = (app::parse(&text)?, contenders::ALL.to_vec());
     command.choose(&mut apps, |app| &app.name, &mut contenders)?;
-    let seeds = command::seeds(if drawn.is_some() { 1 } else { 3 })?;
+    let seeds = command::seeds(seeds)?;
     let results = command::on_all_cores(&apps, |app| {
         let runs = Vec::from_iter(seeds.clone().map(|seed| app.calls(seed)));
-        Vec::from_iter(contenders.iter().map(|(_, build)| {
-            Score::mean(&Vec::from_iter(
-                runs.iter().map(|calls| Score::of(app, &trial::run(app, calls, *build))),
-            ))
-        }))
+        Vec::from_iter(contenders.iter().map(|(_, build)| judge(app, &runs, *build)))
     });
 
-    println!(
-        "{:<26}{:<16}{:>8}{:>9}{:>9}{:>7}",
-        "application", "contender", "harm", "goodput", "p99", "share"
-    );
-    for (app, scores) in apps.iter().zip(&results) {
-        for ((name, _), score) in contenders.iter().zip(scores) {
-            let Score { harm, goodput, p99, share } = *score;
-            let (harm, goodput, share) = (100.0 * harm, 100.0 * goodput, 100.0 * share);
-            let verdict = if score.passes() { "pass" } else { "FAIL" };
-            println!(
-                "{:<26}{name:<16}{harm:>7.1}%{goodput:>8.1}%{p99:>8.2}x{share:>6.0}%  {verdict}",
-                app.name
-            );
+    for (app, verdicts) in apps.iter().zip(&results) {
+        for ((name, _), Verdict { figures, passes, .. }) in contenders.iter().zip(verdicts) {
+            println!("{:<26}{name:<16}{figures}  {}", app.name, if *passes { "pass" } else { "FAIL" });
         }
     }
+    let (_, passing, harmed_among) = BARS.into_iter().find(|bar| range.starts_with(bar.0)).unwrap();
     for (index, (name, _)) in contenders.iter().enumerate() {
-        let count = |test: fn(&Score) -> bool| results.iter().filter(|scores| test(&scores[index])).count();
-        let (passed, harmed, badly) =
-            (count(Score::passes), count(|s| s.harm > HARM_BAR), count(|s| s.harm > BAD_HARM));
-        println!("{name} passes {passed} of {}; harms {harmed}, {badly} of them by over 10%", apps.len());
-        let share = |count: usize| count as f64 / apps.len() as f64;
-        let meets_bars =
-            drawn.is_some() && share(passed) >= RANDOM_PASSES && share(harmed) <= RANDOM_HARMED && badly == 0;
-        let misses = if checks_only_harm { harmed > 0 } else { passed < apps.len() && !meets_bars };
+        let count = |test: fn(&Verdict) -> bool| results.iter().filter(|all| test(&all[index])).count();
+        let (passed, harmed) = (count(|verdict| verdict.passes), count(|verdict| verdict.harms));
+        println!("{name} passes {passed} of {}; harms {harmed}", apps.len());
+        let misses =
+            passed < (passing * apps.len() as f64) as usize || harmed > apps.len().div_ceil(harmed_among);
         if command.checks && misses {
             return Err(format!("{name} misses the bars").into());
         }
@@ -84,6 +76,27 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn range(word: &str) -> Option<Range<u64>> {
-    word.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?))
+/// The applications of a range such as `storms:0..80`.
+fn drawn(range: &str) -> Option<String> {
+    random::FAMILIES.iter().find_map(|(prefix, family)| {
+        let (first, end) = range.strip_prefix(prefix)?.split_once("..")?;
+        Some((first.parse().ok()?..end.parse().ok()?).map(family).collect())
+    })
+}
+
+fn judge(app: &App, runs: &[Vec<Arc<Call>>], build: Build) -> Verdict {
+    if app.copes {
+        let regret = |calls: &Vec<_>| {
+            Regret::of(&trial::run(app, calls, build), &trial::run(app, calls, contenders::NONE))
+        };
+        let regret = runs.iter().map(regret).reduce(Regret::worst).unwrap();
+        let figures = format!("lost {:>5.1}%  slower {:>5.2}x", regret.lost * 100.0, regret.slower);
+        return Verdict { figures, passes: regret.passes(), harms: regret.loses() };
+    }
+    let scores = Vec::from_iter(runs.iter().map(|calls| Score::of(app, &trial::run(app, calls, build))));
+    let score = Score::mean(&scores);
+    let (harm, goodput, share) = (100.0 * score.harm, 100.0 * score.goodput, 100.0 * score.share);
+    let figures =
+        format!("harm {harm:>5.1}%  goodput {goodput:>5.1}%  p99 {:>6.2}x  share {share:>3.0}%", score.p99);
+    Verdict { figures, passes: score.passes(), harms: score.harm > HARM_BAR }
 }

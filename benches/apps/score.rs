@@ -14,6 +14,10 @@ const SHARE_BAR: f64 = 0.5;
 const CALM_LOAD: f64 = 0.8;
 /// Calls this soon after their route's trouble are not counted as calm.
 const RECOVERY_SECS: f64 = 2.0;
+/// Until no layer would have a queue this long, an overload may be a burst that clears by itself.
+const BURST_SECS: f64 = 3.0;
+/// The p99 leaves out that time, and this much more to clear the queue.
+const SETTLE_SECS: f64 = 4.0;
 /// Routes with fewer calls in a phase are scored together.
 const FEWEST: usize = 200;
 
@@ -126,11 +130,19 @@ impl Score {
                     }
                 }
             }
-            let usual =
-                || cell.iter().filter(|o| !o.call.odd).filter_map(|o| Some((o.latency?, o.call.unqueued())));
+            let onset = match stands {
+                Standing::Overloaded { load, .. } if load > 1.0 => BURST_SECS / (load - 1.0) + SETTLE_SECS,
+                _ => SETTLE_SECS,
+            };
+            let settled = || cell.iter().filter(|o| !o.call.odd && o.call.at >= start + onset);
+            let usual = || settled().filter_map(|o| Some((o.latency?, o.call.unqueued())));
             if stands != Standing::Down && phase.pause_ms == 0.0 && usual().count() >= FEWEST {
                 let unqueued = percentile_99(usual().map(|pair| pair.1)) + one_call_ahead(phase, &route);
                 p99 = p99.max(percentile_99(usual().map(|pair| pair.0)) / unqueued);
+                explain("late", settled().filter(|o| o.latency > Some(P99_BAR * unqueued)).map(|o| **o));
+            }
+            if stands == Standing::Calm || route.urgent || route.spared {
+                explain("lost", cell.iter().filter(|o| o.latency.is_none()).map(|o| **o));
             }
         }
         Self {
@@ -153,6 +165,18 @@ impl Score {
 
     pub(crate) fn passes(&self) -> bool {
         self.harm <= HARM_BAR && self.goodput >= GOODPUT_BAR && self.p99 <= P99_BAR && self.share >= SHARE_BAR
+    }
+}
+
+/// With `WHY` set, prints how many of one route's calls went wrong in each second.
+pub(crate) fn explain<'a>(what: &str, outcomes: impl Iterator<Item = &'a Outcome>) {
+    if std::env::var_os("WHY").is_some() {
+        let (mut seconds, mut path) = (BTreeMap::new(), None);
+        for Outcome { call, .. } in outcomes {
+            *seconds.entry(call.at as u32).or_insert(0) += 1;
+            path = Some(&call.path);
+        }
+        path.inspect(|path| eprintln!("  {what} on {path}: {seconds:?}"));
     }
 }
 

@@ -26,11 +26,28 @@ struct Pool {
 
 impl Pool {
     fn speed(&self) -> f64 {
-        schedule::speed(self.running.len(), self.resource.workers, self.resource.thrash)
+        let Resource { workers, thrash, crowding, .. } = self.resource;
+        match crowding.filter(|_| thrash.is_none()) {
+            Some(power) => (self.running.len() as f64 / workers as f64).max(1.0).powf(-power),
+            None => schedule::speed(self.running.len(), workers, thrash),
+        }
+    }
+
+    fn flush(&mut self, fixed: f64) {
+        self.waiting.retain(|(_, done)| !done.is_closed());
+        let batch = Vec::from_iter(self.waiting.drain(..self.resource.workers.min(self.waiting.len())));
+        let ends = self.progress + fixed + batch.iter().map(|(work, _)| work).sum::<f64>();
+        batch.into_iter().for_each(|(_, done)| self.running.add(ends, done));
     }
 
     fn start_waiting(&mut self) {
-        while self.resource.thrash.is_some() || self.running.len() < self.resource.workers {
+        match self.resource.flush_ms {
+            Some(ms) if self.running.len() == 0 => return self.flush(ms / 1e3),
+            Some(_) => return,
+            None => {}
+        }
+        let has_no_queue = self.resource.thrash.or(self.resource.crowding).is_some();
+        while has_no_queue || self.running.len() < self.resource.workers {
             let Some((work, done)) = self.waiting.pop_front() else { break };
             if !done.is_closed() {
                 self.running.add(self.progress + work, done);

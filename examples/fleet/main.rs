@@ -2,53 +2,19 @@
 //!
 //! `examples/fleet/run` starts three of these, the database, HAProxy and the load.
 
-use std::sync::{Arc, Mutex};
+#[path = "../support/pool.rs"]
+mod pool;
+
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::extract::Request;
 use axum::routing::get;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use tokio_postgres::{Client, NoTls};
 use tower::BoxError;
 use tower_iss::{IssConfig, IssLayer};
 
-const POOL_SIZE: usize = 8;
-
-struct Pool {
-    free: Semaphore,
-    clients: Mutex<Vec<Client>>,
-}
-
-impl Pool {
-    async fn connect(database: &str) -> Result<Arc<Self>, BoxError> {
-        let mut clients = Vec::new();
-        for _ in 0..POOL_SIZE {
-            let (client, connection) = tokio_postgres::connect(database, NoTls).await?;
-            tokio::spawn(connection);
-            clients.push(client);
-        }
-        Ok(Arc::new(Self { free: Semaphore::new(POOL_SIZE), clients: Mutex::new(clients) }))
-    }
-
-    async fn order(self: Arc<Self>) -> Result<(), BoxError> {
-        let _permit = self.free.acquire().await?;
-        let client = self.clients.lock().expect("no panic holds it").pop().ok_or("the pool is empty")?;
-        let result = client.batch_execute("SELECT place_order()").await;
-        self.clients.lock().expect("no panic holds it").push(client);
-        Ok(result?)
-    }
-}
-
-/// The query has a task of its own, so that a client who leaves does not take the connection along.
-async fn order(State(pool): State<Arc<Pool>>) -> StatusCode {
-    match tokio::spawn(pool.order()).await {
-        Ok(Ok(())) => StatusCode::OK,
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
-    }
-}
+use pool::Pool;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
@@ -58,8 +24,9 @@ async fn main() -> Result<(), BoxError> {
     let config = IssConfig::builder().http_status(425).build()?;
     let layer = IssLayer::new(config).exempt(|request: &Request| request.uri().path() == "/health");
     let handle = layer.handle();
+    let pool = Pool::connect(&database).await?;
+    let order = move || pool.answer("SELECT place_order()");
     let app = Router::new().route("/", get(order)).route("/health", get(async || "ok"));
-    let app = app.with_state(Pool::connect(&database).await?);
     let app = if mode == "guarded" { app.layer(layer) } else { app };
     let shutdown = async move {
         drop(tokio::signal::ctrl_c().await);

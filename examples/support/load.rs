@@ -88,6 +88,16 @@ pub(crate) async fn drive(
     http2: bool,
     calls: impl IntoIterator<Item = (f64, &'static str)>,
 ) -> Vec<Sample> {
+    drive_patiently(server, http2, TIMEOUT, calls).await
+}
+
+/// The same for clients that give up after `timeout`.
+pub(crate) async fn drive_patiently(
+    server: &Server,
+    http2: bool,
+    timeout: Duration,
+    calls: impl IntoIterator<Item = (f64, &'static str)>,
+) -> Vec<Sample> {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     let client = |_| {
@@ -104,7 +114,7 @@ pub(crate) async fn drive(
             body.collect().await.ok().map(|_| head.status)
         };
         tasks.spawn(async move {
-            let verdict = match timeout_at(due + TIMEOUT, status).await {
+            let verdict = match timeout_at(due + timeout, status).await {
                 Ok(Some(status)) if status.is_success() => Verdict::Answered,
                 Ok(Some(_)) => Verdict::Shed,
                 Ok(None) | Err(_) => Verdict::TimedOut,

@@ -52,3 +52,21 @@ wait_for() {
   done
   fail "gave up waiting for: $*"
 }
+
+# Starts PostgreSQL. `$database` then connects to it, and `$postgres_bin` has its programs.
+start_database() {
+  local as=() port
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install_debian initdb:postgresql
+  postgres_bin=$(dirname "$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -V | tail -n 1)")
+  port=$(free_ports 1)
+  database="host=127.0.0.1 port=$port user=example dbname=postgres"
+  mkdir "$scratch/db"
+  if ((EUID == 0)); then # PostgreSQL does not run as root.
+    chmod a+x "$scratch" && chown postgres "$scratch/db"
+    as=(setpriv --reuid postgres --regid postgres --clear-groups)
+  fi
+  as+=(env -C "$scratch/db")
+  "${as[@]}" "$postgres_bin/initdb" -D . -U example --auth trust --no-sync >"$scratch/initdb.log"
+  start postgres "${as[@]}" "$postgres_bin/postgres" -D . -h 127.0.0.1 -p "$port" -k '' -c fsync=off
+  wait_for "$postgres_bin/psql" -qd "$database" -c 'SELECT 1'
+}

@@ -72,18 +72,27 @@ impl IssConfigBuilder {
         self.with(|config| config.samples_per_group = samples)
     }
 
-    /// The longest wait for a slot and a ready service. Zero sheds, and never defers.
-    /// Default: 1 s, or 8 mean service times if that is longer.
+    /// The longest wait for a slot and a ready service. Zero never defers. Default: 60 s.
+    ///
+    /// At its end a call is refused if a limit that you stated keeps it out, or its route is being shed.
+    /// Otherwise it goes in.
     pub fn max_wait(self, wait: Duration) -> Self {
         self.with(|config| config.max_wait = Some(wait))
     }
 
-    /// How many calls may wait. Default: 10,000.
-    pub fn queue_capacity(self, calls: usize) -> Self {
-        self.with(|config| config.queue_capacity = calls)
+    /// How long a growing backlog may delay calls before it is shed. A caller that gives up ends it sooner.
+    /// Default: 2 s, or four usual latencies if that is longer.
+    pub fn burst(self, span: Duration) -> Self {
+        self.with(|config| config.burst = Some(span))
     }
 
-    /// Keeps FIFO order and the full wait under standing overload. Default: off, so that the
+    /// How many calls may wait. Any more are refused. Default: 10,000, and while nothing is being shed
+    /// a full queue lets its first waiter in.
+    pub fn queue_capacity(self, calls: usize) -> Self {
+        self.with(|config| config.queue_capacity = Some(calls))
+    }
+
+    /// Keeps FIFO order and the full wait while calls are shed. Default: off, so that the
     /// newest call goes first and waits become short.
     pub fn strict_fifo(self, strict: bool) -> Self {
         self.with(|config| config.strict_fifo = strict)

@@ -76,6 +76,7 @@ settings_file! {
     statistics_groups: usize,
     samples_per_group: usize,
     max_wait: Duration as Span,
+    burst: Duration as Span,
     queue_capacity: usize,
     strict_fifo: bool,
     cache_capacity: usize,

@@ -14,6 +14,7 @@ pub use check::ConfigError;
 
 pub(crate) const CLASSIC_CACHE_CAPACITY: usize = 16_384;
 pub(crate) const CLASSIC_CACHE_SPAN: Duration = Duration::from_secs(60);
+const DEFAULT_QUEUE_CAPACITY: usize = 10_000;
 const DEFAULT_NAME: &str = "default";
 
 /// The settings of an [`IssLayer`](crate::IssLayer). The default needs no tuning.
@@ -39,7 +40,8 @@ pub struct IssConfig {
     pub(crate) statistics_groups: usize,
     pub(crate) samples_per_group: usize,
     pub(crate) max_wait: Option<Duration>,
-    pub(crate) queue_capacity: usize,
+    pub(crate) burst: Option<Duration>,
+    pub(crate) queue_capacity: Option<usize>,
     pub(crate) strict_fifo: bool,
     pub(crate) cache_capacity: Option<usize>,
     pub(crate) cache_span: Option<Duration>,
@@ -82,7 +84,8 @@ impl Default for IssConfig {
             statistics_groups: 5,
             samples_per_group: 20,
             max_wait: None,
-            queue_capacity: 10_000,
+            burst: None,
+            queue_capacity: None,
             strict_fifo: false,
             cache_capacity: None,
             cache_span: None,
@@ -133,7 +136,7 @@ impl IssConfig {
     pub fn batch() -> Self {
         Self {
             max_wait: Some(Duration::from_secs(3_600)),
-            queue_capacity: 100_000,
+            queue_capacity: Some(100_000),
             strict_fifo: true,
             client: true,
             slow_start: true,
@@ -154,5 +157,9 @@ impl IssConfig {
     /// The name that metrics and reports carry.
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(DEFAULT_NAME)
+    }
+
+    pub(crate) fn queue_capacity(&self) -> usize {
+        self.queue_capacity.unwrap_or(DEFAULT_QUEUE_CAPACITY)
     }
 }

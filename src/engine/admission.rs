@@ -1,16 +1,17 @@
 //! Who gets in: new calls and waiters.
 
 use super::call::{Arrival, Call, Ending, Refusal, Slot};
-use super::gates::{Beside, Entry};
+use super::gates::{Beside, Entry, Fate};
 use super::hint::Hints;
 use super::ids::{GroupId, RouteId, TenantId};
 use super::notice::Notice;
-use super::patience::{Patience, patience};
-use super::queue::{Queue, Shedding, Waiter};
+use super::patience::News;
+use super::queue::{Queue, Waiter};
 use super::routes::Address;
 use super::shadow::Shadow;
 use super::traffic::{Resolved, Traffic};
 use super::view::View;
+use super::wait::Wait;
 use crate::config::IssConfig;
 use crate::outcome::Outcome;
 use crate::rejection::{Reason, Rejection};
@@ -22,8 +23,10 @@ const REVIEWS_PER_ARRIVAL: usize = 4;
 /// While calls come, every route is brought up to date this often, and never more often than the second.
 const SWEEP_EVERY: Nanos = 500 * MILLISECOND;
 const SWEEP_AT_MOST_EVERY: Nanos = 50 * MILLISECOND;
-/// A caller that leaves after this many usual latencies in the queue has timed out.
-const LONG_WAIT: Nanos = 3;
+/// Handlers count as computing if that takes over one part in this many of a usual latency.
+const COMPUTING_SHARE: Nanos = 4;
+/// A route under pressure may fill one part in this many of the queue.
+const PRESSED_SHARE: usize = 10;
 
 #[derive(Debug)]
 pub(crate) struct Engine {
@@ -107,10 +110,10 @@ impl Engine {
             (gates.now, gates.routes.get(call.route).bottleneck(), gates.entry(call.route));
         let expected = || gates.mean_of(call.route).unwrap_or(0);
         let latest_start = call.deadline.map_or(NEVER, |deadline| deadline.saturating_sub(expected()));
-        let expires = now.saturating_add(gates.max_wait(call.route)).min(latest_start);
+        let expires = now.saturating_add(gates.max_wait()).min(latest_start);
         let waiter = Waiter { call: *call, line, arrived: now, latest_start, expires };
         if gates.config.shadow {
-            let refusal = self.shadow.judge(&gates, call.route, latest_start);
+            let refusal = self.shadow.judge(&gates, call.route, expires);
             self.notices().extend(refusal.map(Notice::WouldRefuse));
             entry.err().inspect(|_| self.traffic.held_back(call.route));
             return Arrival::Admitted(self.admit(&waiter, Entry::Ordinary));
@@ -118,11 +121,11 @@ impl Engine {
         match entry {
             Ok(entry) if self.queue.len_of(line) == 0 => {
                 if latest_start <= now
-                    && self.queue.shedding(now, line, call, &gates.pace(call.route)) == Shedding::Yes
+                    && gates.sheds(line)
+                    && self.queue.is_losing(now, line, call, gates.lately(call.route))
                 {
                     return Arrival::Refused(self.refuse(call, Reason::Deadline));
                 }
-                self.queue.relieved(line, call.route);
                 call.tenant.inspect(|tenant| self.queue.served_at_once(*tenant));
                 Arrival::Admitted(self.admit(&waiter, entry))
             }
@@ -169,7 +172,7 @@ impl Engine {
         let waiter = self.unqueue(key)?;
         if self.has_waited_long(&waiter) {
             self.lost(&waiter);
-            self.traffic.count_loss(waiter.call.route);
+            self.traffic.deserted(waiter.call.route);
         }
         let group = self.traffic.group_of(waiter.call.group);
         self.traffic.count_ended(group, Outcome::Cancelled);
@@ -224,9 +227,7 @@ impl Engine {
         let is_open = |line| gates.config.shadow || gates.layer_entry().is_ok() && gates.line_is_open(line);
         let heads = self.queue.heads().filter(|(line, ..)| is_open(*line));
         let head = heads.max_by_key(|(_, rank, last_served)| (*rank, std::cmp::Reverse(*last_served)));
-        match head.and_then(|(line, ..)| {
-            self.queue.next(gates.now, line, gates.order(line), |route| gates.pace(route))
-        }) {
+        match head.and_then(|(line, ..)| self.queue.next(line, gates.sheds(line))) {
             Some(key) => self.grant(key),
             None if review_at <= gates.now => drop(self.review(overdue)),
             None => return false,
@@ -243,12 +244,13 @@ impl Engine {
     /// Answers a waiter if its time is up, and otherwise says when to look again. Tells whether it still waits.
     fn review(&mut self, key: usize) -> bool {
         let Some(waiter) = self.follow_route(key) else { return false };
-        let patience = patience(&self.traffic.gates(), &self.queue, &waiter);
-        if patience.until > self.traffic.now() {
-            self.queue.review_at(key, patience.review_at);
+        self.traffic.delayed(waiter.call.route, self.traffic.now() - waiter.arrived);
+        let wait = Wait::of(&waiter, &self.traffic.gates(), &self.queue);
+        if wait.until > self.traffic.now() {
+            self.queue.review_at(key, wait.review_at);
             return true;
         }
-        self.end_wait(&waiter, &patience);
+        self.end_wait(&waiter, wait.refusal);
         false
     }
 
@@ -263,8 +265,10 @@ impl Engine {
         let entry = gates.entry(waiter.call.route).ok();
         match entry.filter(|_| gates.routes.get(waiter.call.route).bottleneck() == waiter.line) {
             None => drop(self.review(key)),
-            Some(entry) => match patience(&gates, &self.queue, &waiter) {
-                late if late.until <= gates.now && late.refusal.is_some() => self.end_wait(&waiter, &late),
+            Some(entry) => match Wait::of(&waiter, &gates, &self.queue) {
+                late if late.until < gates.now && late.refusal.is_some() => {
+                    self.end_wait(&waiter, late.refusal)
+                }
                 _ => self.serve(&waiter, entry),
             },
         }
@@ -274,55 +278,75 @@ impl Engine {
     fn defer(&mut self, waiter: Waiter, obstacle: Reason) -> Arrival {
         let (call, line, now) = (&waiter.call, waiter.line, waiter.arrived);
         self.traffic.held_back(call.route);
-        let gates = self.traffic.gates();
-        let outlasts_wait = |until| until > now.saturating_add(gates.max_wait(call.route));
-        if obstacle == Reason::Ceiling
-            || gates.routes.get(call.route).paused_until(now).is_some_and(outlasts_wait)
-        {
-            return Arrival::Refused(
-                self.refuse(call, if obstacle == Reason::Ceiling { obstacle } else { Reason::Pushback }),
-            );
-        }
-        let pace = gates.pace(call.route);
-        self.queue.arrived(now, line, call, &pace);
         for _ in 0..REVIEWS_PER_ARRIVAL {
             if self.queue.oldest_like(line, call).is_none_or(|oldest| self.review(oldest)) {
                 break;
             }
         }
-        let patience = patience(&self.traffic.gates(), &self.queue, &waiter);
-        let is_wasteful = patience.refusal.is_some() && self.queue.is_wasteful(now, line, call, &pace);
-        if waiter.expires > now && !is_wasteful && self.make_place(&waiter, obstacle) {
+        let wait = Wait::of(&waiter, &self.traffic.gates(), &self.queue);
+        let is_hopeless = self.is_hopeless(&waiter, obstacle);
+        let may_wait = waiter.expires > now && (wait.until > now || wait.refusal.is_some());
+        if may_wait && !is_hopeless && self.make_place(&waiter, obstacle) {
             self.traffic.count_waiter(call.route, 1);
             self.queue.push(waiter);
-            self.queue.review_at(call.key, patience.review_at);
+            self.queue.review_at(call.key, wait.review_at);
             return Arrival::Queued(obstacle);
         }
-        if patience.refusal.is_none() {
-            let slot = self.admit(&waiter, Entry::Ordinary);
-            if !patience.is_spared {
-                self.traffic.forced(call.route, None);
+        let is_bounded = may_wait && self.traffic.gates().config.queue_capacity.is_some();
+        match wait.refusal {
+            None if !is_bounded => Arrival::Admitted(self.admit(&waiter, Entry::Ordinary)),
+            Some(Reason::Deadline) if waiter.latest_start <= now && self.traffic.gates().max_wait() > 0 => {
+                Arrival::Refused(self.refuse(call, Reason::Deadline))
             }
-            return Arrival::Admitted(slot);
+            _ => {
+                self.count_loss(&waiter);
+                Arrival::Refused(self.refuse(call, obstacle))
+            }
         }
-        if waiter.latest_start <= now && pace.max_wait > 0 {
-            return Arrival::Refused(self.refuse(call, Reason::Deadline));
-        }
-        self.lost(&waiter);
-        Arrival::Refused(self.refuse(call, obstacle))
     }
 
-    /// Whether the queue has a place for a call, if need be that of one with a weaker claim.
+    /// Whether a call would wait in vain, or at a cost to the others.
+    fn is_hopeless(&self, &Waiter { call, line, .. }: &Waiter, obstacle: Reason) -> bool {
+        let (gates, id) = (self.traffic.gates(), call.route);
+        let route = gates.routes.get(id);
+        // Where handlers compute, waiters that will be refused anyway take the processor from those that are served.
+        let is_wasteful = || {
+            gates.usual_of(id).is_some_and(|usual| call.computes_for > usual / COMPUTING_SHARE)
+                && self.queue.waiting_like(line, &call) / 2 >= gates.threshold_of(id)
+                && gates.sheds(line)
+                && matches!(gates.fate(id), Fate::Shed(_))
+        };
+        obstacle == Reason::Ceiling
+            || route.paused_until(gates.now).is_some_and(|until| until - gates.now > gates.full_wait(id))
+            || route.under_pressure(gates.now)
+                && gates.config.max_wait.is_none()
+                && gates.routes.waiters(id) >= gates.config.queue_capacity().div_ceil(PRESSED_SHARE)
+            || is_wasteful()
+    }
+
+    /// Whether the queue has a place for a call, if need be that of another.
     fn make_place(&mut self, waiter: &Waiter, obstacle: Reason) -> bool {
         let gates = self.traffic.gates();
-        if self.queue.len() < gates.config.queue_capacity {
+        if self.queue.len() < gates.config.queue_capacity() {
             return true;
         }
-        let victim = self.queue.victim(waiter.line, &waiter.call, |route| gates.pace(route));
-        let Some(victim) = victim.and_then(|key| self.queue.get(key)) else { return false };
-        let reason = if victim.line == waiter.line { obstacle } else { Reason::QueueFull };
-        let patience = patience(&gates, &self.queue, &victim);
-        self.end_wait(&victim, &Patience { refusal: patience.refusal.and(Some(reason)), ..patience });
+        let victim = self
+            .queue
+            .victim(waiter.line, &waiter.call, |line| gates.sheds(line))
+            .and_then(|key| self.queue.get(key));
+        let line = victim.map_or(waiter.line, |victim| victim.line);
+        let first = self.queue.next(line, false).and_then(|key| self.queue.get(key));
+        let may_go_in = |first: &Waiter| {
+            gates.config.queue_capacity.is_none()
+                && matches!(gates.fate(first.call.route), Fate::Doubt | Fate::Spared | Fate::Queue)
+        };
+        match (first.filter(may_go_in), victim) {
+            (Some(first), _) => self.end_wait(&first, None),
+            (None, Some(victim)) => {
+                self.end_wait(&victim, Some(if line == waiter.line { obstacle } else { Reason::QueueFull }))
+            }
+            (None, None) => return false,
+        }
         true
     }
 
@@ -339,14 +363,8 @@ impl Engine {
     }
 
     /// Refuses a waiter, or with no reason lets it in though there is no slot.
-    fn end_wait(&mut self, waiter: &Waiter, patience: &Patience) {
-        let Some(reason) = patience.refusal else {
-            self.serve(waiter, Entry::Ordinary);
-            if !patience.is_spared {
-                self.traffic.forced(waiter.call.route, Some(waiter.arrived));
-            }
-            return;
-        };
+    fn end_wait(&mut self, waiter: &Waiter, refusal: Option<Reason>) {
+        let Some(reason) = refusal else { return self.serve(waiter, Entry::Ordinary) };
         self.unqueue(waiter.call.key);
         // One client's tight deadline is no sign that the others wait in vain.
         if reason != Reason::Deadline || self.has_waited_long(waiter) {
@@ -390,14 +408,18 @@ impl Engine {
 
     fn has_waited_long(&self, waiter: &Waiter) -> bool {
         let gates = self.traffic.gates();
-        gates
-            .usual_of(waiter.call.route)
-            .is_some_and(|usual| (gates.now - waiter.arrived) / LONG_WAIT > usual)
+        gates.routes.get(waiter.call.route).latencies().is_overdue(gates.now - waiter.arrived)
     }
 
+    /// Notes a call that waited for a slot in vain.
     fn lost(&mut self, waiter: &Waiter) {
-        let gates = self.traffic.gates();
-        self.queue.lost(gates.now, waiter.line, &waiter.call, &gates.pace(waiter.call.route));
+        self.count_loss(waiter);
+        self.traffic.tell_patience(waiter.call.route, News::GaveUp);
+    }
+
+    fn count_loss(&mut self, waiter: &Waiter) {
+        let (gates, route) = (self.traffic.gates(), waiter.call.route);
+        self.queue.lost(gates.now, waiter, gates.cost_of(route), gates.lately(route));
     }
 
     fn refuse(&mut self, call: &Call, reason: Reason) -> Refusal {

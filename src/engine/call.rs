@@ -66,8 +66,6 @@ pub(super) struct RouteEntry {
     pub(super) bucket: BucketId,
     /// The route's calls that were running already.
     pub(super) beside: u32,
-    /// Its bottleneck's calls in flight, itself included. Zero for a free route.
-    pub(super) shared: u32,
     /// Whether it is one of the route's first calls, which give its usual latency.
     pub(super) is_early: bool,
 }
@@ -104,8 +102,8 @@ pub(crate) struct Refusal {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ending {
     pub(crate) outcome: Outcome,
-    /// No answer came, as when a connection is reset. Enough of these can mean overload.
-    pub(crate) broken: bool,
+    /// The server behind this client turned it down, or gave no answer. Enough of these set a cap.
+    pub(crate) is_refused: bool,
     /// The pause that a server asked of this client.
     pub(crate) pause: Option<Nanos>,
 }
@@ -114,14 +112,14 @@ impl Ending {
     /// Whether it can restrict nothing, and so need not reach the engine at once.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.outcome != Outcome::Overload && !self.broken
+        !self.is_refused
     }
 }
 
 impl From<Outcome> for Ending {
     #[inline]
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, broken: false, pause: None }
+        Self { outcome, is_refused: false, pause: None }
     }
 }
 

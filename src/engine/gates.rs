@@ -1,17 +1,19 @@
 //! What stands in a call's way: the whole layer's limits, its route's restrictions, and its bottleneck.
 
-use super::bottleneck::{Bottleneck, Bottlenecks, Proof, SLACK};
+use super::bottleneck::{Bottleneck, Bottlenecks, SLACK};
 use super::ids::RouteId;
 use super::limits::Limits;
-use super::queue::{Line, Order, Pace};
+use super::queue::Line;
 use super::routes::Routes;
 use crate::config::IssConfig;
 use crate::rejection::Reason;
 use crate::snapshot::Levels;
 use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
 
-/// Unless it is set, the longest wait is a second, or this many mean service times.
-const PATIENCE: Nanos = 8;
+/// The defaults of `max_wait` and of `burst`, which is also at least this many usual latencies.
+const LONGEST_WAIT: Nanos = 60 * SECOND;
+const BURST: Nanos = 2 * SECOND;
+const LATENCIES_IN_A_BURST: Nanos = 4;
 
 /// What the parts beside the engine add to its load.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,14 +35,16 @@ pub(super) enum Entry {
 /// What becomes of a call that is held back and finds no slot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fate {
-    /// Nothing has been shown, so it goes in after a few usual latencies.
-    AdmitSoon,
-    /// It goes in after its full wait: the backlog is clearing, or the cap is unproven.
-    AdmitLate,
-    /// It is refused after its full wait.
-    RefuseLate,
-    /// It is refused, and promptly once calls like it are being lost.
-    Refuse(Reason),
+    /// No queue has been shown, so it soon goes in.
+    Doubt,
+    /// It is no part of the flood, and goes in sooner still.
+    Spared,
+    /// It waits its turn, and goes in at the end of its full wait.
+    Queue,
+    /// A stated limit, pressure or a pause keeps it out, and it is refused at the end of its full wait.
+    Barred(Reason),
+    /// Patience has run out, and it is refused promptly.
+    Shed(Reason),
 }
 
 /// A view of all that can hold a call back, at one moment.
@@ -108,36 +112,39 @@ impl Gates<'_> {
         }
     }
 
-    /// Whether a stated limit, pressure or a pause stands in the way, and not only a measured threshold.
-    pub(super) fn is_barred(&self, route: RouteId) -> Option<Reason> {
-        self.route_entry(route).and(self.layer_entry()).err()
-    }
-
     pub(super) fn fate(&self, id: RouteId) -> Fate {
         let route = self.routes.get(id);
-        if let Some(reason) = self.is_barred(id) {
-            return Fate::Refuse(if reason == Reason::QueueFull { Reason::WaitedTooLong } else { reason });
-        }
-        let Some(bottleneck) = self.bottleneck(id) else {
-            let is_stated = self.limits.is_literal() || self.slots_taken() + 1 >= self.limits.threshold();
-            return if is_stated { Fate::Refuse(Reason::WaitedTooLong) } else { Fate::AdmitSoon };
-        };
-        match bottleneck.proof_for(id) {
-            _ if route.cap_is_proven() || self.limits.is_literal() && !bottleneck.has_controller() => {
-                Fate::Refuse(Reason::WaitedTooLong)
+        let barred = |reason, is_shed| if is_shed { Fate::Shed(reason) } else { Fate::Barred(reason) };
+        let stated = |reason| barred(reason, self.limits.patience().refuses(self.now));
+        match (self.route_entry(id), self.layer_entry(), self.bottleneck(id)) {
+            (Err(Reason::Backpressure), ..) => barred(Reason::Backpressure, route.is_deserted()),
+            (Err(reason), ..) => Fate::Barred(reason),
+            (_, Err(Reason::QueueFull), _) => stated(Reason::WaitedTooLong),
+            (_, Err(reason), _) => stated(reason),
+            (.., None) if self.limits.is_stated() => stated(Reason::WaitedTooLong),
+            (.., None) => Fate::Doubt,
+            (.., Some(own)) if route.cap_is_proven() => {
+                barred(Reason::WaitedTooLong, own.patience().refuses(self.now))
             }
-            Proof::None if route.cap().is_some() => Fate::AdmitLate,
-            Proof::None => Fate::AdmitSoon,
-            _ if !bottleneck.is_overloaded(self.now, self.max_wait(id), self.routes) => Fate::AdmitLate,
-            Proof::Shown => Fate::RefuseLate,
-            Proof::Confirmed => Fate::Refuse(Reason::WaitedTooLong),
+            // A client that has stated its wait would rather spend it than be turned down.
+            _ if route.cap().is_some() && self.config.max_wait.is_some() => Fate::Queue,
+            (.., Some(own)) if !own.has_queue() => Fate::Doubt,
+            (.., Some(own)) if !own.delays(id) || own.is_light(id, self.routes) => Fate::Spared,
+            (.., Some(own)) if own.patience().refuses(self.now) => Fate::Shed(Reason::WaitedTooLong),
+            _ => Fate::Queue,
         }
+    }
+
+    /// Whether a line serves its newest calls first.
+    pub(super) fn sheds(&self, line: Line) -> bool {
+        let own = self.bottlenecks.get(line).is_some_and(|bottleneck| bottleneck.patience().sheds(self.now));
+        (own || self.limits.patience().sheds(self.now)) && !self.config.strict_fifo
     }
 
     /// Whether a route's calls are being refused, or wait and may be.
     pub(super) fn is_overloaded(&self, id: RouteId) -> bool {
         let route = self.routes.get(id);
-        let may_refuse = || matches!(self.fate(id), Fate::RefuseLate | Fate::Refuse(_));
+        let may_refuse = || matches!(self.fate(id), Fate::Barred(_) | Fate::Shed(_));
         route.is_shedding(self.now)
             || route.under_pressure(self.now)
             || self.routes.waiters(id) > 0 && may_refuse()
@@ -154,46 +161,46 @@ impl Gates<'_> {
     }
 
     pub(super) fn mean_of(&self, route: RouteId) -> Option<Nanos> {
-        self.routes.get(route).statistics().estimate().or(self.service_time)
+        self.routes.get(route).latencies().present().or(self.service_time)
     }
 
     /// A route's latency with no queue, as far as that is known.
     pub(super) fn usual_of(&self, id: RouteId) -> Option<Nanos> {
-        let (usual, slower) =
-            (self.routes.get(id).usual(), self.bottleneck(id).map_or(1.0, Bottleneck::slower));
-        let measured = usual.latency().filter(|_| !self.limits.is_literal());
-        measured.map(|latency| (latency as f64 * slower) as Nanos).or_else(|| self.mean_of(id))
+        let slower = self.bottleneck(id).map_or(1.0, Bottleneck::slower);
+        let usual = self.routes.get(id).latencies().usual_nanos();
+        usual.map(|usual| (usual as f64 * slower) as Nanos).or_else(|| self.mean_of(id))
+    }
+
+    /// The same, or that of the calls whose slots it waits for, if that is longer.
+    pub(super) fn shared_latency(&self, id: RouteId) -> Nanos {
+        let others = self.bottleneck(id).map(Bottleneck::usual_latency).or(self.service_time);
+        self.usual_of(id).max(others).unwrap_or(0)
     }
 
     /// What a call of the route is expected to take of its bottleneck's time.
     pub(super) fn cost_of(&self, id: RouteId) -> Nanos {
-        let mean = Some(self.routes.get(id).usual().mean() as Nanos).filter(|mean| *mean > 0);
-        mean.or_else(|| self.mean_of(id)).unwrap_or(MILLISECOND).max(1)
+        self.routes.get(id).latencies().usual_nanos().or(self.service_time).unwrap_or(MILLISECOND).max(1)
     }
 
     #[inline]
-    pub(super) fn max_wait(&self, route: RouteId) -> Nanos {
-        let mean = || self.routes.get(route).statistics().mean_nanos().unwrap_or(0);
-        self.config.max_wait.map_or_else(|| mean().saturating_mul(PATIENCE).max(SECOND), nanos)
+    pub(super) fn max_wait(&self) -> Nanos {
+        self.config.max_wait.map_or(LONGEST_WAIT, nanos)
     }
 
-    pub(super) fn pace(&self, route: RouteId) -> Pace {
-        Pace {
-            latency: self.usual_of(route).filter(|_| !self.config.strict_fifo),
-            max_wait: self.max_wait(route),
-            threshold: self.threshold_of(route),
-            spread: self.routes.get(route).usual().spread(),
-        }
+    pub(super) fn burst(&self, id: RouteId) -> Nanos {
+        self.config
+            .burst
+            .map_or_else(|| self.shared_latency(id).saturating_mul(LATENCIES_IN_A_BURST).max(BURST), nanos)
     }
 
-    pub(super) fn order(&self, line: Line) -> Order {
-        let is_unconfirmed = |bottleneck: &&Bottleneck| {
-            bottleneck.proof() == Proof::Shown && bottleneck.has_shrunk(self.routes)
-        };
-        let unconfirmed =
-            self.bottlenecks.get(line).filter(is_unconfirmed).filter(|_| !self.config.strict_fifo);
-        let present = unconfirmed.map(|bottleneck| bottleneck.present_latency().unwrap_or(0.0) as Nanos);
-        present.map_or(Order::ByBacklog, Order::FreshFirst)
+    /// The longest that a call waits for what will not end by itself.
+    pub(super) fn full_wait(&self, id: RouteId) -> Nanos {
+        self.config.max_wait.map_or_else(|| self.burst(id), nanos)
+    }
+
+    /// How long a loss is remembered.
+    pub(super) fn lately(&self, id: RouteId) -> Nanos {
+        self.shared_latency(id).saturating_mul(LATENCIES_IN_A_BURST).max(SECOND)
     }
 
     /// When time alone may next let a waiter of this line in.

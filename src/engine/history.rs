@@ -7,6 +7,7 @@ use super::bottleneck::Bottleneck;
 use super::gates::Gates;
 use super::ids::{BottleneckId, RouteId};
 use super::notice::{Cause, Notice};
+use super::routes::{Latencies, Route};
 use crate::snapshot::{BottleneckSnapshot, Decision, Evidence};
 use crate::time::Nanos;
 
@@ -70,15 +71,18 @@ impl History {
 }
 
 pub(super) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
-    let first = bottleneck.routes().next().and_then(|id| gates.routes.get(id).usual().latency());
+    let members = || bottleneck.routes().map(|id| gates.routes.get(id));
+    let busiest = members().max_by(|a, b| a.demand().total_cmp(&b.demand())).map(Route::latencies);
     BottleneckSnapshot {
         routes: bottleneck.routes().map(|id| gates.routes.name(id).clone()).collect(),
         evidence: evidence(gates, bottleneck),
         threshold: bottleneck.threshold(gates.routes),
         in_flight: bottleneck.in_flight(gates.routes),
         waiting: bottleneck.waiting(gates.routes),
-        usual_latency: bottleneck.usual_latency().map(|usual| usual as Nanos).or(first),
-        present_latency: bottleneck.present_latency().map(|present| present as Nanos),
+        usual_latency: busiest
+            .and_then(Latencies::usual_nanos)
+            .map(|usual| (usual as f64 * bottleneck.slower()) as Nanos),
+        present_latency: busiest.and_then(Latencies::present),
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the settings state for the whole layer: a threshold or its range, the ceiling, and a cache.
 
 use super::notice::Cause;
+use super::patience::Patience;
 use super::routes::{CacheSettings, Cursors};
 use crate::config::{IssConfig, Policy};
 use crate::time::{Nanos, nanos};
@@ -26,6 +27,8 @@ pub(super) struct Limits {
     cache: Option<Cursors>,
     /// Whether that cache applies. It is kept once made, since running calls hold its cursors.
     cache_applies: bool,
+    /// For the calls that these limits hold back.
+    patience: Patience,
 }
 
 impl Limits {
@@ -41,6 +44,7 @@ impl Limits {
             has_mean: false,
             cache: None,
             cache_applies: false,
+            patience: Patience::new(0),
         };
         this.configure(config);
         this
@@ -108,6 +112,12 @@ impl Limits {
         self.policy != Policy::Adaptive || self.cache_applies
     }
 
+    /// Whether anything but the ceiling limits the whole layer.
+    #[inline]
+    pub(super) fn is_stated(&self) -> bool {
+        self.is_literal() || self.threshold() < self.ceiling
+    }
+
     #[inline]
     pub(super) fn cache(&self) -> Option<&Cursors> {
         self.cache.as_ref().filter(|_| self.cache_applies)
@@ -117,6 +127,14 @@ impl Limits {
     #[inline]
     pub(super) fn cache_mut(&mut self, held: bool) -> Option<&mut Cursors> {
         self.cache.as_mut().filter(|_| self.cache_applies || held)
+    }
+
+    pub(super) fn patience(&self) -> &Patience {
+        &self.patience
+    }
+
+    pub(super) fn patience_mut(&mut self) -> &mut Patience {
+        &mut self.patience
     }
 
     #[inline]

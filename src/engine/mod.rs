@@ -22,6 +22,7 @@ mod shadow;
 mod tests;
 mod traffic;
 mod view;
+mod wait;
 
 pub(crate) use admission::Engine;
 pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot};

@@ -1,146 +1,235 @@
-//! How long a waiter may wait, and what happens then.
+//! Whether calls may be refused at all. It sees only arrivals, answers and waits.
+//!
+//! A load test, a batch and a burst all fill a queue, but their backlog does not go on growing. So
+//! shedding needs a backlog that grows, and that is either old or losing its callers.
 
-use super::bottleneck::{Bottleneck, Proof};
-use super::gates::{Fate, Gates};
-use super::queue::{Queue, Shedding, Waiter};
-use crate::rejection::Reason;
-use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, TIMER_LAG};
+use crate::time::{MILLISECOND, Nanos, SECOND};
 
-/// With nothing shown, a call waits this many usual latencies, within the range after it.
-const FEW_LATENCIES: Nanos = 4;
-const IN_DOUBT: std::ops::RangeInclusive<Nanos> = 300 * MILLISECOND..=5 * SECOND;
-/// A step of an experiment takes about this many latencies, and a cut twice as long.
-const ROUND: Nanos = 2;
-/// The wait behind a queue that has been shown once, and behind one that came with no surge in demand.
-const UNCONFIRMED: Nanos = 3 * SECOND;
-const TENTATIVE: Nanos = 6 * SECOND;
-/// A quick call that is being shed still sees this many slots come free, or half of a small threshold.
-const SLOTS_SEEN: usize = 3;
-/// Timers tick no faster.
-const SOONEST_REVIEW: Nanos = MILLISECOND;
+/// A window lasts at least this long and one latency, and until it has this many calls or is a second long.
+const SHORTEST_WINDOW: Nanos = 125 * MILLISECOND;
+const CALLS_IN_A_WINDOW: u32 = 32;
+/// The share of the past that each window keeps.
+const KEPT: f64 = 0.75;
+/// No window counts for more standard errors than this, so that it takes three to be growing.
+const MOST_PER_WINDOW: f64 = 2.0;
+const GROWING: f64 = 3.6;
+/// With this many callers giving up, one window is enough.
+const MANY_GIVE_UP: u32 = 8;
+/// Shedding ends this long, or three latencies, after the last sign of a surplus.
+const EXPIRY: Nanos = 3 * SECOND / 2;
+/// If fewer of the calls than this share find no room, the losses are chance.
+const HELD: f64 = 0.25;
+/// In a large flood refusals pause this often, to see whether they cause the arrivals.
+const LISTEN_EVERY: Nanos = 3 * SECOND;
 
-/// What ends a wait, unless a slot does.
-#[derive(Clone, Copy, Debug)]
+/// Each call counts by its route's usual latency, as work.
+#[derive(Debug, Default)]
 pub(super) struct Patience {
-    pub(super) until: Nanos,
-    /// `None` lets the call in.
-    pub(super) refusal: Option<Reason>,
-    /// It goes in because it is no part of the flood, and not for want of proof.
-    pub(super) is_spared: bool,
-    /// When to look at it again, since the evidence can change.
-    pub(super) review_at: Nanos,
+    window: Window,
+    was_overdue: bool,
+    reviewed: Nanos,
+    /// Recent windows' surplus of arrivals, in standard errors.
+    growth: f64,
+    /// Their work that arrived and that was done in a unit of time, and their share of calls that were held.
+    demand: f64,
+    done: f64,
+    held: f64,
+    sheds_until: Nanos,
+    /// When refusals next pause, or when they did.
+    listens_at: Nanos,
+    is_listening: bool,
 }
 
-pub(super) fn patience(gates: &Gates<'_>, queue: &Queue, waiter: &Waiter) -> Patience {
-    let Waiter { call, line, arrived, latest_start, expires } = *waiter;
-    let (pace, bottleneck) = (gates.pace(call.route), gates.bottleneck(call.route));
-    let after = |span: Nanos| arrived.saturating_add(span).min(expires);
-    let usual = gates.usual_of(call.route).unwrap_or(0);
-    // A quick route among slow ones has to wait for one of their slots.
-    let shared = bottleneck
-        .and_then(|bottleneck| bottleneck.usual_latency())
-        .map_or(usual, |shared| usual.max(shared as Nanos));
-    let present = bottleneck.and_then(Bottleneck::present_latency).map_or(0, |present| present as Nanos);
-    let lenient = shared.saturating_mul(FEW_LATENCIES);
-    let is_light = || {
-        gates.is_barred(call.route).is_none()
-            && bottleneck.is_some_and(|bottleneck| {
-                let is_outranked = queue.is_outranked(waiter);
-                // While a cut takes effect no slot comes free, and a small tenant must not pay for that.
-                let is_spared = bottleneck.is_cutting() && !is_outranked && queue.is_light(waiter);
-                is_spared || bottleneck.is_light(call.route, gates.routes, is_outranked)
-            })
-    };
-    let waited = gates.now.saturating_sub(arrived);
-    // With no flood to blame, a call that is overdue already has no claim to go before fresh ones.
-    let is_overdue = || {
-        waited > present.saturating_add(TIMER_LAG)
-            && bottleneck.is_some_and(|bottleneck| bottleneck.has_shrunk(gates.routes))
-    };
-    let is_spared = is_light() && !is_overdue();
-    // Only a wait that the settings leave open may be drawn out.
-    let flexible = bottleneck.filter(|_| gates.config.max_wait.is_none());
-    let drawn_out = |span: Nanos| arrived.saturating_add(span).min(latest_start);
-    let is_silent = |bottleneck: &Bottleneck| {
-        gates.routes.get(call.route).is_flooded_in_silence(gates.now, bottleneck.began().min(arrived))
-    };
-    let is_losing = |bottleneck: &Bottleneck| bottleneck.is_shedding(gates.now, pace.max_wait);
-    let (until, refusal) = match gates.fate(call.route) {
-        _ if is_spared => (after(lenient.min(*IN_DOUBT.end())), None),
-        // More calls would teach nothing, and may be using a resource on their way to the one that hangs.
-        Fate::AdmitSoon if flexible.is_some_and(is_silent) => {
-            (drawn_out(TENTATIVE), Some(Reason::WaitedTooLong))
+#[derive(Debug, Default)]
+struct Window {
+    opened: Nanos,
+    arrivals: u32,
+    answers: u32,
+    held: u32,
+    given_up: u32,
+    arrived: f64,
+    answered: f64,
+    variance: f64,
+    is_overdue: bool,
+}
+
+/// What patience hears of a call.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum News {
+    Arrived {
+        work: f64,
+    },
+    Answered {
+        work: f64,
+    },
+    /// It found no room.
+    Held,
+    /// It has been delayed for longer than a burst lasts.
+    Overdue,
+    GaveUp,
+}
+
+impl Patience {
+    pub(super) fn new(now: Nanos) -> Self {
+        Self { window: Window { opened: now, ..Window::default() }, reviewed: now, ..Self::default() }
+    }
+
+    pub(super) fn sheds(&self, now: Nanos) -> bool {
+        now < self.sheds_until
+    }
+
+    /// The same, but for the moments in which it holds the calls that it would refuse.
+    pub(super) fn refuses(&self, now: Nanos) -> bool {
+        self.sheds(now) && !self.is_listening
+    }
+
+    /// The work that has lately been done in a unit of time.
+    pub(super) fn done(&self) -> f64 {
+        self.done
+    }
+
+    /// `latency` is that of a call with no queue. Nothing is shed without `has_queue`.
+    pub(super) fn hear(&mut self, now: Nanos, news: News, latency: Nanos, has_queue: bool) {
+        let expiry = EXPIRY.max(latency.saturating_mul(3));
+        if now.saturating_sub(std::mem::replace(&mut self.reviewed, now)) > expiry {
+            *self = Self::new(now);
         }
-        Fate::AdmitSoon
-            if flexible.is_some_and(|bottleneck| bottleneck.is_choking(gates.now, call.route)) =>
-        {
-            (drawn_out(TENTATIVE), None)
+        self.window.count(news);
+        let (span, calls) =
+            (now - self.window.opened, self.window.arrivals.saturating_add(self.window.answers));
+        let enough = CALLS_IN_A_WINDOW * if self.is_listening { 4 } else { 1 };
+        if span >= latency.max(SHORTEST_WINDOW) && (calls >= enough || span >= SECOND) {
+            self.close_window(now, expiry);
         }
-        // Under a surge, late answers are all but proof, and letting the flood in could be beyond repair.
-        Fate::AdmitSoon if flexible.is_some_and(|bottleneck| bottleneck.tests_surge(call.route)) => {
-            (drawn_out(UNCONFIRMED.max(present.saturating_mul(2 * ROUND))), None)
+        let is_old = (self.was_overdue || self.window.is_overdue) && self.growth > GROWING;
+        let is_deserted = self.window.given_up >= MANY_GIVE_UP && self.window.surplus() > 3.0;
+        if has_queue && (is_old || is_deserted) && !self.sheds(now) {
+            (self.sheds_until, self.listens_at) = (now.saturating_add(expiry), now + LISTEN_EVERY);
+            self.is_listening = false;
         }
-        Fate::AdmitSoon => {
-            let few = usual.saturating_mul(FEW_LATENCIES).clamp(*IN_DOUBT.start(), *IN_DOUBT.end());
-            // While answers come, an experiment is under way, and takes a few of their latencies.
-            // A call with a deadline keeps half of its slack.
-            let is_cutting = bottleneck.is_some_and(Bottleneck::awaits_cut);
-            let rounds = if is_cutting { 2 } else { 1 };
-            // Letting waiters in would spoil the cut, so unless the wait is stated it may last longer.
-            let expires = match is_cutting && flexible.is_some() {
-                true => expires.max(drawn_out(UNCONFIRMED)),
-                false => expires,
-            };
-            // At the onset the slowest calls have yet to answer, and their age is all that is known.
-            let is_onset = bottleneck.is_some_and(|bottleneck| bottleneck.is_forming(gates.now));
-            let unanswered =
-                if is_onset { gates.routes.get(call.route).oldest_age(gates.now).min(SECOND) } else { 0 };
-            let wait = few
-                .max(present.saturating_mul(ROUND))
-                .max(unanswered)
-                .saturating_mul(rounds)
-                .min(latest_start.saturating_sub(arrived) / 2);
-            let until = bottleneck.map_or(0, Bottleneck::lapsed_at).max(arrived).saturating_add(wait);
-            // One that has spent its full wait behind a shown queue is not owed the new doubt.
-            let is_stale = until > expires
-                && arrived.saturating_add(wait) < expires
-                && bottleneck.is_some_and(is_losing);
-            let paced = flexible.filter(|_| !is_stale);
-            let turn = paced.map_or(0, |bottleneck| bottleneck.turn(arrived)).min(latest_start);
-            (until.min(expires).max(turn), is_stale.then_some(Reason::WaitedTooLong))
-        }
-        // One reading can find a backlog clearing by chance, and all its overdue calls would go in at once.
-        Fate::AdmitLate
-            if flexible.is_some_and(|bottleneck| {
-                bottleneck.proof() == Proof::Confirmed && is_losing(bottleneck)
-            }) =>
-        {
-            (expires.max(drawn_out(TENTATIVE)), None)
-        }
-        Fate::AdmitLate => (expires, None),
-        // Unless the wait is stated, it lasts until the cut has shown whether the queue is real.
-        Fate::RefuseLate if flexible.is_some() => {
-            let least =
-                if bottleneck.is_some_and(Bottleneck::is_tentative) { TENTATIVE } else { UNCONFIRMED };
-            let until = expires.max(arrived.saturating_add(present.saturating_mul(3 * ROUND).max(least)));
-            (until.min(latest_start), Some(Reason::WaitedTooLong))
-        }
-        Fate::RefuseLate => (expires, Some(Reason::WaitedTooLong)),
-        Fate::Refuse(reason) => match queue.shedding(gates.now, line, &call, &pace) {
-            Shedding::Yes => {
-                let slots = (pace.threshold / 2).clamp(1, SLOTS_SEEN);
-                (after(usual.max(present / pace.threshold.max(1) as Nanos * slots as Nanos)), Some(reason))
+    }
+
+    fn close_window(&mut self, now: Nanos, expiry: Nanos) {
+        let window = std::mem::replace(&mut self.window, Window { opened: now, ..Window::default() });
+        let (span, held) =
+            ((now - window.opened) as f64, f64::from(window.held) / f64::from(window.arrivals.max(1)));
+        let follow = |mean: &mut f64, latest: f64| *mean = KEPT * *mean + (1.0 - KEPT) * latest;
+        follow(&mut self.demand, window.arrived / span);
+        follow(&mut self.done, window.answered / span);
+        follow(&mut self.held, held);
+        self.growth = (KEPT * self.growth + window.surplus().min(MOST_PER_WINDOW)).max(-GROWING);
+        self.was_overdue = window.is_overdue;
+        if self.sheds(now) {
+            if window.surplus() > 0.0 && self.held.min(2.0 * held) > HELD {
+                self.sheds_until = now.saturating_add(expiry);
             }
-            Shedding::Beside if bottleneck.is_some() => (after(lenient), Some(reason)),
-            _ => (expires, Some(reason)),
-        },
-    };
-    let next_look =
-        pace.latency.map_or(NEVER, |usual| usual.max(waited.saturating_mul(2)).max(SOONEST_REVIEW));
-    Patience {
-        until,
-        is_spared,
-        refusal: refusal.map(|reason| if until == latest_start { Reason::Deadline } else { reason }),
-        review_at: until.min(arrived.saturating_add(next_look)),
+            self.listen(now, &window);
+        }
+    }
+
+    /// Callers who come straight back from a refusal stop coming once they are held.
+    fn listen(&mut self, now: Nanos, window: &Window) {
+        if !self.is_listening {
+            self.is_listening = now >= self.listens_at && self.demand > 2.0 * self.done;
+            self.listens_at = if self.is_listening { now } else { self.listens_at };
+        } else if window.opened >= self.listens_at + 2 * SHORTEST_WINDOW {
+            (self.is_listening, self.listens_at) =
+                (false, now + LISTEN_EVERY.max(16 * (now - window.opened)));
+            if window.arrived < 1.2 * window.answered {
+                (self.sheds_until, self.growth) = (0, 0.0);
+            }
+        }
+    }
+}
+
+impl Window {
+    fn count(&mut self, news: News) {
+        match news {
+            News::Arrived { work } => {
+                (self.arrivals, self.arrived) = (self.arrivals.saturating_add(1), self.arrived + work);
+                self.variance += work * work;
+            }
+            News::Answered { work } => {
+                (self.answers, self.answered) = (self.answers.saturating_add(1), self.answered + work);
+                self.variance += work * work;
+            }
+            News::Held => self.held = self.held.saturating_add(1),
+            News::Overdue => self.is_overdue = true,
+            News::GaveUp => (self.is_overdue, self.given_up) = (true, self.given_up.saturating_add(1)),
+        }
+    }
+
+    /// Of arrivals over answers, in standard errors.
+    fn surplus(&self) -> f64 {
+        (self.arrived - self.answered) / self.variance.sqrt().max(1.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ARRIVED: [News; 2] = [News::Arrived { work: 2e7 }, News::Held];
+    const ANSWERED: News = News::Answered { work: 2e7 };
+
+    #[derive(Default)]
+    struct Run {
+        patience: Patience,
+        now: Nanos,
+        has_no_queue: bool,
+    }
+
+    impl Run {
+        /// Each 10 ms has four answers, as many arrivals as `arrivals` says, and the news `besides`.
+        fn lasts(&mut self, millis: Nanos, arrivals: impl Fn(&Self) -> usize, besides: Option<News>) -> bool {
+            for _ in 0..millis / 10 {
+                self.now += 10 * MILLISECOND;
+                for news in ARRIVED.repeat(arrivals(self)).into_iter().chain([ANSWERED; 4]).chain(besides) {
+                    self.patience.hear(self.now, news, 20 * MILLISECOND, !self.has_no_queue);
+                }
+            }
+            self.patience.sheds(self.now)
+        }
+    }
+
+    #[test]
+    fn shedding_needs_a_queue_and_growth_and_an_old_backlog() {
+        let sheds = |has_no_queue, arrivals, besides| {
+            Run { has_no_queue, ..Run::default() }.lasts(2_000, |_| arrivals, besides)
+        };
+        assert!(sheds(false, 6, Some(News::Overdue)) && sheds(false, 6, Some(News::GaveUp)));
+        assert!(
+            !sheds(true, 6, Some(News::Overdue))
+                && !sheds(false, 4, Some(News::Overdue))
+                && !sheds(false, 6, None)
+        );
+    }
+
+    #[test]
+    fn one_step_of_any_size_is_not_growth() {
+        let mut run = Run::default();
+        assert!(!run.lasts(20, |_| 50_000, Some(News::Overdue)));
+        assert!((0..100).all(|_| !run.lasts(10, |_| 4, Some(News::Overdue))));
+    }
+
+    #[test]
+    fn many_callers_who_give_up_end_patience_within_a_window() {
+        assert!(Run::default().lasts(100, |_| 12, Some(News::GaveUp)));
+    }
+
+    #[test]
+    fn shedding_lasts_as_long_as_the_surplus_and_ends_within_two_seconds_of_it() {
+        let mut run = Run::default();
+        run.lasts(1_000, |_| 12, Some(News::Overdue));
+        assert!((0..1_000).all(|_| run.lasts(10, |_| 12, None)));
+        assert!(!run.lasts(1_800, |_| 3, None));
+    }
+
+    #[test]
+    fn a_surplus_that_its_own_refusals_cause_renews_nothing() {
+        let mut run = Run::default();
+        assert!(run.lasts(1_000, |_| 12, Some(News::Overdue)));
+        let echo = |run: &Run| if run.patience.refuses(run.now) { 100 } else { 4 };
+        assert!(!run.lasts(3_500, echo, Some(News::Overdue)));
     }
 }

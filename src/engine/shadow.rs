@@ -1,4 +1,7 @@
-//! Shadow mode: which calls would have been refused. Calls beyond the threshold stand for a queue.
+//! Shadow mode: which calls would have been refused.
+//!
+//! Nothing is held, so the backlog is inside the service. Each line keeps count of the queue that it
+//! would have had, and while patience says to shed, the calls beyond that queue's speed are counted.
 
 use std::collections::BTreeMap;
 
@@ -10,9 +13,19 @@ use crate::time::Nanos;
 
 #[derive(Debug, Default)]
 pub(super) struct Shadow {
-    /// Since when each line's calls would have been waiting without a break.
-    full_since: BTreeMap<Line, Nanos>,
+    lines: BTreeMap<Line, Backlog>,
     refused: u64,
+}
+
+#[derive(Debug, Default)]
+struct Backlog {
+    /// The usual latencies of the calls that would be waiting, as of a moment.
+    work: f64,
+    at: Nanos,
+    /// The most work that has been sustained. A flooded service does less than a guarded one would.
+    capacity: f64,
+    /// Since when calls would have been waiting without a break.
+    full_since: Option<Nanos>,
 }
 
 impl Shadow {
@@ -21,32 +34,50 @@ impl Shadow {
     }
 
     pub(super) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
-        self.full_since.retain(|line, _| line.is_none_or(&exists));
+        self.lines.retain(|line, _| line.is_none_or(&exists));
     }
 
     /// Counts the call if it would have been refused, and says why.
-    pub(super) fn judge(&mut self, gates: &Gates<'_>, route: RouteId, latest_start: Nanos) -> Option<Reason> {
-        let line = gates.routes.get(route).bottleneck();
+    pub(super) fn judge(&mut self, gates: &Gates<'_>, route: RouteId, expires: Nanos) -> Option<Reason> {
+        let backlog = self.lines.entry(gates.routes.get(route).bottleneck()).or_default();
+        let reason = match gates.bottleneck(route) {
+            Some(bottleneck) if bottleneck.has_queue() && gates.layer_entry().is_ok() => {
+                backlog.capacity = backlog.capacity.max(bottleneck.patience().done());
+                let done = backlog.capacity * gates.now.saturating_sub(backlog.at) as f64;
+                (backlog.work, backlog.at) = ((backlog.work - done).max(0.0), gates.now);
+                let largest = bottleneck.routes().map(|id| gates.routes.get(id).demand()).fold(0.0, f64::max);
+                let is_shed = bottleneck.patience().sheds(gates.now)
+                    && backlog.work > backlog.capacity * bottleneck.usual_latency() as f64
+                    && 2.0 * gates.routes.get(route).demand() >= largest;
+                backlog.work += if is_shed { 0.0 } else { gates.cost_of(route) as f64 };
+                is_shed.then_some(Reason::WaitedTooLong)
+            }
+            _ => backlog.barred(gates, route, expires),
+        };
+        self.refused += u64::from(reason.is_some());
+        reason
+    }
+}
+
+impl Backlog {
+    /// What a stated limit, pressure or a pause would have done with a call.
+    fn barred(&mut self, gates: &Gates<'_>, route: RouteId, expires: Nanos) -> Option<Reason> {
         let Err(obstacle) = gates.entry(route) else {
-            self.full_since.remove(&line);
+            self.full_since = None;
             return None;
         };
-        let full_for = gates.now - *self.full_since.entry(line).or_insert(gates.now);
+        let full_for = gates.now - *self.full_since.get_or_insert(gates.now);
         let would_wait = gates.slots_taken().saturating_sub(gates.threshold());
-        let reason = match gates.fate(route) {
-            Fate::AdmitSoon | Fate::AdmitLate => return None,
+        match gates.fate(route) {
+            Fate::Doubt | Fate::Spared | Fate::Queue => None,
             _ if obstacle == Reason::Ceiling
-                || gates.max_wait(route) == 0
-                || would_wait >= gates.config.queue_capacity =>
+                || expires <= gates.now
+                || would_wait >= gates.config.queue_capacity() =>
             {
-                obstacle
+                Some(obstacle)
             }
-            _ if latest_start <= gates.now => Reason::Deadline,
-            _ if full_for < gates.max_wait(route) => return None,
-            Fate::RefuseLate => Reason::WaitedTooLong,
-            Fate::Refuse(reason) => reason,
-        };
-        self.refused += 1;
-        Some(reason)
+            Fate::Barred(reason) => (full_for >= expires - gates.now).then_some(reason),
+            Fate::Shed(reason) => Some(reason),
+        }
     }
 }

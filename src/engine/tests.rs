@@ -187,7 +187,7 @@ impl Model {
             if let Policy::Fixed(calls) = config.policy { calls } else { usize::MAX },
         );
         assert!(
-            self.waiting.len() <= config.queue_capacity
+            self.waiting.len() <= config.queue_capacity()
                 && (running <= config.ceiling.min(most) || config.shadow)
         );
     }

@@ -1,15 +1,16 @@
 //! The calls that run: what each takes when it begins, and frees and teaches when it ends.
 
-use super::bottleneck::{Bottlenecks, SLACK, Success};
-use super::call::{Ending, Grouping, RouteEntry, Slot};
+use super::bottleneck::{Bottlenecks, SLACK};
+use super::call::{Ending, Grouping, Slot};
 use super::gates::{Beside, Entry, Gates};
 use super::history::History;
 use super::ids::{GroupId, RouteId};
 use super::ledger::Ledger;
 use super::limits::Limits;
 use super::notice::{Cause, Notice};
+use super::patience::News;
 use super::report::{Cadence, Report};
-use super::routes::{Address, Routes, Source};
+use super::routes::{Address, Answer, Ended, Routes, Source};
 use crate::config::{IssConfig, Policy};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
@@ -148,15 +149,43 @@ impl Traffic {
         self.restrict(id);
         self.brake_if_due();
         self.bottlenecks.expel_hung(self.now, self.routes.get(id).bottleneck(), &mut self.routes);
-        let route = self.routes.get(id);
-        self.bottlenecks
-            .get_mut(route.bottleneck())
-            .into_iter()
-            .for_each(|bottleneck| bottleneck.arrived(route));
+        let work = self.gates().cost_of(id) as f64;
+        self.tell_patience(id, News::Arrived { work });
+    }
+
+    /// Notes that a call has been delayed for this long, which may be longer than a burst.
+    pub(super) fn delayed(&mut self, id: RouteId, delay: Nanos) {
+        if delay >= self.gates().burst(id) {
+            self.tell_patience(id, News::Overdue);
+        }
+    }
+
+    /// Notes a waiter whose caller gave up.
+    pub(super) fn deserted(&mut self, id: RouteId) {
+        self.routes.edit(id, |route| route.deserted());
+    }
+
+    /// Tells the patience of the route's bottleneck, and that of the stated limits.
+    pub(super) fn tell_patience(&mut self, id: RouteId, news: News) {
+        // A stated limit refuses at the stated wait, so that only a loss ends its patience.
+        let moves_stated = !matches!(news, News::Overdue) || self.config.max_wait.is_none();
+        let (now, route) = (self.now, self.routes.get(id));
+        if let Some(own) = self.bottlenecks.get_mut(route.bottleneck()) {
+            let (latency, has_queue) = (own.usual_latency(), own.has_queue() || route.cap_is_proven());
+            if moves_stated || route.cap().is_none() {
+                own.patience_mut().hear(now, news, latency, has_queue);
+            }
+        }
+        if moves_stated && (self.limits.is_stated() || self.beside.listener_presses) {
+            let (latency, is_full) =
+                (self.gates().service_time.unwrap_or(0), self.gates().layer_entry().is_err());
+            self.limits.patience_mut().hear(now, news, latency, is_full);
+        }
     }
 
     pub(super) fn held_back(&mut self, id: RouteId) {
         self.routes.edit(id, |route| route.held_a_call());
+        self.tell_patience(id, News::Held);
         let bottleneck = self.bottlenecks.get_mut(self.routes.get(id).bottleneck());
         bottleneck.into_iter().for_each(|bottleneck| bottleneck.held_a_call(self.now));
     }
@@ -193,16 +222,18 @@ impl Traffic {
     pub(super) fn admit(&mut self, id: RouteId, group: Grouping, entry: Entry) -> Slot {
         let (now, is_trial) = (self.now, entry == Entry::Trial);
         let is_overloaded = self.gates().is_overloaded(id);
-        let shared =
-            self.gates().bottleneck(id).map_or(0, |bottleneck| bottleneck.in_flight(&self.routes) as u32 + 1);
         self.sequence += 1;
+        let entry = self.routes.edit(id, |route| route.admit(now, id, 1, is_trial));
+        if let Some(bottleneck) = self.bottlenecks.get_mut(self.routes.get(id).bottleneck()) {
+            bottleneck.count_calls(now, &self.routes);
+        }
         Slot {
             sequence: self.sequence,
             arrived: now,
             started: now,
             deadline: NEVER,
             group,
-            entry: RouteEntry { shared, ..self.routes.edit(id, |route| route.admit(now, id, 1, is_trial)) },
+            entry,
             layer_bucket: self.limits.cache_mut(false).map(|cache| {
                 let bucket = cache.admit(now, 1, is_trial);
                 // This call may have filled it, and no timer would tell.
@@ -236,11 +267,6 @@ impl Traffic {
         }
     }
 
-    /// Notes that a call went in past its bottleneck's threshold.
-    pub(super) fn forced(&mut self, id: RouteId, waited_since: Option<Nanos>) {
-        self.bottlenecks.forced(self.now, waited_since, id, &mut self.routes);
-    }
-
     /// Ends a call at the time `ended`. Gives its group, and tells whether it still counted.
     #[inline]
     pub(super) fn release(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> (Option<GroupId>, bool) {
@@ -248,8 +274,11 @@ impl Traffic {
         let (latency, success) = (ended - started, ending.outcome == Outcome::Success);
         self.set_time(ended);
         let has_waiters = self.routes.waiters(id) > 0;
+        // A queue that its routes share explains their timeouts, and its threshold deals with them.
+        let may_stall =
+            self.gates().bottleneck(id).is_none_or(|own| own.routes().len() == 1 || !own.delays(id));
         let release = self.routes.edit(id, |route| {
-            let release = route.release(ended, slot, ending);
+            let release = route.release(ended, slot, ending, may_stall);
             route.advance(ended, has_waiters);
             release
         });
@@ -268,17 +297,33 @@ impl Traffic {
         if success {
             self.routes.prove(id);
         }
-        if success && release.counted && !self.bottlenecks.is_empty() {
-            let (time_of_day, is_passive) = (self.epoch.wrapping_add(ended), self.config.shadow);
-            let success = Success { now: ended, started, time_of_day, is_passive };
-            self.bottlenecks.succeeded(&slot.entry, &success, &mut self.routes);
-            self.pass_on_causes();
+        if !self.bottlenecks.is_empty() || self.limits.is_stated() {
+            self.answered(slot, release.answer);
         }
         if release.cause.is_some() || ending.pause.is_some() {
             self.restrain(id, release.cause, ending.pause);
         }
         self.routes.publish(self.now, id);
         (group, counted)
+    }
+
+    /// Lets the end of a call teach patience, and the bottlenecks.
+    fn answered(&mut self, slot: &Slot, answer: Option<Answer>) {
+        let (id, work) = (slot.entry.route, self.gates().cost_of(slot.entry.route) as f64);
+        let has_given_up = answer.is_some_and(|answer| answer.ended == Ended::GaveUp);
+        self.tell_patience(id, if has_given_up { News::GaveUp } else { News::Answered { work } });
+        if let Some(answer) = answer.filter(|_| !self.bottlenecks.is_empty()) {
+            let own = self.gates().usual_of(id).unwrap_or(0);
+            self.delayed(id, (slot.started - slot.arrived + answer.latency as Nanos).saturating_sub(own));
+            self.bottlenecks.answered(
+                self.now,
+                self.epoch.wrapping_add(self.now),
+                id,
+                &answer,
+                &mut self.routes,
+            );
+            self.pass_on_causes();
+        }
     }
 
     /// Ends successes of a free route that only need counting.
@@ -308,15 +353,6 @@ impl Traffic {
         self.routes.edit(id, |route| route.refused(until));
         self.shedding_until = self.shedding_until.max(if reason == Reason::Forced { 0 } else { until });
         self.ledger.rejected(group, reason);
-        if !matches!(reason, Reason::Deadline | Reason::Forced) {
-            self.count_loss(id);
-        }
-    }
-
-    /// Notes a call that was refused, or gave up, for want of a slot.
-    pub(super) fn count_loss(&mut self, id: RouteId) {
-        let bottleneck = self.bottlenecks.get_mut(self.routes.get(id).bottleneck());
-        bottleneck.into_iter().for_each(|bottleneck| bottleneck.refused_a_call(self.now));
     }
 
     /// Counts a call or job that has ended, and re-evaluates the threshold and reports when that is due.
@@ -355,7 +391,10 @@ impl Traffic {
             self.restrict(id);
         }
         if cause == Some(Cause::Timeouts) {
-            self.bottlenecks.stalled(self.now, id, &mut self.routes);
+            self.restrict(id);
+        }
+        if cause == Some(Cause::Recovered) {
+            self.bottlenecks.recovered(self.now, id, &self.routes);
         }
         cause.inspect(|cause| self.decided(*cause, Some(id)));
     }

@@ -29,7 +29,7 @@ pub(crate) struct View<'a> {
 /// What jobs may take of the threshold.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct JobRoom {
-    /// The tightest threshold that calls are under.
+    /// The whole layer's threshold.
     pub(crate) threshold: usize,
     /// The highest priority among waiting calls.
     pub(crate) waiting: Option<Priority>,
@@ -96,7 +96,7 @@ impl<'a> View<'a> {
     /// Until when the layer counts as overloaded, unless something changes.
     pub(crate) fn overloaded_until(&self) -> Nanos {
         let gates = self.traffic.gates();
-        let may_refuse = |id| matches!(gates.fate(id), Fate::RefuseLate | Fate::Refuse(_));
+        let may_refuse = |id| matches!(gates.fate(id), Fate::Barred(_) | Fate::Shed(_));
         let is_shut = |line| match gates.bottlenecks.get(line) {
             Some(bottleneck) => bottleneck.routes().next().is_some_and(may_refuse),
             None => gates.layer_entry().is_err(),
@@ -108,7 +108,7 @@ impl<'a> View<'a> {
 
     /// Until when a call may wait for the inner service to be ready.
     pub(crate) fn ready_by(&self, slot: &Slot) -> Nanos {
-        let max_wait = self.traffic.gates().max_wait(slot.entry.route);
+        let max_wait = self.traffic.gates().max_wait();
         // A call that went in at the end of its wait still needs a moment.
         let from = if slot.started - slot.arrived < max_wait { slot.arrived } else { slot.started };
         if self.config().shadow { NEVER } else { from.saturating_add(max_wait).min(slot.deadline) }
@@ -144,13 +144,10 @@ impl<'a> View<'a> {
 
     pub(crate) fn job_room(&self) -> JobRoom {
         let gates = self.traffic.gates();
-        // Nothing says which resource a job uses, so it may be that of any queue.
-        let queued = gates.bottlenecks.iter().filter(|(_, bottleneck)| bottleneck.has_queue());
-        let thresholds = queued.map(|(_, bottleneck)| bottleneck.threshold(gates.routes));
-        let is_rival = |line| gates.bottlenecks.get(line).is_none_or(|bottleneck| bottleneck.has_queue());
-        let top_rank = self.queue.heads().filter(|(line, ..)| is_rival(*line)).map(|(_, rank, _)| rank).max();
+        // Nothing says that a job shares a bottleneck's resource, so only stated limits apply.
+        let top_rank = self.queue.heads().find(|(line, ..)| line.is_none()).map(|(_, rank, _)| rank);
         JobRoom {
-            threshold: thresholds.fold(gates.limits.threshold(), usize::min),
+            threshold: gates.limits.threshold(),
             waiting: top_rank.and_then(Call::priority_of),
             has_slot: gates.slots_taken() < gates.limits.threshold(),
             is_below_ceiling: gates.running() < gates.limits.ceiling(),
@@ -178,8 +175,8 @@ impl<'a> View<'a> {
             rate: route.rate(gates.now),
             in_flight: route.in_flight(),
             waiting: gates.routes.waiters(id),
-            usual_latency: route.usual().latency(),
-            present_latency: route.usual().present_latency(),
+            usual_latency: route.latencies().usual_nanos(),
+            present_latency: route.latencies().present(),
             rejected: route.refusals(),
             is_overloaded: gates.is_overloaded(id),
         });

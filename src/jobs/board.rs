@@ -55,7 +55,7 @@ impl Jobs {
         if view.is_draining() {
             return Err(engine.reject_job(Reason::Draining, None));
         }
-        let capacity = view.config().job_queue_capacity.unwrap_or(view.config().queue_capacity);
+        let capacity = view.config().job_queue_capacity.unwrap_or(view.config().queue_capacity());
         let starts_now = self.waiting() == 0 && self.schedule.has_room(terms.priority, &view);
         if self.waiting() >= capacity && !starts_now {
             return Err(self.full(engine));

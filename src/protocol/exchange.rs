@@ -172,8 +172,9 @@ impl Verdict {
 
     #[inline]
     pub(crate) fn ending(self, exchange: Exchange) -> Ending {
-        // A handler's own `Retry-After` may be meant for one user, and must not stop the server.
+        // A handler's own refusal may be meant for one user, and must not stop the server.
         let pause = self.pause.filter(|_| exchange.outgoing && self.outcome == Outcome::Overload);
-        Ending { outcome: self.outcome, broken: self.broken && exchange.outgoing, pause }
+        let is_refused = exchange.outgoing && (self.broken || self.outcome == Outcome::Overload);
+        Ending { outcome: self.outcome, is_refused, pause }
     }
 }

@@ -167,7 +167,7 @@ pub(super) fn judge(status: StatusCode, fields: &HeaderMap, exchange: Exchange) 
         return verdict;
     }
     match status.as_u16() {
-        408 | 429 | 503 | 504 => {
+        408 | 429 | 503 | 504 | 529 => {
             Verdict::overload(fields.get(RETRY_AFTER).and_then(headers::retry_after).map(nanos))
         }
         // A 401 or a 404 is quick, and says as little about the service's health as a 500.

@@ -217,7 +217,9 @@ impl State {
                     continue;
                 }
                 Notice::Threshold(cause) => Signal::Decided(cause),
-                Notice::Began(bottleneck) => Signal::Began(bottleneck),
+                Notice::Began(bottleneck) => {
+                    Signal::Began { bottleneck, is_shadow: self.engine.view().config().shadow }
+                }
                 Notice::Ended(bottleneck, lasted) => Signal::Ended(bottleneck, lasted),
                 Notice::WouldRefuse(reason) => Signal::WouldRefuse(reason),
                 Notice::Report(report) => Signal::Report(Report {

@@ -30,7 +30,8 @@ pub(crate) fn wait(name: &str, route: &str, obstacle: Reason, waited: Nanos) {
     );
 }
 
-pub(super) fn began(name: &str, bottleneck: &BottleneckSnapshot) {
+pub(super) fn began(name: &str, bottleneck: &BottleneckSnapshot, is_shadow: bool) {
+    let action = if is_shadow { "Shadow mode would hold" } else { "Holding" };
     contain(|| {
         tracing::warn!(
             target: "tower_iss",
@@ -39,7 +40,7 @@ pub(super) fn began(name: &str, bottleneck: &BottleneckSnapshot) {
             threshold = bottleneck.threshold,
             usual_ms = bottleneck.usual_latency.map(millis),
             present_ms = bottleneck.present_latency.map(millis),
-            "Holding back calls to {}. {}",
+            "{action} back calls to {}. {}",
             routes(bottleneck),
             bottleneck.evidence,
         );

@@ -43,7 +43,7 @@ pub(crate) enum Signal {
     WouldRefuse(Reason),
     Decided(Cause),
     Report(Report),
-    Began(Box<BottleneckSnapshot>),
+    Began { bottleneck: Box<BottleneckSnapshot>, is_shadow: bool },
     Ended(Box<BottleneckSnapshot>, Nanos),
 }
 
@@ -131,9 +131,9 @@ impl Telemetry {
             }
             Signal::Decided(cause) => self.record(|metrics| metrics.decisions[cause as usize].increment(1)),
             Signal::Report(report) => log::report(self.name(), &report),
-            Signal::Began(bottleneck) => {
+            Signal::Began { bottleneck, is_shadow } => {
                 self.record(|metrics| metrics.bottlenecks[bottleneck.evidence as usize].increment(1));
-                log::began(self.name(), &bottleneck);
+                log::began(self.name(), &bottleneck, is_shadow);
             }
             Signal::Ended(bottleneck, lasted) => log::ended(self.name(), &bottleneck, lasted),
         }

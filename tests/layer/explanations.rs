@@ -30,14 +30,14 @@ async fn a_bottleneck_shows_its_evidence_and_is_logged_once_at_each_end() {
     ];
     let watch = async {
         let mut overloaded = Vec::new();
-        for tenth in (0..50).chain(70..110) {
+        for tenth in (0..50).chain(80..115) {
             site.until(f64::from(tenth) / 10.0).await;
             overloaded.push(site.handle().is_overloaded());
         }
         (overloaded, site.handle().snapshot())
     };
     let (_, (overloaded, now)) = join!(site.run(streams), watch);
-    assert_eq!(overloaded, [[false; 50].as_slice(), &[true; 40]].concat());
+    assert_eq!(overloaded, [[false; 50].as_slice(), &[true; 35]].concat());
     assert!(!site.handle().is_overloaded());
 
     let ([found], [about, search]) = (now.bottlenecks(), now.routes()) else { panic!("{now:?}") };

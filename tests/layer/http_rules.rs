@@ -88,7 +88,8 @@ async fn a_deadline_comes_from_grpc_timeout_or_an_extension_and_a_malformed_one_
     let grpc = |timeout| {
         Request::builder().header("content-type", "application/grpc+proto").header("grpc-timeout", timeout)
     };
-    let mut service = layer(fixed(1)).layer(service_fn(|_| pending::<Result<Response<()>, Infallible>>()));
+    let mut service = layer(fixed(1).max_wait(ms(1_000)))
+        .layer(service_fn(|_| pending::<Result<Response<()>, Infallible>>()));
     let _hung = service.call(Request::default());
     let by_extension = Request::builder().extension(Deadline::after(ms(30)));
     for (request, waited_ms) in [

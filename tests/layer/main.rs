@@ -2,6 +2,7 @@
 
 mod axum_server;
 mod backpressure;
+mod beside_bare;
 mod classes;
 mod classic;
 mod client;
@@ -17,11 +18,13 @@ mod listeners;
 mod load_reports;
 mod lock_ups;
 mod metrics_export;
+mod patience;
 mod promises;
 mod respond_async;
 mod retries;
 mod rig;
 mod routes;
+mod shadow;
 mod shards;
 mod slots;
 mod sockets;

@@ -84,7 +84,7 @@ async fn a_request_that_would_wait_gets_a_ticket_and_then_its_response() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_does_not_ask_gets_no_ticket() {
-    let app = busy(fixed(1), |layer| layer).await;
+    let app = busy(fixed(1).max_wait(ms(1_000)), |layer| layer).await;
     for headers in [&[][..], &[("prefer", "note=\"a, respond-async\"")]] {
         assert_eq!(send(&app, Method::POST, "/report", headers, "").await.status, 503);
     }

@@ -63,6 +63,41 @@ async fn names_are_folded_by_their_number_and_words_are_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_is_not_shaped_like_a_word_is_folded_at_once() {
+    let paths =
+        ["/akiNWto5rso.rs", "/reset/kXqPzWmRtYvBnLcJhGfDsAeU", "/users/jo.doe@example.org", "/getUser"];
+    assert_eq!(
+        names(&IssLayer::default(), &paths).await,
+        ["GET /getUser", "GET /reset/{}", "GET /users/{}", "GET /{}"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_that_are_each_read_often_are_folded_unless_one_is_busy_in_its_own_right() {
+    let layer = IssLayer::default();
+    for page in 0..60 {
+        (0..10).for_each(|_| serve(&layer, &format!("/{}", word(page)), 200));
+        serve(&layer, "/about", 200);
+    }
+    assert_eq!(names(&layer, &["/b", "/c", "/about"]).await, ["GET /about", "GET /{}"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_that_a_scan_has_folded_regains_its_route_when_it_is_busy() {
+    let (site, pool) = (Site::server(), pool(4));
+    let streams = [
+        stream("/{}", 100, 0..2, taking(1)),
+        stream("/about", 5, 2..20, taking(1)),
+        stream("/search", 50, 2..20, using(&pool, 20)),
+        stream("/search", 600, 6..20, using(&pool, 20)),
+    ];
+    let ([_, about, _, flood], seen) = join!(site.run(streams), site.bottlenecks_at(15.0));
+    about.assert_all_served();
+    assert!(about.slowest() <= ms(2) && flood.refused() > 3_000);
+    assert_eq!(seen, [["GET /search"]]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_customers_name_at_the_start_of_every_path_is_folded() {
     for customers in [30, 5_000] {
         let layer = IssLayer::default();

@@ -1,14 +1,17 @@
-//! Open-loop HTTP traffic through a layer, on a paused clock.
+//! HTTP traffic through a layer, or through none, on a paused clock.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use http::{Request, Response};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::Exp1;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::JoinHandle;
 use tokio::time::{Duration, Instant, sleep, sleep_until, timeout};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_iss::{IssConfig, IssHandle, IssLayer, Priority, Rejection, Tenant};
@@ -52,11 +55,31 @@ pub(crate) fn using(pool: &Arc<Semaphore>, mean_ms: u64) -> Handler {
     })
 }
 
+/// Serves up to `most` waiting calls together, in `fixed_ms` and `each_ms` for each of them.
+pub(crate) fn batching(most: usize, fixed_ms: f64, each_ms: f64) -> Handler {
+    let (enqueue, mut waiting) = mpsc::unbounded_channel::<oneshot::Sender<()>>();
+    tokio::spawn(async move {
+        let mut batch = Vec::new();
+        while waiting.recv_many(&mut batch, most).await > 0 {
+            sleep(Duration::from_secs_f64((fixed_ms + each_ms * batch.len() as f64) / 1e3)).await;
+            batch.drain(..).for_each(|done| done.send(()).unwrap_or_default());
+        }
+    });
+    handler(move |_, _| {
+        let (done, finished) = oneshot::channel();
+        enqueue.send(done).unwrap();
+        async { finished.await.map(Response::new).map_err(Into::into) }
+    })
+}
+
 /// Poisson arrivals at one URI, in which `{}` becomes a new name each time.
 #[derive(Clone)]
 pub(crate) struct Stream {
     uri: String,
     rate: f64,
+    clump: usize,
+    /// Callers that each call again a millisecond after their answer, in place of a rate.
+    loops: usize,
     seconds: Range<f64>,
     handler: Handler,
     patience: Duration,
@@ -69,6 +92,8 @@ pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler
     Stream {
         uri: uri.into(),
         rate,
+        clump: 1,
+        loops: 0,
         seconds,
         handler,
         patience: ms(60_000),
@@ -77,7 +102,17 @@ pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler
     }
 }
 
+/// As a load test does.
+pub(crate) fn closed_loop(uri: &str, loops: usize, seconds: Range<u32>, handler: Handler) -> Stream {
+    Stream { loops, ..stream(uri, 0, seconds, handler) }
+}
+
 impl Stream {
+    /// At the same mean rate.
+    pub(crate) fn in_clumps_of(self, clump: usize) -> Self {
+        Self { clump, ..self }
+    }
+
     pub(crate) fn leaving_after(self, patience_ms: u64) -> Self {
         Self { patience: ms(patience_ms), ..self }
     }
@@ -94,6 +129,8 @@ impl Stream {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fate {
     pub(crate) at: f64,
+    /// The number that its handler is given.
+    pub(crate) random: f64,
     pub(crate) latency: Duration,
     pub(crate) refused: bool,
     pub(crate) succeeded: bool,
@@ -125,19 +162,35 @@ impl Fates {
         );
     }
 
+    pub(crate) fn lost(&self) -> usize {
+        self.0.len() - self.succeeded()
+    }
+
+    /// Of the answered calls' latencies.
+    pub(crate) fn percentile(&self, rank: usize) -> Duration {
+        let mut latencies =
+            Vec::from_iter(self.0.iter().filter(|fate| fate.succeeded).map(|fate| fate.latency));
+        latencies.sort();
+        latencies[latencies.len() * rank / 100]
+    }
+
     pub(crate) fn slowest(&self) -> Duration {
         self.0.iter().filter(|fate| fate.succeeded).map(|fate| fate.latency).max().unwrap()
     }
 }
 
 pub(crate) struct Site {
-    layer: IssLayer,
+    layer: Option<IssLayer>,
     began: Instant,
 }
 
 impl Site {
     pub(crate) fn new(config: IssConfig) -> Self {
-        Self { layer: IssLayer::new(config), began: Instant::now() }
+        Self { layer: Some(IssLayer::new(config)), began: Instant::now() }
+    }
+
+    pub(crate) fn bare() -> Self {
+        Self { layer: None, began: Instant::now() }
     }
 
     pub(crate) fn server() -> Self {
@@ -149,7 +202,7 @@ impl Site {
     }
 
     pub(crate) fn handle(&self) -> IssHandle {
-        self.layer.handle()
+        self.layer.as_ref().unwrap().handle()
     }
 
     pub(crate) async fn until(&self, second: f64) {
@@ -179,32 +232,48 @@ impl Site {
 
     async fn drive(&self, stream: Stream, seed: u64) -> Fates {
         let (mut rng, mut at, mut calls) = (SmallRng::seed_from_u64(seed), stream.seconds.start, Vec::new());
+        let loops = (0..stream.loops as u64).map(|number| self.call_in_a_loop(&stream, seed << 32 | number));
+        let loops = FuturesUnordered::from_iter(loops).concat().await;
         loop {
-            at += rng.sample::<f64, _>(Exp1) / stream.rate;
+            at += rng.sample::<f64, _>(Exp1) * stream.clump as f64 / stream.rate;
             if at >= stream.seconds.end {
-                return Fates(futures::future::try_join_all(calls).await.unwrap());
+                return Fates([loops, futures::future::try_join_all(calls).await.unwrap()].concat());
             }
             self.until(at).await;
-            let name = String::from_iter((0..8).map(|_| rng.random_range('a'..='z')));
-            let mut request =
-                Request::get(stream.uri.replace("{}", &name)).extension(stream.priority).body(()).unwrap();
-            stream.tenant.clone().map(|tenant| request.extensions_mut().insert(tenant));
-            let (handler, random, began) = (stream.handler.clone(), rng.random(), self.began);
-            let service =
-                self.layer.layer(service_fn(move |_| handler(began.elapsed().as_secs_f64(), random)));
-            let (call, sent) = (timeout(stream.patience, service.oneshot(request)), Instant::now());
-            calls.push(tokio::spawn(async move {
-                let response = call.await.ok().and_then(Result::ok);
-                let refused = response
-                    .as_ref()
-                    .is_some_and(|response| response.extensions().get::<Rejection>().is_some());
-                Fate {
-                    at,
-                    latency: sent.elapsed(),
-                    refused,
-                    succeeded: response.is_some_and(|response| response.status() == 200),
-                }
-            }));
+            calls.extend((0..stream.clump).map(|_| self.call(&stream, at, &mut rng)));
         }
+    }
+
+    async fn call_in_a_loop(&self, stream: &Stream, seed: u64) -> Vec<Fate> {
+        let (mut rng, mut fates) = (SmallRng::seed_from_u64(seed), Vec::new());
+        self.until(stream.seconds.start).await;
+        while let at = self.began.elapsed().as_secs_f64()
+            && at < stream.seconds.end
+        {
+            fates.push(self.call(stream, at, &mut rng).await.unwrap());
+            sleep(ms(1)).await;
+        }
+        fates
+    }
+
+    fn call(&self, stream: &Stream, at: f64, rng: &mut SmallRng) -> JoinHandle<Fate> {
+        let name = String::from_iter((0..8).map(|_| rng.random_range('a'..='z')));
+        let mut request =
+            Request::get(stream.uri.replace("{}", &name)).extension(stream.priority).body(()).unwrap();
+        stream.tenant.clone().map(|tenant| request.extensions_mut().insert(tenant));
+        let (handler, random, began) = (stream.handler.clone(), rng.random(), self.began);
+        let service = service_fn(move |_| handler(began.elapsed().as_secs_f64(), random));
+        let answer = match &self.layer {
+            Some(layer) => layer.layer(service).oneshot(request).boxed(),
+            None => service.oneshot(request).boxed(),
+        };
+        let (call, sent) = (timeout(stream.patience, answer), Instant::now());
+        tokio::spawn(async move {
+            let response = call.await.ok().and_then(Result::ok);
+            let refused =
+                response.as_ref().is_some_and(|response| response.extensions().get::<Rejection>().is_some());
+            let succeeded = response.is_some_and(|response| response.status() == 200);
+            Fate { at, random, latency: sent.elapsed(), refused, succeeded }
+        })
     }
 }

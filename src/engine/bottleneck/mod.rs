@@ -1,15 +1,14 @@
 //! Bottlenecks: sets of routes that share a queue, each with a threshold. One exists only while
 //! there is trouble.
 
-mod member;
+mod holding;
 mod membership;
-mod ramp;
-mod replay;
-mod scatter;
+mod meter;
+mod reading;
+mod search;
 mod set;
 mod single;
 mod threshold;
 
-pub(super) use set::{Bottlenecks, SLACK, Success};
+pub(super) use set::{Bottlenecks, SLACK};
 pub(super) use single::Bottleneck;
-pub(super) use threshold::Proof;

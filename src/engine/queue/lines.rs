@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::backlog::Pace;
-use super::lane::{Lane, Order, Shedding};
+use super::lane::Lane;
 use super::regulars::Regulars;
 use super::tenants::{FlowId, Position};
 use crate::engine::call::{Call, Charge};
-use crate::engine::ids::{BottleneckId, RouteId, TenantId};
+use crate::engine::ids::{BottleneckId, TenantId};
 use crate::time::{NEVER, Nanos};
 
 /// A bottleneck's line, or with `None` the whole layer's.
@@ -76,23 +75,25 @@ impl Queue {
         occupied.filter_map(|(line, lanes)| Some((*line, lanes.occupied().next_back()?.0, lanes.last_served)))
     }
 
-    /// Whether calls of a higher rank than this one wait in its line.
-    pub(in crate::engine) fn is_outranked(&self, waiter: &Waiter) -> bool {
-        let top = self.lines.get(&waiter.line).and_then(|lanes| lanes.occupied().next_back());
-        top.is_some_and(|(rank, _)| rank > waiter.call.rank())
+    /// Whether calls like this one are being lost, which makes it part of the flood.
+    pub(in crate::engine) fn is_losing(&self, now: Nanos, line: Line, call: &Call, lately: Nanos) -> bool {
+        self.lane(line, call.rank()).is_some_and(|lane| lane.is_losing(now, call, lately))
     }
 
-    pub(in crate::engine) fn shedding(&self, now: Nanos, line: Line, call: &Call, pace: &Pace) -> Shedding {
-        self.lane(line, call.rank()).map_or(Shedding::No, |lane| lane.shedding(now, call, pace))
+    /// Whether the waiter's tenant asks for far less than another does. `usual` is what a call costs, if that can be told.
+    pub(in crate::engine) fn is_light(
+        &self,
+        now: Nanos,
+        waiter: &Waiter,
+        usual: Option<Nanos>,
+        lately: Nanos,
+    ) -> bool {
+        self.lane(waiter.line, waiter.call.rank())
+            .is_some_and(|lane| lane.is_light(now, &waiter.call, usual, lately))
     }
 
-    /// Whether the waiter's tenant asks for far less than another does.
-    pub(in crate::engine) fn is_light(&self, waiter: &Waiter) -> bool {
-        self.lane(waiter.line, waiter.call.rank()).is_some_and(|lane| lane.is_light(waiter.call.tenant))
-    }
-
-    pub(in crate::engine) fn is_wasteful(&self, now: Nanos, line: Line, call: &Call, pace: &Pace) -> bool {
-        self.lane(line, call.rank()).is_some_and(|lane| lane.is_wasteful(now, call, pace))
+    pub(in crate::engine) fn waiting_like(&self, line: Line, call: &Call) -> usize {
+        self.lane(line, call.rank()).map_or(0, |lane| lane.waiting_like(call))
     }
 
     pub(in crate::engine) fn oldest_like(&self, line: Line, call: &Call) -> Option<usize> {
@@ -109,15 +110,8 @@ impl Queue {
         self.reviews.first().copied()
     }
 
-    pub(in crate::engine) fn next(
-        &self,
-        now: Nanos,
-        line: Line,
-        order: Order,
-        pace: impl Fn(RouteId) -> Pace,
-    ) -> Option<usize> {
-        let (_, lane) = self.lines.get(&line)?.occupied().next_back()?;
-        lane.next(now, order, pace, |key| self.get(key).map_or(now, |waiter| waiter.arrived))
+    pub(in crate::engine) fn next(&self, line: Line, sheds: bool) -> Option<usize> {
+        self.lines.get(&line)?.occupied().next_back()?.1.next(sheds)
     }
 
     /// The waiter that gives up its place in a full queue to this call, if there is one.
@@ -125,15 +119,15 @@ impl Queue {
         &self,
         line: Line,
         call: &Call,
-        pace: impl Fn(RouteId) -> Pace,
+        sheds: impl Fn(Line) -> bool,
     ) -> Option<usize> {
-        let (_, longest) = self.lines.iter().max_by_key(|(_, lanes)| lanes.len)?;
+        let (other, longest) = self.lines.iter().max_by_key(|(_, lanes)| lanes.len)?;
         if longest.len > self.len_of(line) + 1 {
-            return longest.occupied().next()?.1.victim(None, pace);
+            return longest.occupied().next()?.1.victim(None, sheds(*other));
         }
         let (rank, lowest) =
             self.lines.get(&line)?.occupied().next().filter(|(rank, _)| *rank <= call.rank())?;
-        lowest.victim((rank == call.rank()).then_some(call), pace)
+        lowest.victim((rank == call.rank()).then_some(call), sheds(line))
     }
 
     #[inline]
@@ -141,18 +135,8 @@ impl Queue {
         self.regulars.add(tenant);
     }
 
-    /// Notes a call that found room, which counts against its route's losses.
-    pub(in crate::engine) fn relieved(&mut self, line: Line, route: RouteId) {
-        let lanes = self.lines.get_mut(&line).into_iter().flat_map(|lanes| lanes.by_rank.values_mut());
-        lanes.for_each(|lane| lane.relieved(route));
-    }
-
-    pub(in crate::engine) fn arrived(&mut self, now: Nanos, line: Line, call: &Call, pace: &Pace) {
-        self.lane_mut(line, call.rank(), 0).arrived(now, call.route, pace);
-    }
-
-    pub(in crate::engine) fn lost(&mut self, now: Nanos, line: Line, call: &Call, pace: &Pace) {
-        self.lane_mut(line, call.rank(), 0).lost(now, call, pace);
+    pub(in crate::engine) fn lost(&mut self, now: Nanos, waiter: &Waiter, usual: Nanos, lately: Nanos) {
+        self.lane_mut(waiter.line, waiter.call.rank(), 0).lost(now, &waiter.call, usual, lately);
     }
 
     pub(in crate::engine) fn push(&mut self, waiter: Waiter) {
@@ -184,8 +168,8 @@ impl Queue {
     /// Takes a waiter out to run, and charges it for a call of `usual` length.
     pub(in crate::engine) fn serve(&mut self, key: usize, usual: Nanos) -> Option<Charge> {
         let Seat { waiter: Waiter { call, line, .. }, flow, position, .. } = self.unseat(key)?;
-        let (others_wait, lane) = (self.len_of(line) > 1, call.rank());
-        let (amount, as_stranger) = self.lane_mut(line, lane, -1).serve(flow, position, usual, others_wait);
+        let lane = call.rank();
+        let (amount, as_stranger) = self.lane_mut(line, lane, -1).serve(flow, position, usual);
         self.serial += 1;
         self.lines.entry(line).or_default().last_served = self.serial;
         Some(Charge { line, lane, flow, usual, amount, as_stranger })

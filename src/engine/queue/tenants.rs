@@ -159,8 +159,8 @@ impl Tenants {
     }
 
     /// Whether a tenant is losing calls, and not far less time's worth of them than another is.
-    pub(super) fn is_flooding(&self, now: Nanos, tenant: Option<TenantId>, lately: Nanos) -> bool {
-        let flow = self.find(tenant).and_then(|id| self.flows.get(id)).filter(|flow| flow.known);
+    pub(super) fn is_losing(&self, now: Nanos, id: Option<FlowId>, lately: Nanos) -> bool {
+        let flow = id.and_then(|id| self.flows.get(id)).filter(|flow| flow.known);
         let lost = flow.map_or(self.stranger_losses, |flow| flow.losses).at(now, lately);
         lost > 0.0 && lost >= FLOODING * self.most_losses.at(now, lately)
     }
@@ -231,10 +231,25 @@ impl Tenants {
         heavier.then_some(heaviest)
     }
 
-    /// Whether a known flow's waiters would take far less time than those of the longest flow.
-    pub(super) fn is_light(&self, id: Option<FlowId>) -> bool {
-        let work = |id: Option<FlowId>| self.weight(id) as f64 * id.map_or(1.0, |id| self.costliness(id));
-        self.is_known(id) && work(id) < FLOODING * work(self.heaviest())
+    /// Whether a known flow's waiters would take far less time than another's, or than what another loses.
+    /// With no `usual` length of a call, costs cannot be told, and any flow that is not alone may be light.
+    pub(super) fn is_light(
+        &self,
+        now: Nanos,
+        id: Option<FlowId>,
+        usual: Option<Nanos>,
+        lately: Nanos,
+    ) -> bool {
+        const COMPARED: usize = 4;
+        let is_light = |usual: Nanos| {
+            let work = |id: Option<FlowId>| self.weight(id) as f64 * id.map_or(1.0, |id| self.costliness(id));
+            let longest = self.lengths.iter().rev().take(COMPARED).map(|(_, id)| Some(*id)).chain([None]);
+            2.0 * work(id) < longest.map(work).fold(self.most_losses.at(now, lately) / usual as f64, f64::max)
+        };
+        self.is_known(id)
+            && usual.map_or(self.waiting(id) < self.len, |usual| {
+                is_light(usual) && !self.is_losing(now, id, lately)
+            })
     }
 
     fn is_known(&self, id: Option<FlowId>) -> bool {

@@ -2,15 +2,12 @@
 
 use std::fmt::Write;
 
+use super::words::first_segment;
 use crate::class::label;
 use crate::hash::{HashSet, chain};
 
 /// Deeper segments do not tell routes apart.
 const MOST_SEGMENTS: usize = 8;
-/// Longer than any word in a route.
-const LONGEST_WORD: usize = 40;
-/// `v2` and `s3` are words. With this many digits a segment is an id.
-const DIGITS_OF_AN_ID: usize = 3;
 /// Beyond this many, all that was learned about parameters is forgotten.
 const MOST_PARAMETERS: usize = 4_096;
 
@@ -63,6 +60,21 @@ impl Parameters {
         }
         self.after.insert(after);
         self.kept.extend(kept);
+    }
+
+    /// The first word of a path that is taken for a value, as the hashes before it and through it.
+    pub(super) fn first_value(&self, address: &Address<'_>) -> Option<(u64, u64)> {
+        let (mut segments, mut first) = (address.text.split('/').filter(|text| !text.is_empty()), None);
+        address.walk(self, |before, _, word| {
+            let value =
+                segments.next().map(str::as_bytes).filter(|text| word.is_none() && first_segment(text).1);
+            first = first.or(value.map(|value| (before, chain(before, value))));
+        });
+        first
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.after.is_empty()
     }
 
     fn includes(&self, before: u64, word: &[u8]) -> bool {
@@ -122,11 +134,11 @@ impl Address<'_> {
             while let [b'/', tail @ ..] = rest {
                 rest = tail;
             }
-            let (segment, is_id) = first_segment(rest);
+            let (segment, is_word) = first_segment(rest);
             if segment.is_empty() {
                 break;
             }
-            let is_parameter = is_id || !parameters.after.is_empty() && parameters.includes(before, segment);
+            let is_parameter = !is_word || !parameters.is_empty() && parameters.includes(before, segment);
             let word = (!is_parameter).then_some(segment);
             let through = word.map_or(before.rotate_left(1) ^ 1, |word| chain(before, word));
             visit(before, through, word);
@@ -134,17 +146,6 @@ impl Address<'_> {
         }
         before
     }
-}
-
-/// The text up to the next slash, and whether its form shows it to be an id.
-#[inline]
-fn first_segment(path: &[u8]) -> (&[u8], bool) {
-    let (mut len, mut digits) = (0, 0);
-    for byte in path.iter().take_while(|byte| **byte != b'/') {
-        len += 1;
-        digits += usize::from(byte.is_ascii_digit());
-    }
-    (path.get(..len).unwrap_or_default(), digits == len || digits >= DIGITS_OF_AN_ID || len > LONGEST_WORD)
 }
 
 /// Probes are too rare to stand out among a parameter's values, and must never share their route.

@@ -1,4 +1,4 @@
-//! How fast a route's calls come and succeed.
+//! How fast a route's calls come and are answered.
 
 use crate::time::{MILLISECOND, Nanos};
 
@@ -14,7 +14,7 @@ pub(super) struct Rates {
     calm_spans: f64,
     opened: Nanos,
     arrivals: u32,
-    successes: u32,
+    answers: f64,
     /// For each nanosecond.
     offered: f64,
     served: f64,
@@ -32,9 +32,10 @@ impl Rates {
         self.arrivals = self.arrivals.saturating_add(calls);
     }
 
+    /// A call that did not succeed may count as more or less than one.
     #[inline]
-    pub(super) fn succeeded(&mut self, calls: u32) {
-        self.successes = self.successes.saturating_add(calls);
+    pub(super) fn answered(&mut self, calls: f64) {
+        self.answers += calls;
     }
 
     pub(super) fn offered(&self) -> f64 {
@@ -59,13 +60,13 @@ impl Rates {
         }
         let weight = elapsed / (elapsed + span);
         self.offered += weight * (f64::from(self.arrivals) / elapsed - self.offered);
-        self.served += weight * (f64::from(self.successes) / elapsed - self.served);
+        self.served += weight * (self.answers / elapsed - self.served);
         if is_calm {
             let memory = span * self.calm_spans;
             self.calm_spans = (self.calm_spans + elapsed / span).min(CALM_SPANS);
-            self.calm += elapsed / (elapsed + memory) * (f64::from(self.successes) / elapsed - self.calm);
+            self.calm += elapsed / (elapsed + memory) * (self.answers / elapsed - self.calm);
         }
-        (self.opened, self.arrivals, self.successes) = (now, 0, 0);
+        (self.opened, self.arrivals, self.answers) = (now, 0, 0.0);
         true
     }
 }

@@ -2,32 +2,26 @@
 
 use super::cap::{Attempt, Cap};
 use super::cursors::{CacheSettings, Cursors};
+use super::latencies::{Answer, Ended, FIRST_CALLS, Latencies};
 use super::pause::Pause;
 use super::rates::Rates;
 use super::timeouts::Timeouts;
-use super::usual::{FIRST_CALLS, Usual};
 use crate::config::{IssConfig, Policy};
 use crate::engine::call::{Ending, RouteEntry, Slot};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::outcome::Outcome;
-use crate::statistics::{ServiceStatistics, Sums};
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::statistics::Sums;
+use crate::time::{Nanos, SECOND};
 
 /// A free route may hold this multiple of the calls that its throughput needs.
 const HEADROOM: f64 = 3.0;
-/// A number of calls that was shown to meet no queue is allowed for this long.
-const SHOWN_HARMLESS_FOR: Nanos = 30 * SECOND;
-const PROMPT_FOR: Nanos = 5 * SECOND;
-/// Before any call has been answered, a caller that leaves later than this has timed out.
-const LATE_AT_FIRST: Nanos = 100 * MILLISECOND;
+/// A route that has been late for this long, at no more than its calm throughput, has become slower.
+const SLOWER_AFTER: Nanos = 10 * SECOND;
 /// A free route learns from about one call in this long. Its rate alone asks for no longer a gap than the next.
 const SAMPLE_EVERY: f64 = 100_000.0;
 const LONGEST_GAP: f64 = 64.0;
 const WATCHED_FOR: Nanos = SECOND;
-/// A route is flooded in silence at this multiple of its calm demand, after this many latencies with no answer.
-const FLOOD: f64 = 2.0;
-const SILENT_LATENCIES: f64 = 4.0;
 /// A stall with no call still unanswered expires after this long.
 const STALL_LASTS: Nanos = SECOND;
 
@@ -37,20 +31,27 @@ pub(in crate::engine) struct Release {
     /// `false` if the call had been written off.
     pub(in crate::engine) counted: bool,
     pub(in crate::engine) cause: Option<Cause>,
+    /// `None` if it had been written off, or the route has yet to be measured.
+    pub(in crate::engine) answer: Option<Answer>,
 }
 
 #[derive(Debug)]
 pub(in crate::engine) struct Route {
     cursors: Cursors,
-    usual: Usual,
-    statistics: ServiceStatistics,
+    latencies: Latencies,
     rates: Rates,
     timeouts: Timeouts,
     cap: Cap,
     pause: Pause,
     /// The calls that it may hold before they count towards the brake.
     allowance: usize,
-    harmless: (usize, Nanos),
+    /// The calls that it may hold since its last bottleneck let it. It follows the calls in flight down.
+    tolerated: f64,
+    last_on_time: Nanos,
+    /// Since when it has had calls running, and answered none.
+    silent_since: Nanos,
+    /// Whether a caller has given up since the last answer.
+    is_deserted: bool,
     bottleneck: Option<BottleneckId>,
     stalled_at: Option<Nanos>,
     /// Places left among the first calls.
@@ -70,14 +71,16 @@ impl Route {
     pub(super) fn new(now: Nanos, config: &IssConfig) -> Self {
         let mut this = Self {
             cursors: Cursors::new(CacheSettings::for_route(config)),
-            usual: Usual::default(),
-            statistics: ServiceStatistics::new(config.statistics_groups, config.samples_per_group),
+            latencies: Latencies::default(),
             rates: Rates::new(now),
             timeouts: Timeouts::default(),
             cap: Cap::default(),
             pause: Pause::default(),
             allowance: 0,
-            harmless: (0, 0),
+            tolerated: 0.0,
+            last_on_time: now,
+            silent_since: now,
+            is_deserted: false,
             bottleneck: None,
             stalled_at: None,
             early_places: FIRST_CALLS,
@@ -111,13 +114,8 @@ impl Route {
     }
 
     #[inline]
-    pub(in crate::engine) fn usual(&self) -> &Usual {
-        &self.usual
-    }
-
-    #[inline]
-    pub(in crate::engine) fn statistics(&self) -> &ServiceStatistics {
-        &self.statistics
+    pub(in crate::engine) fn latencies(&self) -> &Latencies {
+        &self.latencies
     }
 
     /// Its running calls, but for those written off.
@@ -135,14 +133,18 @@ impl Route {
         self.successes
     }
 
-    /// How long it is since a call that did real work succeeded.
+    /// How long it has had calls running, and answered none.
     pub(in crate::engine) fn silence(&self, now: Nanos) -> Nanos {
-        self.timeouts.silence(now)
+        if self.in_flight() > 0 { now.saturating_sub(self.silent_since) } else { 0 }
     }
 
-    /// How long its oldest running call has run, at least.
-    pub(in crate::engine) fn oldest_age(&self, now: Nanos) -> Nanos {
-        self.cursors.oldest_age(now)
+    /// Whether a caller has given up since the last answer.
+    pub(in crate::engine) fn is_deserted(&self) -> bool {
+        self.is_deserted
+    }
+
+    pub(in crate::engine) fn deserted(&mut self) {
+        self.is_deserted = true;
     }
 
     pub(super) fn is_succeeding(&self) -> bool {
@@ -160,35 +162,30 @@ impl Route {
         if self.bottleneck.is_none() { self.allowance } else { 0 }
     }
 
-    pub(in crate::engine) fn allowance_if_free(&self) -> usize {
-        self.allowance
-    }
-
     /// The calls that it holds beyond its allowance.
     #[inline]
     pub(in crate::engine) fn excess(&self) -> usize {
         if self.allowance() > 0 { self.in_flight().saturating_sub(self.allowance) } else { 0 }
     }
 
-    /// The calls in flight that its successes would need with no queue, by Little's law.
+    /// The calls in flight that its answers would need with no queue, by Little's law.
     pub(in crate::engine) fn need(&self) -> f64 {
-        self.rates.served() * self.usual.mean()
+        self.rates.served() * self.latencies.usual()
     }
 
     /// The same before any trouble.
     pub(in crate::engine) fn calm_need(&self) -> f64 {
-        self.rates.calm() * self.usual.mean()
+        self.rates.calm() * self.latencies.usual()
     }
 
-    /// The same for its arrivals.
+    /// Its answers in a nanosecond, lately.
+    pub(in crate::engine) fn answer_rate(&self) -> f64 {
+        self.rates.served()
+    }
+
+    /// The calls in flight that its arrivals would need with no queue, by Little's law.
     pub(in crate::engine) fn demand(&self) -> f64 {
-        self.rates.offered() * self.usual.mean()
-    }
-
-    /// Whether demand has leapt, and for long no call has been answered. Time before `since` does not count.
-    pub(in crate::engine) fn is_flooded_in_silence(&self, now: Nanos, since: Nanos) -> bool {
-        let (calm, silence) = (self.calm_need(), self.silence(now).min(now.saturating_sub(since)));
-        calm > 0.0 && self.demand() > FLOOD * calm && silence as f64 > SILENT_LATENCIES * self.usual.mean()
+        self.rates.offered() * self.latencies.usual()
     }
 
     /// Whether its calls can do without a decision.
@@ -260,7 +257,7 @@ impl Route {
     /// Its arrivals a second.
     pub(in crate::engine) fn rate(&self, now: Nanos) -> f64 {
         let mut rates = self.rates.clone();
-        rates.roll(now, self.usual.mean(), false);
+        rates.roll(now, self.latencies.usual(), false);
         rates.offered() * SECOND as f64
     }
 
@@ -272,12 +269,9 @@ impl Route {
         self.bottleneck = Some(bottleneck);
     }
 
-    /// Leaves its bottleneck, which found the service `slower` by this factor, and `harmless` calls to meet no queue.
-    pub(in crate::engine) fn leave(&mut self, now: Nanos, slower: f64, harmless: usize) {
-        self.bottleneck = None;
-        self.usual.accept_change(slower);
-        self.harmless = (harmless, now.saturating_add(SHOWN_HARMLESS_FOR));
-        self.fit_allowance(now);
+    pub(in crate::engine) fn leave(&mut self) {
+        (self.bottleneck, self.tolerated) = (None, 2.0 * self.in_flight() as f64);
+        self.fit_allowance();
     }
 
     pub(super) fn pause(&mut self, now: Nanos, until: Nanos) {
@@ -298,11 +292,14 @@ impl Route {
         }
     }
 
-    /// Keeps the rates current while no call succeeds.
+    /// Keeps the rates current.
+    #[inline]
     pub(super) fn sweep(&mut self, now: Nanos) {
-        if self.rates.roll(now, self.usual.mean(), self.bottleneck.is_none()) {
-            self.fit_allowance(now);
+        let is_calm = self.bottleneck.is_none() && !self.latencies.is_late();
+        if self.rates.roll(now, self.latencies.usual(), is_calm) {
+            self.tolerated = self.tolerated.min((2.0 * self.in_flight() as f64).max(0.98 * self.tolerated));
         }
+        self.fit_allowance();
     }
 
     #[inline]
@@ -316,46 +313,54 @@ impl Route {
         let (beside, is_early) = (self.in_flight() as u32, self.early_places > 0 && calls == 1);
         self.cap.admitted(beside, calls);
         self.early_places -= u32::from(is_early);
-        RouteEntry {
-            route,
-            bucket: self.cursors.admit(now, calls as usize, trial),
-            beside,
-            shared: 0,
-            is_early,
+        if beside == 0 {
+            self.silent_since = now;
         }
+        RouteEntry { route, bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
     }
 
+    /// With `may_stall`, callers who all time out put it under pressure.
     #[inline]
-    pub(in crate::engine) fn release(&mut self, now: Nanos, slot: &Slot, ending: &Ending) -> Release {
+    pub(in crate::engine) fn release(
+        &mut self,
+        now: Nanos,
+        slot: &Slot,
+        ending: &Ending,
+        may_stall: bool,
+    ) -> Release {
         let Slot { entry, arrived, started, .. } = slot;
-        let (started, waited) = (*started, started - arrived);
-        let (latency, success) = (now.saturating_sub(started), ending.outcome == Outcome::Success);
-        let usual = self.usual.latency().unwrap_or(latency);
-        let counted = self.cursors.release(now, entry.bucket, success.then_some(latency), usual);
+        let (waited, latency) = (started - arrived, now.saturating_sub(*started));
+        let (success, usual) = (ending.outcome == Outcome::Success, self.latencies.usual_nanos());
+        let counted =
+            self.cursors.release(now, entry.bucket, success.then_some(latency), usual.unwrap_or(latency));
         self.early_places += u32::from(entry.is_early && !success);
-        let cause = match ending.outcome {
-            Outcome::Success => self.succeeded(now, entry, started, counted),
-            // A caller whose time went on waiting here says nothing about the service.
-            Outcome::Cancelled if waited > latency => None,
-            Outcome::Cancelled => self.cancelled(now, latency),
-            outcome => {
-                self.is_succeeding = false;
-                let may_be_load = self.adapts && (outcome == Outcome::Overload || ending.broken);
-                if may_be_load {
-                    self.watched_until = now.saturating_add(WATCHED_FOR);
-                }
-                let usual = self.usual.latency().map(|_| self.usual.mean() as Nanos);
-                (may_be_load && self.cap.refused(&self.attempt(now, entry, started), usual))
-                    .then_some(Cause::Pushback)
-            }
+        let ended = match ending.outcome {
+            Outcome::Success => Ended::Succeeded,
+            Outcome::Cancelled if self.latencies.is_overdue(waited + latency) => Ended::GaveUp,
+            Outcome::Overload if self.latencies.is_overdue(latency) => Ended::GaveUp,
+            _ => Ended::Early,
         };
-        Release { counted, cause }
+        if counted {
+            self.rates.answered(self.share_of_a_call(ended, latency));
+        }
+        // A caller whose time went on waiting here says nothing about the service.
+        let has_timed_out = ended == Ended::GaveUp && latency >= waited;
+        let answer = self.latencies.answer(ended, latency).filter(|_| counted);
+        let cause = match ending.outcome {
+            Outcome::Success => self.succeeded(now, entry, *started, counted),
+            Outcome::Cancelled => {
+                (has_timed_out && may_stall).then(|| self.timed_out(now, latency)).flatten()
+            }
+            _ => self.failed(&self.attempt(now, entry, *started), ending.is_refused),
+        };
+        self.is_deserted |= ended == Ended::GaveUp;
+        Release { counted, cause, answer }
     }
 
     /// The calls to only count after each sample, by its rate. A shard adds more in a burst.
     pub(in crate::engine) fn sample_gap(&self, now: Nanos) -> u32 {
         let gap = (self.rates.served() * SAMPLE_EVERY).min(LONGEST_GAP) as u32;
-        let applies = self.is_free(now) && self.usual.is_measured() && now >= self.watched_until;
+        let applies = self.is_free(now) && self.latencies.is_measured() && now >= self.watched_until;
         // Of uneven length, so that no regular pattern of calls hides between the samples.
         if applies { gap.saturating_sub(now as u32 % 4) } else { 0 }
     }
@@ -371,59 +376,82 @@ impl Route {
         let counted = self.cursors.release_unsampled(entry.bucket, calls as usize);
         self.successes += successes.count();
         self.cap.count_successes(calls);
-        if successes.mean().is_some_and(|latency| self.usual.is_work(latency)) {
+        if successes.mean().is_some_and(|latency| self.is_work(latency)) {
+            (self.silent_since, self.is_deserted) = (now, false);
             self.timeouts.counted_answers(now);
         }
         if counted {
-            self.statistics.record_many(successes);
-            self.rates.succeeded(calls);
+            self.latencies.observe_many(successes);
+            self.rates.answered(calls.into());
         }
         counted
     }
 
     #[inline]
     fn succeeded(&mut self, now: Nanos, entry: &RouteEntry, started: Nanos, counted: bool) -> Option<Cause> {
-        let latency = now.saturating_sub(started);
+        let (latency, was_measured) = (now.saturating_sub(started), self.latencies.is_measured());
         (self.successes, self.is_succeeding) = (self.successes + 1, true);
         self.pause.succeeded(started);
         self.cap.succeeded(&self.attempt(now, entry, started));
-        if self.usual.is_work(latency) {
+        if self.is_work(latency) {
+            (self.silent_since, self.is_deserted) = (now, false);
             self.timeouts.answered(now);
         }
-        let was_measured = self.usual.is_measured();
         if counted {
-            self.statistics.record(latency);
-            self.rates.succeeded(1);
+            self.latencies.observe(latency);
         }
-        if was_measured && counted {
-            self.usual.observe(now, latency, self.bottleneck.is_none() && self.excess() <= 1);
-        } else if !was_measured
-            && (entry.is_early || self.usual.can_stand_in(latency) || self.has_turned_over())
-        {
-            // The first calls to be admitted are a fair sample. The first to end are the quick ones.
-            self.usual.learn(latency);
+        if !self.latencies.is_late() {
+            self.last_on_time = now;
         }
-        let begins = !was_measured && self.usual.is_measured();
-        // Slow calls may pile up beside quick ones. While those stay on time, the pile is no queue.
-        // Nor has a young route any throughput yet to judge it by.
-        let is_young = self.successes < self.in_flight() as u64;
-        let shown = if is_young { self.in_flight() } else { entry.beside as usize };
-        let harmless = shown + shown / 4;
-        if harmless > self.needed() && self.usual.is_prompt(latency) {
-            let until = now.saturating_add(PROMPT_FOR.max(self.usual.mean() as Nanos));
-            self.harmless =
-                if harmless >= self.allowance || until - self.harmless.1.min(until) > PROMPT_FOR / 2 {
-                    (harmless, until)
-                } else {
-                    self.harmless
-                };
+        // The first calls to be admitted are a fair sample. The first to end are the quick ones.
+        let is_usual = if was_measured {
+            counted && self.has_no_queue(now)
+        } else {
+            entry.is_early || self.has_turned_over()
+        };
+        if is_usual {
+            self.latencies.learn(latency);
         }
-        self.rates.roll(now, self.usual.mean(), self.bottleneck.is_none());
-        self.fit_allowance(now);
-        self.stalled_at
-            .take()
-            .map(|_| Cause::Recovered)
-            .or((begins && self.adapts).then_some(Cause::Starting))
+        self.sweep(now);
+        let begins = self.adapts && !was_measured && self.latencies.is_measured();
+        self.stalled_at.take().map(|_| Cause::Recovered).or(begins.then_some(Cause::Starting))
+    }
+
+    /// What a call counts for in the route's throughput. A handler may take as long as it likes to fail.
+    #[inline]
+    fn share_of_a_call(&self, ended: Ended, latency: Nanos) -> f64 {
+        if ended == Ended::Early && self.latencies.is_measured() {
+            latency as f64 / self.latencies.usual()
+        } else {
+            1.0
+        }
+    }
+
+    /// What is learned during trouble is not usual.
+    #[inline]
+    fn has_no_queue(&self, now: Nanos) -> bool {
+        let is_slower = || {
+            now.saturating_sub(self.last_on_time) > SLOWER_AFTER
+                && self.rates.served() < 1.25 * self.rates.calm()
+        };
+        self.bottleneck.is_none()
+            && self.excess() <= 1
+            && (!self.latencies.is_late() || !self.latencies.is_well_known() || is_slower())
+    }
+
+    /// Whether a success did real work, unlike a cache hit.
+    #[inline]
+    fn is_work(&self, latency: Nanos) -> bool {
+        8.0 * latency as f64 >= self.latencies.usual()
+    }
+
+    fn failed(&mut self, call: &Attempt, is_refused: bool) -> Option<Cause> {
+        self.is_succeeding = false;
+        if !(self.adapts && is_refused) {
+            return None;
+        }
+        self.watched_until = call.ended.saturating_add(WATCHED_FOR);
+        self.cap.refused(call, self.latencies.usual_nanos()).then_some(Cause::Pushback)
     }
 
     #[inline]
@@ -436,24 +464,18 @@ impl Route {
         self.successes > 2 * (self.in_flight() as u64 + u64::from(FIRST_CALLS))
     }
 
-    fn cancelled(&mut self, now: Nanos, latency: Nanos) -> Option<Cause> {
-        let late = if self.successes > 0 { (2.0 * self.usual.mean()) as Nanos } else { LATE_AT_FIRST };
+    fn timed_out(&mut self, now: Nanos, latency: Nanos) -> Option<Cause> {
         // While more patient callers are still waiting, their cursors will tell.
-        let counts = self.adapts && latency > late && self.cursors.oldest_age(now) / 2 < latency;
-        // Trial calls that time out renew the stall, and say nothing new about the threshold.
+        let counts = self.adapts && self.cursors.oldest_age(now) / 2 < latency;
+        // Trial calls that time out renew the stall.
         let stalls = counts && (self.stalled_at.is_some() || self.timeouts.timed_out(now));
         (stalls && self.stalled_at.replace(now).is_none()).then_some(Cause::Timeouts)
     }
 
     #[inline]
-    fn needed(&self) -> usize {
-        (HEADROOM * self.need()) as usize + 1
-    }
-
-    #[inline]
-    fn fit_allowance(&mut self, now: Nanos) {
-        let (harmless, until) = self.harmless;
-        let applies = self.adapts && self.usual.is_measured();
-        self.allowance = if applies { self.needed().max(if now < until { harmless } else { 0 }) } else { 0 };
+    fn fit_allowance(&mut self) {
+        let needed = HEADROOM * self.need();
+        let applies = self.adapts && self.latencies.is_measured();
+        self.allowance = if applies { needed.max(self.tolerated) as usize + 1 } else { 0 };
     }
 }

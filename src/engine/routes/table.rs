@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::folding;
+use super::folding::{self, Frequent};
 use super::naming::{Address, Parameters, Segment, Source};
 use super::route::Route;
 use crate::config::IssConfig;
@@ -29,6 +29,8 @@ struct Entry {
     host: u64,
     name: Arc<str>,
     segments: Vec<Segment>,
+    /// Among the values that were folded into it.
+    frequent: Frequent,
     last_used: Nanos,
     waiters: usize,
     is_unproven: bool,
@@ -177,6 +179,7 @@ impl Routes {
     ) -> (RouteId, u64) {
         let key = address.key(&self.parameters);
         if let Some(id) = self.by_key.get(&key).copied() {
+            self.count_value(id, address);
             return (self.confirm(now, id, key), key);
         }
         let is_unproven = address.source != Source::Named;
@@ -267,6 +270,7 @@ impl Routes {
             host: address.host_key(),
             name: name.into(),
             segments,
+            frequent: Frequent::default(),
             last_used: now,
             waiters: 0,
             is_unproven: address.source != Source::Named,
@@ -303,6 +307,17 @@ impl Routes {
         }
         Arc::make_mut(&mut self.parameters).add(before, kept.into_iter());
         true
+    }
+
+    /// Gives a folded value that has become busy a route of its own, from its next call.
+    fn count_value(&mut self, id: RouteId, address: &Address<'_>) {
+        if address.source == Source::Path
+            && !self.parameters.is_empty()
+            && let Some((before, through)) = self.parameters.first_value(address)
+            && self.entries.get_mut(id.0.into()).is_some_and(|entry| entry.frequent.count(through))
+        {
+            Arc::make_mut(&mut self.parameters).add(before, [through].into_iter());
+        }
     }
 
     fn forget_an_unproven_one(&mut self) {

@@ -33,7 +33,7 @@ impl Timeouts {
         (self.in_a_row, self.last_counted) = (0, now);
     }
 
-    pub(super) fn silence(&self, now: Nanos) -> Nanos {
+    fn silence(&self, now: Nanos) -> Nanos {
         self.last_answer.map_or(0, |last| now.saturating_sub(last.max(self.last_counted)))
     }
 
@@ -41,7 +41,7 @@ impl Timeouts {
     pub(super) fn timed_out(&mut self, now: Nanos) -> bool {
         // A batch gives its counted answers first, though they came among its timeouts.
         self.in_a_row += u32::from(now > self.last_counted);
-        let is_silent = self.last_answer.is_none() || self.silence(now) as f64 > SILENT_GAPS * self.gap;
+        let is_silent = self.silence(now) as f64 > SILENT_GAPS * self.gap;
         self.in_a_row >= FEWEST && is_silent && std::mem::take(&mut self.in_a_row) > 0
     }
 }

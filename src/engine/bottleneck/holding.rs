@@ -1,0 +1,187 @@
+//! The threshold once a queue has been shown. It keeps latency a little above the *baseline*, the
+//! latency with no queue, and finds that anew when it has changed.
+
+use super::reading::{Demand, FLAT, Reading, SURE, keep};
+use crate::engine::notice::Cause;
+use crate::time::SECOND;
+
+/// The latency that it aims at, over the baseline, until calls are shed.
+const LOOSE: f64 = 3.0;
+/// From then on: this, and the next over the root of the threshold. A small pool needs more spare
+/// calls, and a replica that has lost its share to others wins it back.
+const TIGHT: f64 = 1.15;
+const SPARE: f64 = 1.2;
+const DEEPEST_CUT: f64 = 3.0;
+/// Latencies within this factor are the same.
+const SAME: f64 = 1.1;
+/// The fewest readings between two probes.
+const READINGS_PER_PROBE: u32 = 8;
+
+#[derive(Debug)]
+pub(super) struct Holding {
+    /// Over the usual latency.
+    baseline: f64,
+    has_shed: bool,
+    phase: Phase,
+    /// The readings since it last rose.
+    higher: Vec<Reading>,
+    readings: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Phase {
+    /// Back at the level below the one that showed the queue.
+    Confirming,
+    Steady,
+    /// A cut has lost work. It has found this latency for this long.
+    Doubting {
+        latency: f64,
+        span: f64,
+    },
+    /// Halved for one reading, from this threshold.
+    Probing(f64),
+}
+
+impl Holding {
+    /// `is_flat` says that a step up showed the queue, and the next reading is of the step back.
+    pub(super) fn new(shown_by: Reading, is_flat: bool) -> Self {
+        let phase = if is_flat { Phase::Confirming } else { Phase::Steady };
+        Self { baseline: 1.0, has_shed: false, phase, higher: vec![shown_by], readings: 0 }
+    }
+
+    pub(super) fn baseline(&self) -> f64 {
+        self.baseline
+    }
+
+    /// The latency that it aims at. A probe has no aim.
+    pub(super) fn target(&self, threshold: f64) -> f64 {
+        match self.phase {
+            Phase::Probing(_) => f64::INFINITY,
+            _ => self.baseline * if self.has_shed { TIGHT + SPARE / threshold.sqrt() } else { LOOSE },
+        }
+    }
+
+    /// What was measured with other routes no longer holds.
+    pub(super) fn forget(&mut self) {
+        self.baseline = self.baseline.min(1.0);
+        self.higher.clear();
+    }
+
+    /// Halves a steady threshold, to see whether the baseline is too high.
+    pub(super) fn probe(&mut self, threshold: f64) -> Option<f64> {
+        let is_falling = self.higher.first().is_some_and(|first| first.calls > 1.3 * threshold);
+        let is_due = self.phase == Phase::Steady && self.readings >= READINGS_PER_PROBE && !is_falling;
+        is_due.then(|| self.halve(threshold, threshold))
+    }
+
+    /// The next threshold. With the cause `NoQueue`, the queue has been refuted.
+    pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> (f64, Cause) {
+        self.readings = self.readings.saturating_add(1);
+        if demand.is_shed && !std::mem::replace(&mut self.has_shed, true) {
+            self.baseline = 1.0;
+        }
+        let phase = std::mem::replace(&mut self.phase, Phase::Steady);
+        if let Phase::Probing(before) = phase {
+            return self.end_probe(threshold, before, &now);
+        }
+        // However slow the calls are, they have met no queue.
+        if now.is_mostly_on_time() && now.latency() > 2.0 {
+            (self.baseline, self.readings) = (self.baseline.max(now.latency() / SAME), 0);
+        }
+        let excess = now.latency() / self.target(threshold);
+        let was_first_cut = phase == Phase::Confirming && !self.has_shed;
+        // Under a surge a queue is shown on less evidence, and so it takes less to doubt it.
+        let errors = if was_first_cut && demand.surges { SURE / 3.0 } else { SURE };
+        if self.has_lost_work(threshold, &now, errors) {
+            if was_first_cut && !demand.surges {
+                return (2.0 * self.most(&now, |reading| reading.calls), Cause::NoQueue);
+            }
+            if (excess >= 1.0 || was_first_cut)
+                && let Some(next) = self.doubt(phase, threshold, &now, demand)
+            {
+                return next;
+            }
+        }
+        if excess < 1.0 {
+            (self.raise(threshold, excess, &now), Cause::Holding)
+        } else {
+            (self.cut(threshold, excess, now), Cause::Queueing)
+        }
+    }
+
+    fn raise(&mut self, threshold: f64, excess: f64, now: &Reading) -> f64 {
+        self.higher.clear();
+        self.baseline = self.baseline.min(now.latency_at_most().max(1.0));
+        let has_no_queue = now.latency() < 0.99 * SAME * self.baseline;
+        match now.binds {
+            true if has_no_queue => 2.0 * threshold,
+            true => threshold / excess.sqrt(),
+            false => threshold,
+        }
+    }
+
+    fn cut(&mut self, threshold: f64, excess: f64, now: Reading) -> f64 {
+        let is_far = excess > 1.5;
+        let factor = if is_far { excess.min(DEEPEST_CUT) } else { excess.sqrt() };
+        // Where calls go in past the threshold, an earlier cut has yet to take effect.
+        let from =
+            if is_far && now.calls > threshold + 1.0 { now.calls } else { threshold.min(now.calls + 1.0) };
+        keep(&mut self.higher, now);
+        (from / factor).min(threshold)
+    }
+
+    /// Such a cut has gone below the queue, so the latency that is left is the service's own.
+    fn has_lost_work(&self, threshold: f64, now: &Reading, errors: f64) -> bool {
+        let did_more = |higher: &Reading| higher.follows(now, -errors).is_some_and(|power| power > FLAT);
+        now.binds && now.given_up < 0.1 && (threshold <= 1.0 || self.higher.iter().any(did_more))
+    }
+
+    /// Takes a higher baseline once it has stood for a while. If it falls meanwhile, it was other replicas' queue.
+    fn doubt(
+        &mut self,
+        phase: Phase,
+        threshold: f64,
+        now: &Reading,
+        demand: &Demand,
+    ) -> Option<(f64, Cause)> {
+        let (latency, span) = match phase {
+            Phase::Doubting { latency, span } => (latency, span + now.span),
+            _ => (now.latency(), now.span),
+        };
+        // Under a surge, each doubling of the baseline is that much less likely.
+        let seconds = if demand.surges { (now.latency() / self.baseline).log2().max(1.0) } else { 1.0 };
+        if SAME * now.latency_at_most() <= latency {
+            self.higher.clear();
+            None
+        } else if self.has_shed && span < seconds * SECOND as f64 {
+            self.phase = Phase::Doubting { latency, span };
+            Some((threshold, Cause::Probe))
+        } else {
+            let work = self.most(now, |reading| reading.work);
+            self.higher.clear();
+            self.baseline = now.latency();
+            Some((self.target(threshold) * work, Cause::Baseline))
+        }
+    }
+
+    /// A probe goes on for as long as it finds a lower baseline.
+    fn end_probe(&mut self, threshold: f64, before: f64, now: &Reading) -> (f64, Cause) {
+        let fall = (now.latency_at_most() / self.baseline).min(1.0);
+        self.baseline *= fall;
+        if fall * SAME * SAME < 1.0 && threshold > 1.0 {
+            (self.halve(threshold, before * fall), Cause::Probe)
+        } else {
+            (before * fall, Cause::Holding)
+        }
+    }
+
+    fn halve(&mut self, threshold: f64, back_to: f64) -> f64 {
+        (self.phase, self.readings) = (Phase::Probing(back_to), 0);
+        self.higher.clear();
+        (threshold / 2.0).floor()
+    }
+
+    fn most(&self, now: &Reading, of: fn(&Reading) -> f64) -> f64 {
+        self.higher.iter().map(of).fold(of(now), f64::max)
+    }
+}

@@ -1,0 +1,103 @@
+//! What a bottleneck did over a short span, and how two such readings compare.
+
+/// There is a queue where the work grows by less than the calls in flight to this power.
+pub(super) const FLAT: f64 = 0.25;
+/// The standard errors by which a comparison must be on one side of that.
+pub(super) const SURE: f64 = 1.5;
+/// Two readings compare if their calls in flight differ by this factor.
+const APART: f64 = 1.65;
+/// The share of the calls that counts as many: to be on time, or to be given up.
+const MANY: f64 = 0.3;
+/// The most readings that are kept to compare.
+const KEPT: usize = 16;
+
+/// Latencies are multiples of the usual one, and times are in nanoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reading {
+    /// The mean of the calls in flight.
+    pub(super) calls: f64,
+    /// The calls in flight that the answers would need at their usual latencies.
+    pub(super) work: f64,
+    /// The relative standard error of `work`.
+    pub(super) error: f64,
+    /// The latency of the calls that succeeded.
+    pub(super) taken: f64,
+    /// The shares of the latest successes that were on time, and of the work whose callers gave up.
+    pub(super) on_time: f64,
+    pub(super) given_up: f64,
+    /// Whether the threshold held calls back.
+    pub(super) binds: bool,
+    pub(super) ended: f64,
+    pub(super) span: f64,
+    /// The time in which as many calls ended as were in flight.
+    pub(super) turnover: f64,
+}
+
+/// What is asked of a bottleneck as a reading ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Demand {
+    pub(super) waiting: usize,
+    /// Far more calls arrive than before the trouble, so a slower service is not the likely cause.
+    pub(super) surges: bool,
+    pub(super) is_shed: bool,
+}
+
+impl Reading {
+    /// By Little's law. Unlike `taken`, it sees the calls that have yet to end.
+    pub(super) fn latency(&self) -> f64 {
+        self.calls / self.work
+    }
+
+    /// The most that the latency can be, given the error.
+    pub(super) fn latency_at_most(&self) -> f64 {
+        self.latency() * (1.0 + 2.0 * self.error)
+    }
+
+    /// A queue delays every call.
+    pub(super) fn is_all_late(&self) -> bool {
+        self.on_time < MANY
+    }
+
+    pub(super) fn is_mostly_on_time(&self) -> bool {
+        self.on_time > 1.0 - MANY
+    }
+
+    pub(super) fn loses_callers(&self) -> bool {
+        self.given_up > MANY
+    }
+
+    /// How closely the work followed the calls in flight from a `lower` reading, if they differ enough
+    /// to tell: 1 with no queue, and 0 with a full one. `errors` standard errors are added.
+    pub(super) fn follows(&self, lower: &Self, errors: f64) -> Option<f64> {
+        let gain = (self.work / lower.work).ln() + errors * self.error.hypot(lower.error);
+        (self.calls > APART * lower.calls).then(|| gain / (self.calls / lower.calls).ln())
+    }
+}
+
+/// Adds a reading to those that are kept.
+pub(super) fn keep(readings: &mut Vec<Reading>, reading: Reading) {
+    if readings.len() >= KEPT {
+        readings.remove(0);
+    }
+    readings.push(reading);
+}
+
+#[cfg(test)]
+impl Reading {
+    /// A steady quarter of a second at the threshold.
+    pub(super) fn steady(calls: f64, work: f64) -> Self {
+        let taken = calls / work;
+        let on_time = f64::from(u8::from(taken < 1.3));
+        Self {
+            calls,
+            work,
+            error: 0.04,
+            taken,
+            on_time,
+            binds: true,
+            span: 2.5e8,
+            turnover: 1e8,
+            ..Self::default()
+        }
+    }
+}

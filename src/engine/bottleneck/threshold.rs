@@ -1,0 +1,188 @@
+//! How many calls may run at once, and whether a queue has been shown. It sees only readings.
+
+use super::holding::Holding;
+use super::reading::{Demand, Reading};
+use super::search::{Search, Step};
+use crate::engine::notice::Cause;
+
+#[derive(Debug)]
+pub(super) struct Threshold {
+    calls: f64,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    Searching(Search),
+    Holding(Holding),
+}
+
+impl Threshold {
+    pub(super) fn new(calls: f64) -> Self {
+        Self { calls, state: State::Searching(Search::default()) }
+    }
+
+    /// It rounds up more often than down, since a call too few costs more than one too many.
+    pub(super) fn calls(&self) -> usize {
+        ((self.calls + 0.7) as usize).max(1)
+    }
+
+    pub(super) fn is_shown(&self) -> bool {
+        matches!(self.state, State::Holding(_))
+    }
+
+    /// The latency with no queue, over the usual one.
+    pub(super) fn baseline(&self) -> f64 {
+        if let State::Holding(holding) = &self.state { holding.baseline() } else { 1.0 }
+    }
+
+    /// The latency at which a reading decides least.
+    pub(super) fn target(&self) -> f64 {
+        if let State::Holding(holding) = &self.state { holding.target(self.calls) } else { f64::INFINITY }
+    }
+
+    /// Makes room for the calls of a route that joins.
+    pub(super) fn widen(&mut self, calls: usize) {
+        if let State::Holding(holding) = &mut self.state
+            && calls as f64 > self.calls / 10.0
+        {
+            holding.forget();
+        }
+        self.calls += calls as f64;
+    }
+
+    /// Takes away that of one that leaves, and tells whether it was enough to spoil the readings.
+    pub(super) fn narrow(&mut self, calls: usize) -> bool {
+        let spoils = calls as f64 > self.calls / 10.0;
+        match &mut self.state {
+            State::Searching(search) if spoils => *search = Search::default(),
+            State::Holding(holding) if spoils => holding.forget(),
+            _ => {}
+        }
+        self.calls = (self.calls - calls as f64).max(1.0);
+        spoils
+    }
+
+    /// Begins a probe if it is ready for one.
+    pub(super) fn probe(&mut self) -> bool {
+        let State::Holding(holding) = &mut self.state else { return false };
+        holding.probe(self.calls).map(|calls| self.calls = calls.max(1.0)).is_some()
+    }
+
+    pub(super) fn read(&mut self, now: Reading, demand: &Demand) -> Cause {
+        let (calls, cause) = match &mut self.state {
+            State::Holding(holding) => holding.read(self.calls, now, demand),
+            State::Searching(search) => match search.read(self.calls, now, demand) {
+                Step::Stay => (self.calls, Cause::Holding),
+                Step::Double => (2.0 * now.calls.max(self.calls), Cause::NoQueue),
+                Step::Flat(enough) => {
+                    self.state = State::Holding(Holding::new(now, true));
+                    (enough, Cause::Queueing)
+                }
+                Step::Deserted => {
+                    self.state = State::Holding(Holding::new(now, false));
+                    (now.calls / 2.0, Cause::Queueing)
+                }
+            },
+        };
+        if cause == Cause::NoQueue && self.is_shown() {
+            self.state = State::Searching(Search::default());
+        }
+        self.calls = calls.max(1.0);
+        cause
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WAITING: Demand = Demand { waiting: 100_000, surges: false, is_shed: false };
+    const SHED: Demand = Demand { is_shed: true, ..WAITING };
+
+    /// Takes readings of a pool whose calls take this multiple of their usual time. Gives the least threshold.
+    fn run(
+        threshold: &mut Threshold,
+        readings: usize,
+        (workers, slower): (f64, f64),
+        demand: Demand,
+    ) -> usize {
+        let read = |_| {
+            let calls = threshold.calls() as f64;
+            threshold.read(Reading::steady(calls, calls.min(workers) / slower), &demand);
+            threshold.calls()
+        };
+        (0..readings).map(read).min().unwrap()
+    }
+
+    fn shedding(workers: f64) -> Threshold {
+        let mut threshold = Threshold::new(workers + 16.0);
+        run(&mut threshold, 20, (workers, 1.0), SHED);
+        threshold
+    }
+
+    #[test]
+    fn it_never_falls_before_a_queue_is_shown() {
+        let mut threshold = Threshold::new(20.0);
+        assert_eq!(run(&mut threshold, 8, (1e9, 50.0), WAITING), 40);
+        assert!(!threshold.is_shown());
+    }
+
+    #[test]
+    fn a_queue_is_held_loosely_until_calls_are_shed_and_a_small_pool_keeps_more_spare_calls() {
+        let mut threshold = Threshold::new(120.0);
+        run(&mut threshold, 20, (100.0, 1.0), WAITING);
+        assert!(threshold.is_shown() && (290..=310).contains(&threshold.calls()));
+        assert_eq!([2.0, 100.0].map(|workers| shedding(workers).calls()), [4, 126]);
+    }
+
+    #[test]
+    fn a_queue_is_refuted_if_the_step_back_loses_work() {
+        let mut threshold = Threshold::new(32.0);
+        let causes = [(32.0, 8.0), (64.0, 8.0), (32.0, 4.0)]
+            .map(|(calls, work)| threshold.read(Reading::steady(calls, work), &WAITING));
+        assert_eq!((causes[1], threshold.is_shown(), threshold.calls()), (Cause::Queueing, false, 128));
+    }
+
+    #[test]
+    fn a_cut_that_loses_work_finds_a_slower_service_and_only_after_a_second() {
+        let mut threshold = shedding(40.0);
+        run(&mut threshold, 4, (40.0, 6.0), SHED);
+        assert_eq!(threshold.baseline(), 1.0);
+        run(&mut threshold, 12, (40.0, 6.0), SHED);
+        assert!(
+            (threshold.baseline() - 6.0).abs() < 0.1 && (45..60).contains(&threshold.calls()),
+            "{threshold:?}"
+        );
+    }
+
+    #[test]
+    fn a_latency_that_falls_meanwhile_was_the_queue_of_other_replicas() {
+        let mut threshold = shedding(40.0);
+        for latency in [12.0, 12.0, 12.0, 4.0, 1.4, 1.4] {
+            run(&mut threshold, 1, (1e9, latency), SHED);
+        }
+        assert_eq!(threshold.baseline(), 1.0);
+    }
+
+    #[test]
+    fn a_probe_finds_a_service_that_has_become_quicker() {
+        let mut threshold = shedding(40.0);
+        run(&mut threshold, 10, (40.0, 0.25), Demand { is_shed: true, ..WAITING });
+        let unqueued = |threshold: &mut Threshold| {
+            let calls = threshold.calls() as f64;
+            threshold.read(Reading { on_time: 0.0, ..Reading::steady(calls, calls.min(40.0) * 4.0) }, &SHED);
+        };
+        (0..10).for_each(|_| unqueued(&mut threshold));
+        assert!(threshold.calls() > 150 && threshold.probe());
+        (0..10).for_each(|_| unqueued(&mut threshold));
+        assert!((50..65).contains(&threshold.calls()), "{threshold:?}");
+    }
+
+    #[test]
+    fn it_doubles_when_the_queue_has_gone() {
+        let mut threshold = shedding(8.0);
+        run(&mut threshold, 5, (1e9, 1.0), SHED);
+        assert!(threshold.calls() > 300);
+    }
+}

@@ -1,0 +1,64 @@
+//! How long a waiter may wait, and what happens then.
+
+use super::bottleneck::Bottleneck;
+use super::gates::{Fate, Gates};
+use super::queue::{Queue, Waiter};
+use crate::rejection::Reason;
+use crate::time::{MILLISECOND, Nanos, SECOND};
+
+/// The longest wait while no queue has been shown.
+const IN_DOUBT: Nanos = SECOND;
+/// While others are shed, a call whose like are not being lost may wait this many latencies.
+const BESIDE_THE_FLOOD: Nanos = 4;
+
+/// What ends a wait, unless a slot does.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wait {
+    pub(super) until: Nanos,
+    /// `None` lets the call in.
+    pub(super) refusal: Option<Reason>,
+    /// When to look at it again, since the evidence can change.
+    pub(super) review_at: Nanos,
+}
+
+impl Wait {
+    pub(super) fn of(waiter: &Waiter, gates: &Gates<'_>, queue: &Queue) -> Self {
+        let Waiter { call, arrived, latest_start, expires, .. } = *waiter;
+        let after = |span: Nanos| arrived.saturating_add(span).min(expires);
+        let in_doubt = IN_DOUBT.min(latest_start.saturating_sub(arrived) / 2);
+        let (until, refusal) = match gates.fate(call.route) {
+            Fate::Doubt => (after(in_doubt), None),
+            Fate::Spared => (after(in_doubt.min(gates.shared_latency(call.route))), None),
+            Fate::Queue => (expires, (expires == latest_start).then_some(Reason::Deadline)),
+            Fate::Barred(reason) => (expires, Some(reason)),
+            Fate::Shed(reason) => (after(while_shedding(waiter, reason, gates, queue)), Some(reason)),
+        };
+        // Timers tick no faster than once a millisecond.
+        let soonest = gates.usual_of(call.route).unwrap_or(0).max(MILLISECOND);
+        let next_look = soonest.max(gates.now.saturating_sub(arrived).saturating_mul(2));
+        Self {
+            until,
+            refusal: refusal.map(|reason| if until == latest_start { Reason::Deadline } else { reason }),
+            review_at: until.min(arrived.saturating_add(next_look)),
+        }
+    }
+}
+
+/// The flood pays: its calls are refused promptly, and the others have time to find a slot.
+fn while_shedding(waiter: &Waiter, reason: Reason, gates: &Gates<'_>, queue: &Queue) -> Nanos {
+    let (route, lately) = (waiter.call.route, gates.lately(waiter.call.route));
+    let promptly = gates.usual_of(route).unwrap_or(0) / 5 * 4;
+    let cost =
+        (!gates.bottleneck(route).is_some_and(Bottleneck::has_long_queue)).then(|| gates.cost_of(route));
+    if gates.config.strict_fifo {
+        gates.full_wait(route)
+    } else if reason != Reason::WaitedTooLong {
+        promptly
+    } else if queue.is_light(gates.now, waiter, cost, lately) {
+        gates.max_wait()
+    } else if queue.is_losing(gates.now, waiter.line, &waiter.call, lately) {
+        promptly
+    } else {
+        gates.shared_latency(route).saturating_mul(BESIDE_THE_FLOOD)
+    }
+}

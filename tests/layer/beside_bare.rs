@@ -1,0 +1,180 @@
+//! Everyday traffic, with the default layer and with none. The layer must lose no call that the bare service answers.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use tokio::join;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+use tower_iss::Priority;
+
+use crate::rig::ms;
+use crate::traffic::{
+    Fates, Site, Stream, answer, batching, closed_loop, handler, pool, stream, taking, using,
+};
+
+/// Each stream's calls with the layer, and with none.
+async fn both<const N: usize>(streams: impl Fn() -> [Stream; N]) -> [(Fates, Fates); N] {
+    let guarded = Site::server().run(streams()).await;
+    let mut bare = Site::bare().run(streams()).await.into_iter();
+    guarded.map(|guarded| (guarded, bare.next().unwrap()))
+}
+
+#[track_caller]
+fn assert_none_lost(streams: &[(Fates, Fates)]) {
+    streams.iter().for_each(|(guarded, bare)| [bare, guarded].into_iter().for_each(Fates::assert_all_served));
+}
+
+#[track_caller]
+fn assert_not_delayed((guarded, bare): &(Fates, Fates)) {
+    guarded.assert_all_served();
+    assert!(
+        guarded.slowest() <= bare.slowest() + ms(1),
+        "{:?}, and bare {:?}",
+        guarded.slowest(),
+        bare.slowest()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_test_only_waits() {
+    for connections in [64, 256, 1_024] {
+        let streams = both(|| {
+            let pool = pool(8);
+            [stream("/", 80, 0..4, using(&pool, 30)), closed_loop("/", connections, 4..16, using(&pool, 30))]
+        });
+        let streams = streams.await;
+        assert_none_lost(&streams);
+        assert!(100 * streams[1].0.succeeded() >= 98 * streams[1].1.succeeded());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_commit_gets_the_calls_that_make_it_quicker() {
+    let streams = both(|| {
+        let log = batching(usize::MAX >> 1, 20.0, 1.0);
+        [stream("/", 100, 0..10, log.clone()), stream("/", 500, 10..30, log)]
+    });
+    assert_none_lost(&streams.await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn clumps_are_no_overload() {
+    assert_none_lost(&both(|| [stream("/", 320, 0..60, using(&pool(8), 20)).in_clumps_of(20)]).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_calls_may_join_a_quiet_path() {
+    let streams = || {
+        let slow = stream("/", 100, 20..50, handler(|_, _| answer(200, 3_000, 0.5)));
+        [stream("/", 2, 0..50, taking(50)), slow].map(|stream| stream.leaving_after(5_000))
+    };
+    assert_none_lost(&both(streams).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_users_limit_holds_nobody_else_back() {
+    let streams = both(|| {
+        let allowed = Arc::new(Semaphore::new(2));
+        let limited = handler(move |_, random| {
+            let permit = allowed.clone().try_acquire_owned();
+            async move {
+                if let Ok(_held) = permit {
+                    answer(200, 100, random).await
+                } else {
+                    answer(429, 0, 0.0).await
+                }
+            }
+        });
+        [stream("/", 10, 0..30, taking(100)).leaving_after(1_000), closed_loop("/", 6, 5..30, limited)]
+    });
+    assert_not_delayed(&streams.await[0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_holds_its_first_calls_is_not_shut_for_good() {
+    let [(guarded, bare)] = both(|| {
+        let (work, opens) = (using(&pool(100), 100), Instant::now() + ms(3_000));
+        let held = handler(move |at, random| {
+            let work = work.clone();
+            async move {
+                tokio::time::sleep_until(opens).await;
+                work(at, random).await
+            }
+        });
+        [stream("/", 500, 0..20, held).leaving_after(1_000)]
+    })
+    .await;
+    assert_none_lost(&[(guarded.within(3.0..20.0), bare.within(3.0..20.0))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn urgent_calls_lose_nothing_to_background_loops() {
+    let streams = both(|| {
+        let pool = pool(16);
+        [
+            stream("/orders", 400, 0..30, using(&pool, 10)).priority(Priority::High),
+            closed_loop("/export", 200, 5..30, using(&pool, 100)).priority(Priority::Low),
+        ]
+    });
+    assert_none_lost(&streams.await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn polls_that_go_quiet_are_late_and_not_lost() {
+    let poll = || handler(|at, _| answer(200, if at < 10.0 { 20 } else { 30_000 }, 0.5));
+    assert_none_lost(&both(|| [stream("/", 20, 0..150, poll())]).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_leave_early_delay_nobody() {
+    for mean_ms in [20, 200, 2_000] {
+        let impatient = || stream("/", 50, 10..60, taking(mean_ms)).leaving_after(mean_ms / 10);
+        assert_not_delayed(&both(|| [stream("/", 2, 0..60, taking(mean_ms)), impatient()]).await[0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_run_as_with_no_flood() {
+    let mut took = Vec::new();
+    for flood in [0, 1_000] {
+        let (site, pool) = (Site::server(), pool(4));
+        let jobs = async {
+            site.until(10.0).await;
+            let began = Instant::now();
+            join_all((0..100).map(|_| site.handle().submit(async { sleep(ms(2_000)).await }).unwrap())).await;
+            began.elapsed()
+        };
+        let streams =
+            [stream("/", 100, 0..20, using(&pool, 20)), stream("/", flood, 5..20, using(&pool, 20))];
+        took.push(join!(site.run(streams), jobs).1);
+    }
+    assert_eq!(took, [ms(4_000); 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_tenant_keeps_its_calls_in_a_slow_ones_flood() {
+    let [(quick, bare), (flood, _)] = both(|| {
+        let pool = pool(16);
+        let quick = stream("/", 200, 0..40, using(&pool, 10)).tenant("quick");
+        [quick, stream("/", 150, 10..40, using(&pool, 300)).tenant("slow")]
+            .map(|stream| stream.leaving_after(10_000))
+    })
+    .await;
+    assert!(100 * quick.lost() < quick.0.len() && flood.refused() > 2_000, "{} lost", quick.lost());
+    assert!(2 * bare.lost() > bare.0.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flooded_back_end_that_batches_gets_full_batches() {
+    let [_, (guarded, bare)] = both(|| {
+        let model = batching(64, 68.0, 0.5);
+        [stream("/", 100, 0..10, model.clone()), stream("/", 1_500, 10..50, model).leaving_after(5_000)]
+    })
+    .await;
+    assert!(
+        guarded.succeeded() > 40 * 576 && guarded.succeeded() > bare.succeeded(),
+        "{}",
+        guarded.succeeded() / 40
+    );
+}

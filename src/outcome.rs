@@ -9,7 +9,7 @@ pub enum Outcome {
     Success,
     /// The call failed or panicked for a reason other than load.
     Failure,
-    /// The service said that it has too much to do. Enough of these lower the threshold.
+    /// The service said that it has too much to do. On a client, enough of these set a cap.
     Overload,
     /// The caller left before the answer came.
     Cancelled,

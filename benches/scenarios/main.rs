@@ -25,9 +25,6 @@ use score::Score;
 type Request = http::Request<String>;
 type Response = http::Response<String>;
 
-/// The manual lists the scenarios that fall short, and `--check` holds all others to the bars.
-const MANUAL: &str = include_str!("../../docs/figures.md");
-
 fn main() -> Result<(), Box<dyn Error>> {
     let mut command = Command::read()?;
     let path =
@@ -55,10 +52,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         for (((name, _), score), (passed, worst)) in contenders.iter().zip(scores).zip(&mut totals) {
             let passes = score.passes(scenario);
             (*passed, *worst) = (*passed + usize::from(passes), worst.min(score.goodput));
-            unexpected.extend(
-                (!passes && !MANUAL.contains(&format!("\n| `{}` |", scenario.name)))
-                    .then_some(&scenario.name),
-            );
+            let is_excused = scenario.falls_short.is_some() && score.spares_calm_calls(scenario);
+            unexpected.extend((!passes && !is_excused).then_some(&scenario.name));
             println!(
                 "{:<24}{name:<22}{:>7.1}%{:>7.2}x{:>13.2}%{:>8.1}x  {}",
                 scenario.name,
@@ -74,7 +69,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("{name} passes {passed} of {}; worst goodput {:.0}%", scenarios.len(), worst * 100.0);
     }
     if command.checks && !unexpected.is_empty() {
-        return Err(format!("the manual counts these as passed: {unexpected:?}").into());
+        return Err(format!("these miss their bars: {unexpected:?}").into());
     }
     Ok(())
 }

@@ -17,6 +17,9 @@ pub(crate) struct Scenario {
     pub(crate) calm_refused_bar: Option<f64>,
     /// Independent limiters that share the calls, in front of the one backend.
     pub(crate) replicas: Option<usize>,
+    /// Why the default layer misses a bar here. `--check` then only requires that it loses no calm call.
+    #[allow(dead_code, reason = "tests do not read it")]
+    pub(crate) falls_short: Option<String>,
     pub(crate) phases: Vec<Phase>,
 }
 

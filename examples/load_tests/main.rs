@@ -38,7 +38,7 @@ const CALM: &[(f64, f64)] = &[(4.0, 80.0)];
 async fn main() -> Result<(), BoxError> {
     let mut arguments = std::env::args().skip(1);
     let database = arguments.next().ok_or("run examples/load_tests/run, which starts the database")?;
-    let (names, mut missed) = (Vec::from_iter(arguments), Vec::new());
+    let (names, mut missed) = (Vec::from_iter(arguments), Vec::<&&str>::new());
     if let Some(name) = names.iter().find(|name| CHECKS.iter().all(|check| check.0 != *name)) {
         return Err(format!("no check is called {name}; there are {:?}", CHECKS.map(|check| check.0)).into());
     }

@@ -341,7 +341,12 @@ impl Engine {
                 && matches!(gates.fate(first.call.route), Fate::Doubt | Fate::Spared | Fate::Queue)
         };
         match (first.filter(may_go_in), victim) {
-            (Some(first), _) => self.end_wait(&first, None),
+            (Some(first), _) => {
+                // No wait can grow any longer now, so the backlog's age is counted from its start.
+                let age = gates.bottleneck(first.call.route).map_or(0, |own| gates.now - own.began());
+                self.traffic.delayed(first.call.route, age);
+                self.end_wait(&first, None);
+            }
             (None, Some(victim)) => {
                 self.end_wait(&victim, Some(if line == waiter.line { obstacle } else { Reason::QueueFull }))
             }

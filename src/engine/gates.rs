@@ -137,7 +137,11 @@ impl Gates<'_> {
 
     /// Whether a line serves its newest calls first.
     pub(super) fn sheds(&self, line: Line) -> bool {
-        let own = self.bottlenecks.get(line).is_some_and(|bottleneck| bottleneck.patience().sheds(self.now));
+        let own = self.bottlenecks.get(line).is_some_and(|bottleneck| {
+            // A trial call is to show how its route does now.
+            let is_pressed = |id| self.routes.get(id).under_pressure(self.now);
+            bottleneck.patience().sheds(self.now) || bottleneck.routes().next().is_some_and(is_pressed)
+        });
         (own || self.limits.patience().sheds(self.now)) && !self.config.strict_fifo
     }
 

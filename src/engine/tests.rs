@@ -231,7 +231,8 @@ struct Run {
 
 /// Runs one worker for two seconds. `arrivals` gives the calls that come at each tick.
 fn run(computes_for: Nanos, arrivals: impl Fn(Nanos) -> usize) -> Run {
-    let mut engine = Engine::new(IssConfig::builder().fixed_threshold(1).build().unwrap(), 0);
+    let config = IssConfig::builder().fixed_threshold(1).burst(Duration::from_millis(500));
+    let mut engine = Engine::new(config.build().unwrap(), 0);
     let (mut running, mut run, mut keys) = (None::<Slot>, Run::default(), 0..);
     for tick in 0..2 * SECOND / TICK {
         engine.set_time(tick * TICK);
@@ -258,17 +259,14 @@ fn run(computes_for: Nanos, arrivals: impl Fn(Nanos) -> usize) -> Run {
 }
 
 #[test]
-fn overload_on_computing_handlers_is_shed_once_the_queue_holds_a_full_wait() {
-    let run = run(WORK, |_| 1);
-    assert_eq!(run.served, 999);
-    assert!((490..=510).contains(&run.longest_queue) && run.last_queue <= 2, "{run:?}");
-}
-
-#[test]
-fn handlers_that_mostly_wait_keep_the_full_wait_and_the_newest_calls() {
-    let run = run(WORK / 10, |_| 1);
-    assert_eq!(run.served, 999);
-    assert!(run.longest_queue >= 1_490 && run.last_queue > 2, "{run:?}");
+fn once_calls_are_shed_computing_handlers_keep_hardly_any_waiter_and_others_the_newest() {
+    let [computing, waiting] = [WORK, WORK / 10].map(|computes_for| run(computes_for, |_| 1));
+    assert_eq!([computing.served, waiting.served], [999; 2]);
+    assert!(
+        computing.longest_queue > 500 && computing.longest_queue == waiting.longest_queue,
+        "{computing:?}"
+    );
+    assert!(computing.last_queue <= 2 && waiting.last_queue > 2, "{computing:?}, {waiting:?}");
 }
 
 #[test]

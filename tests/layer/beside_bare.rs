@@ -135,6 +135,15 @@ async fn callers_who_leave_early_delay_nobody() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_do_callers_whose_grpc_timeout_is_tiny() {
+    let streams = both(|| {
+        let call = |rate, seconds| stream("/shop.Orders/Get", rate, seconds, taking(200));
+        [call(2, 0..40).grpc_timeout("10S"), call(50, 10..40).grpc_timeout("1m").leaving_after(1)]
+    });
+    assert_not_delayed(&streams.await[0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn jobs_run_as_with_no_flood() {
     let mut took = Vec::new();
     for flood in [0, 1_000] {
@@ -158,23 +167,20 @@ async fn a_quick_tenant_keeps_its_calls_in_a_slow_ones_flood() {
         let pool = pool(16);
         let quick = stream("/", 200, 0..40, using(&pool, 10)).tenant("quick");
         [quick, stream("/", 150, 10..40, using(&pool, 300)).tenant("slow")]
-            .map(|stream| stream.leaving_after(10_000))
+            .map(|stream| stream.leaving_after(5_000))
     })
     .await;
     assert!(100 * quick.lost() < quick.0.len() && flood.refused() > 2_000, "{} lost", quick.lost());
-    assert!(2 * bare.lost() > bare.0.len());
+    assert!(10 * quick.percentile(50) < bare.percentile(50));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_flooded_back_end_that_batches_gets_full_batches() {
     let [_, (guarded, bare)] = both(|| {
         let model = batching(64, 68.0, 0.5);
-        [stream("/", 100, 0..10, model.clone()), stream("/", 1_500, 10..50, model).leaving_after(5_000)]
+        [stream("/", 100, 0..10, model.clone()), stream("/", 1_500, 10..100, model).leaving_after(5_000)]
     })
     .await;
-    assert!(
-        guarded.succeeded() > 40 * 576 && guarded.succeeded() > bare.succeeded(),
-        "{}",
-        guarded.succeeded() / 40
-    );
+    let rate = guarded.succeeded() / 90;
+    assert!(rate >= 576 && guarded.succeeded() > bare.succeeded(), "{rate} a second");
 }

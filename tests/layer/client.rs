@@ -93,8 +93,10 @@ async fn batch_callers_get_the_servers_throughput_with_few_refusals() {
 #[tokio::test(start_paused = true)]
 async fn refusals_lower_the_default_threshold_too() {
     let config = IssConfig::builder().max_wait(ms(600_000)).strict_fifo(true).build().unwrap();
-    let (throughput, refused) = batch(config, 20, 503, None).await;
-    assert!(throughput >= 0.9 && refused < 0.05, "{throughput:.3}, {refused:.4}");
+    for status in [503, 529] {
+        let (throughput, refused) = batch(config.clone(), 20, status, None).await;
+        assert!(throughput >= 0.9 && refused < 0.05, "{status}: {throughput:.3}, {refused:.4}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

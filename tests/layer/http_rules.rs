@@ -29,7 +29,7 @@ async fn statuses_give_outcomes() {
     let cases = [
         (Outcome::Success, &[101, 200, 304][..]),
         (Outcome::Failure, &[400, 404, 500, 502]),
-        (Outcome::Overload, &[408, 429, 503, 504]),
+        (Outcome::Overload, &[408, 429, 503, 504, 529]),
     ];
     for (outcome, code) in
         cases.into_iter().flat_map(|(outcome, codes)| codes.iter().map(move |code| (outcome, *code)))

@@ -85,6 +85,7 @@ pub(crate) struct Stream {
     patience: Duration,
     priority: Priority,
     tenant: Option<Tenant>,
+    grpc_timeout: Option<&'static str>,
 }
 
 pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler) -> Stream {
@@ -99,6 +100,7 @@ pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler
         patience: ms(60_000),
         priority: Priority::Normal,
         tenant: None,
+        grpc_timeout: None,
     }
 }
 
@@ -115,6 +117,10 @@ impl Stream {
 
     pub(crate) fn leaving_after(self, patience_ms: u64) -> Self {
         Self { patience: ms(patience_ms), ..self }
+    }
+
+    pub(crate) fn grpc_timeout(self, timeout: &'static str) -> Self {
+        Self { grpc_timeout: Some(timeout), ..self }
     }
 
     pub(crate) fn priority(self, priority: Priority) -> Self {
@@ -261,6 +267,10 @@ impl Site {
         let mut request =
             Request::get(stream.uri.replace("{}", &name)).extension(stream.priority).body(()).unwrap();
         stream.tenant.clone().map(|tenant| request.extensions_mut().insert(tenant));
+        if let Some(timeout) = stream.grpc_timeout {
+            request.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+            request.headers_mut().insert("grpc-timeout", timeout.parse().unwrap());
+        }
         let (handler, random, began) = (stream.handler.clone(), rng.random(), self.began);
         let service = service_fn(move |_| handler(began.elapsed().as_secs_f64(), random));
         let answer = match &self.layer {

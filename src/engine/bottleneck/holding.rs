@@ -11,6 +11,8 @@ const LOOSE: f64 = 3.0;
 /// calls, and a replica that has lost its share to others wins it back.
 const TIGHT: f64 = 1.15;
 const SPARE: f64 = 1.2;
+/// Beyond this multiple of the target, a cut goes the whole way at once, up to the next.
+const FAR: f64 = 1.5;
 const DEEPEST_CUT: f64 = 3.0;
 /// Latencies within this factor are the same.
 const SAME: f64 = 1.1;
@@ -23,9 +25,11 @@ pub(super) struct Holding {
     baseline: f64,
     has_shed: bool,
     phase: Phase,
-    /// The readings since it last rose.
-    higher: Vec<Reading>,
-    readings: u32,
+    /// The latest readings, since the service last changed.
+    earlier: Vec<Reading>,
+    /// Whether the last of them was far above the target, or the threshold has just leapt.
+    was_far: bool,
+    since_probe: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,9 +48,9 @@ enum Phase {
 
 impl Holding {
     /// `is_flat` says that a step up showed the queue, and the next reading is of the step back.
-    pub(super) fn new(shown_by: Reading, is_flat: bool) -> Self {
+    pub(super) fn new(shown_by: Vec<Reading>, is_flat: bool) -> Self {
         let phase = if is_flat { Phase::Confirming } else { Phase::Steady };
-        Self { baseline: 1.0, has_shed: false, phase, higher: vec![shown_by], readings: 0 }
+        Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_far: true, since_probe: 0 }
     }
 
     pub(super) fn baseline(&self) -> f64 {
@@ -64,19 +68,19 @@ impl Holding {
     /// What was measured with other routes no longer holds.
     pub(super) fn forget(&mut self) {
         self.baseline = self.baseline.min(1.0);
-        self.higher.clear();
+        self.earlier.clear();
     }
 
-    /// Halves a steady threshold, to see whether the baseline is too high.
+    /// Halves a steady threshold, to measure the baseline.
     pub(super) fn probe(&mut self, threshold: f64) -> Option<f64> {
-        let is_falling = self.higher.first().is_some_and(|first| first.calls > 1.3 * threshold);
-        let is_due = self.phase == Phase::Steady && self.readings >= READINGS_PER_PROBE && !is_falling;
+        let is_falling = self.earlier.iter().rev().take(3).any(|reading| reading.calls > 1.3 * threshold);
+        let is_due = self.phase == Phase::Steady && self.since_probe >= READINGS_PER_PROBE && !is_falling;
         is_due.then(|| self.halve(threshold, threshold))
     }
 
     /// The next threshold. With the cause `NoQueue`, the queue has been refuted.
     pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> (f64, Cause) {
-        self.readings = self.readings.saturating_add(1);
+        self.since_probe = self.since_probe.saturating_add(1);
         if demand.is_shed && !std::mem::replace(&mut self.has_shed, true) {
             self.baseline = 1.0;
         }
@@ -86,9 +90,13 @@ impl Holding {
         }
         // However slow the calls are, they have met no queue.
         if now.is_mostly_on_time() && now.latency() > 2.0 {
-            (self.baseline, self.readings) = (self.baseline.max(now.latency() / SAME), 0);
+            (self.baseline, self.since_probe) = (self.baseline.max(now.latency() / SAME), 0);
         }
         let excess = now.latency() / self.target(threshold);
+        // The service has changed, so what it did before no longer compares.
+        if !std::mem::replace(&mut self.was_far, excess > FAR) && excess > FAR {
+            self.earlier.clear();
+        }
         let was_first_cut = phase == Phase::Confirming && !self.has_shed;
         // Under a surge a queue is shown on less evidence, and so it takes less to doubt it.
         let errors = if was_first_cut && demand.surges { SURE / 3.0 } else { SURE };
@@ -110,7 +118,7 @@ impl Holding {
     }
 
     fn raise(&mut self, threshold: f64, excess: f64, now: &Reading) -> f64 {
-        self.higher.clear();
+        keep(&mut self.earlier, *now);
         self.baseline = self.baseline.min(now.latency_at_most().max(1.0));
         let has_no_queue = now.latency() < 0.99 * SAME * self.baseline;
         match now.binds {
@@ -121,19 +129,19 @@ impl Holding {
     }
 
     fn cut(&mut self, threshold: f64, excess: f64, now: Reading) -> f64 {
-        let is_far = excess > 1.5;
+        let is_far = excess > FAR;
         let factor = if is_far { excess.min(DEEPEST_CUT) } else { excess.sqrt() };
         // Where calls go in past the threshold, an earlier cut has yet to take effect.
         let from =
             if is_far && now.calls > threshold + 1.0 { now.calls } else { threshold.min(now.calls + 1.0) };
-        keep(&mut self.higher, now);
+        keep(&mut self.earlier, now);
         (from / factor).min(threshold)
     }
 
     /// Such a cut has gone below the queue, so the latency that is left is the service's own.
     fn has_lost_work(&self, threshold: f64, now: &Reading, errors: f64) -> bool {
         let did_more = |higher: &Reading| higher.follows(now, -errors).is_some_and(|power| power > FLAT);
-        now.binds && now.given_up < 0.1 && (threshold <= 1.0 || self.higher.iter().any(did_more))
+        now.binds && now.given_up < 0.1 && (threshold <= 1.0 || self.earlier.iter().any(did_more))
     }
 
     /// Takes a higher baseline once it has stood for a while. If it falls meanwhile, it was other replicas' queue.
@@ -151,14 +159,13 @@ impl Holding {
         // Under a surge, each doubling of the baseline is that much less likely.
         let seconds = if demand.surges { (now.latency() / self.baseline).log2().max(1.0) } else { 1.0 };
         if SAME * now.latency_at_most() <= latency {
-            self.higher.clear();
+            self.earlier.clear();
             None
         } else if self.has_shed && span < seconds * SECOND as f64 {
             self.phase = Phase::Doubting { latency, span };
             Some((threshold, Cause::Probe))
         } else {
             let work = self.most(now, |reading| reading.work);
-            self.higher.clear();
             self.baseline = now.latency();
             Some((self.target(threshold) * work, Cause::Baseline))
         }
@@ -166,22 +173,24 @@ impl Holding {
 
     /// A probe goes on for as long as it finds a lower baseline.
     fn end_probe(&mut self, threshold: f64, before: f64, now: &Reading) -> (f64, Cause) {
-        let fall = (now.latency_at_most() / self.baseline).min(1.0);
-        self.baseline *= fall;
-        if fall * SAME * SAME < 1.0 && threshold > 1.0 {
-            (self.halve(threshold, before * fall), Cause::Probe)
+        // Just after a cut, the calls in flight understate the latency, and those that end overstate it.
+        let (latency, margin) = ((now.latency() * now.taken).sqrt(), now.margin());
+        let found = self.baseline.max(latency / margin).min(latency * margin);
+        let change = if found > 0.0 { found / self.baseline } else { 1.0 };
+        self.baseline *= change;
+        if change * SAME * SAME < 1.0 && threshold > 1.0 {
+            (self.halve(threshold, before * change), Cause::Probe)
         } else {
-            (before * fall, Cause::Holding)
+            (before * change, Cause::Holding)
         }
     }
 
     fn halve(&mut self, threshold: f64, back_to: f64) -> f64 {
-        (self.phase, self.readings) = (Phase::Probing(back_to), 0);
-        self.higher.clear();
+        (self.phase, self.since_probe, self.was_far) = (Phase::Probing(back_to), 0, true);
         (threshold / 2.0).floor()
     }
 
     fn most(&self, now: &Reading, of: fn(&Reading) -> f64) -> f64 {
-        self.higher.iter().map(of).fold(of(now), f64::max)
+        self.earlier.iter().map(of).fold(of(now), f64::max)
     }
 }

@@ -128,6 +128,7 @@ impl Sums {
             error: (self.variance.sqrt() / all).max(unevenness / 1.5).hypot(edges),
             taken: self.taken / self.succeeded.max(1.0),
             given_up: self.given_up / all,
+            is_reached: self.full_time > 0.0,
             binds: self.full_time > self.span / 4.0,
             span: self.span,
             turnover: self.call_time / self.answers,

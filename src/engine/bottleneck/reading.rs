@@ -25,7 +25,8 @@ pub(super) struct Reading {
     /// The shares of the latest successes that were on time, and of the work whose callers gave up.
     pub(super) on_time: f64,
     pub(super) given_up: f64,
-    /// Whether the threshold held calls back.
+    /// Whether the calls in flight were at the threshold at all, and for a good part of the time.
+    pub(super) is_reached: bool,
     pub(super) binds: bool,
     pub(super) ended: f64,
     pub(super) span: f64,
@@ -48,9 +49,13 @@ impl Reading {
         self.calls / self.work
     }
 
-    /// The most that the latency can be, given the error.
+    /// The factor by which the latency may be off.
+    pub(super) fn margin(&self) -> f64 {
+        1.0 + 2.0 * self.error
+    }
+
     pub(super) fn latency_at_most(&self) -> f64 {
-        self.latency() * (1.0 + 2.0 * self.error)
+        self.latency() * self.margin()
     }
 
     /// A queue delays every call.
@@ -94,6 +99,7 @@ impl Reading {
             error: 0.04,
             taken,
             on_time,
+            is_reached: true,
             binds: true,
             span: 2.5e8,
             turnover: 1e8,

@@ -20,6 +20,11 @@ pub(super) struct Search {
 }
 
 impl Search {
+    /// The readings of more calls than this.
+    pub(super) fn above(&self, calls: f64) -> impl Iterator<Item = Reading> {
+        self.lower.iter().copied().filter(move |reading| reading.calls > calls)
+    }
+
     pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> Step {
         if now.is_all_late() {
             if let Some(lower) = self.lower.iter().find(|lower| is_flat(lower, &now, demand.surges)) {
@@ -30,7 +35,7 @@ impl Search {
         }
         // A step that the waiters cannot fill would show only how the service drifts.
         let is_filled = demand.waiting as f64 >= 0.9 * now.calls || now.calls > threshold + 1.0;
-        let doubles = now.binds && (is_filled || !now.is_all_late());
+        let doubles = if now.is_all_late() { now.binds && is_filled } else { now.is_reached };
         if !doubles && !demand.surges {
             self.lower.retain(|lower| now.ended - lower.ended < 2.0 * now.turnover);
         }
@@ -42,11 +47,12 @@ impl Search {
     }
 }
 
-/// In a slower service the work lags the calls too, but its latency does not rise with them.
+/// In a slower service the work lags the calls too, but its latency does not rise with them. Under a
+/// surge that is not waited for, since a service that thrashes would not finish the calls that show it.
 fn is_flat(lower: &Reading, now: &Reading, surges: bool) -> bool {
     let takes_longer = lower.taken > 0.0 && (now.taken / lower.taken).powi(2) > now.calls / lower.calls;
     let errors = if surges { 0.6 * SURE } else { SURE };
-    (now.binds || surges) && takes_longer && now.follows(lower, errors).is_some_and(|power| power < FLAT)
+    (surges || now.binds && takes_longer) && now.follows(lower, errors).is_some_and(|power| power < FLAT)
 }
 
 #[cfg(test)]

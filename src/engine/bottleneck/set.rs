@@ -129,7 +129,9 @@ impl Bottlenecks {
         let record = self.get_mut(own).and_then(|own| own.record(now, id, answer, routes, alike.is_some()));
         if let Some(other) = alike.filter(|_| record.is_none_or(|record| record.belongs_elsewhere())) {
             self.join(now, id, other, true, routes);
-        } else if record.is_some_and(|record| record.is_apart(route.latencies(), pace as f64)) {
+        } else if record.is_some_and(|record| record.is_apart(route.latencies(), pace as f64))
+            && !route.piles_up()
+        {
             self.free(now, id, routes);
         }
     }
@@ -168,7 +170,8 @@ impl Bottlenecks {
 
     fn free(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
         self.leave(now, route, routes);
-        routes.edit(route, |route| route.leave());
+        let waiters = routes.waiters(route);
+        routes.edit(route, |route| route.leave(waiters));
         routes.publish(now, route);
     }
 

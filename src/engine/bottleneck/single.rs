@@ -66,7 +66,7 @@ impl Bottleneck {
         self.routes().map(|id| of(routes.get(id))).sum()
     }
 
-    pub(super) fn began(&self) -> Nanos {
+    pub(in crate::engine) fn began(&self) -> Nanos {
         self.began
     }
 
@@ -177,7 +177,8 @@ impl Bottleneck {
 
     pub(super) fn remove(&mut self, now: Nanos, id: RouteId, routes: &Routes) {
         self.members.remove(&id);
-        if self.threshold.as_mut().is_some_and(|threshold| threshold.narrow(routes.get(id).in_flight())) {
+        let (own, others) = (routes.get(id).in_flight(), self.in_flight(routes));
+        if self.threshold.as_mut().is_some_and(|threshold| threshold.narrow(own, others)) {
             self.meter.restart(now, 0.0, now);
         }
         self.count_calls(now, routes);

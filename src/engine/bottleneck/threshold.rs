@@ -51,15 +51,16 @@ impl Threshold {
         self.calls += calls as f64;
     }
 
-    /// Takes away that of one that leaves, and tells whether it was enough to spoil the readings.
-    pub(super) fn narrow(&mut self, calls: usize) -> bool {
-        let spoils = calls as f64 > self.calls / 10.0;
+    /// Takes away that of one that leaves, beside the `others` that run. Tells whether that spoils the readings.
+    pub(super) fn narrow(&mut self, calls: usize, others: usize) -> bool {
+        let spoils = calls > others / 10;
         match &mut self.state {
             State::Searching(search) if spoils => *search = Search::default(),
             State::Holding(holding) if spoils => holding.forget(),
             _ => {}
         }
-        self.calls = (self.calls - calls as f64).max(1.0);
+        // Room that was made for its calls says nothing about the others'.
+        self.calls = (self.calls - calls as f64).min(if spoils { others as f64 } else { f64::MAX }).max(1.0);
         spoils
     }
 
@@ -76,11 +77,12 @@ impl Threshold {
                 Step::Stay => (self.calls, Cause::Holding),
                 Step::Double => (2.0 * now.calls.max(self.calls), Cause::NoQueue),
                 Step::Flat(enough) => {
-                    self.state = State::Holding(Holding::new(now, true));
+                    let readings = search.above(enough).chain([now]).collect();
+                    self.state = State::Holding(Holding::new(readings, true));
                     (enough, Cause::Queueing)
                 }
                 Step::Deserted => {
-                    self.state = State::Holding(Holding::new(now, false));
+                    self.state = State::Holding(Holding::new(vec![now], false));
                     (now.calls / 2.0, Cause::Queueing)
                 }
             },
@@ -133,7 +135,7 @@ mod tests {
         let mut threshold = Threshold::new(120.0);
         run(&mut threshold, 20, (100.0, 1.0), WAITING);
         assert!(threshold.is_shown() && (290..=310).contains(&threshold.calls()));
-        assert_eq!([2.0, 100.0].map(|workers| shedding(workers).calls()), [4, 126]);
+        assert_eq!([2.0, 100.0].map(|workers| shedding(workers).calls()), [4, 125]);
     }
 
     #[test]
@@ -177,6 +179,20 @@ mod tests {
         assert!(threshold.calls() > 150 && threshold.probe());
         (0..10).for_each(|_| unqueued(&mut threshold));
         assert!((50..65).contains(&threshold.calls()), "{threshold:?}");
+    }
+
+    #[test]
+    fn a_route_that_leaves_takes_the_room_that_was_made_for_it() {
+        let mut threshold = Threshold::new(400.0);
+        assert!(threshold.narrow(100, 20) && threshold.calls() == 20);
+    }
+
+    #[test]
+    fn a_probe_raises_a_baseline_that_is_too_low() {
+        let mut threshold = shedding(40.0);
+        assert!(threshold.probe());
+        run(&mut threshold, 1, (40.0, 2.16), SHED);
+        assert!((threshold.baseline() - 2.0).abs() < 0.01, "{threshold:?}");
     }
 
     #[test]

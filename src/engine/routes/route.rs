@@ -173,7 +173,12 @@ impl Route {
         self.rates.served() * self.latencies.usual()
     }
 
-    /// The same before any trouble.
+    /// Whether it holds far more calls than that. Those that have ended are then only the quick ones.
+    pub(in crate::engine) fn piles_up(&self) -> bool {
+        self.in_flight() as f64 > HEADROOM * (self.need() + 1.0)
+    }
+
+    /// What it needed before any trouble.
     pub(in crate::engine) fn calm_need(&self) -> f64 {
         self.rates.calm() * self.latencies.usual()
     }
@@ -269,8 +274,9 @@ impl Route {
         self.bottleneck = Some(bottleneck);
     }
 
-    pub(in crate::engine) fn leave(&mut self) {
-        (self.bottleneck, self.tolerated) = (None, 2.0 * self.in_flight() as f64);
+    /// Its `waiters` are about to run, which must not brake it again.
+    pub(in crate::engine) fn leave(&mut self, waiters: usize) {
+        (self.bottleneck, self.tolerated) = (None, (2 * self.in_flight() + waiters) as f64);
         self.fit_allowance();
     }
 

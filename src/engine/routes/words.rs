@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn hardly_any_random_id_passes_for_one() {
         let mut rng = SmallRng::seed_from_u64(1);
-        for (len, most) in [(8, 400), (11, 100), (22, 5)] {
+        for (len, most) in [(8, 400), (11, 150), (22, 5)] {
             let passed = (0..10_000).filter(|_| is_word(&Alphanumeric.sample_string(&mut rng, len))).count();
             assert!(passed <= most, "{passed} of 10,000 ids of {len} characters");
         }

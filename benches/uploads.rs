@@ -38,8 +38,6 @@ async fn main() -> Result<(), BoxError> {
     run("no layer", app()).await?;
     for (name, layer) in [("default", IssLayer::default as fn() -> _), ("fixed", fixed)] {
         run(name, app().layer(layer())).await?;
-        run(&format!("{name}, buffer_bodies"), app().layer(layer().buffer_bodies(axum::body::Body::new)))
-            .await?;
     }
     Ok(())
 }

@@ -95,9 +95,12 @@ fn advance<S: Service<Req>, Req, M: Protocol<Req, S::Response, S::Error>>(
     cx: &mut Context<'_>,
 ) -> Poll<Option<Result<M::Response, M::Error>>> {
     if let StageProjection::Deferred { call } = stage.as_mut().project()
-        && let Err(next) = ready!(call.poll_start(permit, *exchange, cx))
+        && let Err(next) = ready!(call.poll_start::<M>(permit, *exchange, cx))
     {
         stage.set(next);
+    }
+    if let StageProjection::Refused { refusal } = stage.as_mut().project() {
+        ready!(refusal.poll_read(cx));
     }
     match stage.as_mut().project_replace(Stage::Done) {
         StageParts::Deferred { call } => {
@@ -121,9 +124,10 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
     exchange: &Exchange,
     context: Option<&Arc<CallContext>>,
 ) -> Result<M::Response, M::Error> {
-    let Some(permit) = holder else { return M::convert(result) };
-    let ruled = rule.judge_in_step(permit, &result);
+    let ruled = holder.as_mut().and_then(|permit| rule.judge_in_step(permit, &result));
     let mut result = M::convert(result);
+    M::vouch(&mut result, *exchange);
+    let Some(permit) = holder else { return result };
     let mut verdict = result.as_ref().map_or_else(M::judge_error, |response| M::judge(response, *exchange));
     // An error that cannot be looked into, but comes as the call's time runs out, is a timeout.
     if verdict.broken && exchange.has_timed_out(|| permit.age()) {

@@ -77,7 +77,8 @@ impl IssHandle {
     }
 
     /// Refuses new calls and jobs from now on. The future ends when the accepted ones have,
-    /// written-off calls too, so put a timeout around it.
+    /// written-off calls too, so put a timeout around it. A call ends at its response's head, so give
+    /// this to the server's graceful shutdown, which then finishes the bodies.
     pub fn drain(&self) -> Drain {
         Drain::begin(self.shared.clone())
     }

@@ -19,6 +19,7 @@ use crate::protocol::{
     Auto, Both, BufferedBody, Buffering, Classifier, Classify, HoldStreams, Judge, Options, OutcomeRule,
     RefusalBuilder, Unset, WithBodies, WithErrors, WithHttpErrors, problem_details,
 };
+use crate::readiness::Readiness;
 use crate::rejection::Rejection;
 use crate::runtime::Shared;
 use crate::service::IssService;
@@ -154,10 +155,8 @@ impl<M, C, O> IssLayer<M, C, O> {
         self.hold_streams().classify(move |request| Class { frees_early: !holds(request), ..Class::new() })
     }
 
-    /// Reads the bodies of HTTP/2 requests while they wait. Unread, large ones hold their
-    /// connection's flow-control window, and starve the calls that run.
-    ///
-    /// `wrap` is the constructor of your body type. With 256 MiB buffered, a request that sends more is refused.
+    /// Lets HTTP/2 requests with a body type of your own wait, by reading their bodies meanwhile.
+    /// `wrap` is that type's constructor. axum's and tonic's bodies need only their features.
     ///
     /// ```
     /// let layer = tower_iss::IssLayer::default().buffer_bodies(tonic::body::Body::new);
@@ -170,7 +169,7 @@ impl<M, C, O> IssLayer<M, C, O> {
         B: Body<Data = Bytes, Error: Send> + Default + Send + 'static,
         C: Classify<Request<B>> + Send + Sync + 'static,
     {
-        self.with_rules(|earlier| Buffering::new(earlier, wrap))
+        self.with_rules(|earlier| Buffering(wrap, earlier))
     }
 
     /// Treats gRPC health checks like any other call. By default they are exempt.
@@ -234,13 +233,14 @@ impl<M, C, O> IssLayer<M, C, O> {
     /// Carries a call's priority, tenant and deadline to the calls that are made while handling it.
     ///
     /// A server's layer keeps them for its handler. A client's layer takes them from there, writes
-    /// them into headers, and sends no call whose deadline has passed.
+    /// them into headers, and sends no call whose deadline has passed. It tells the tenant only
+    /// where the inner service has one destination, as a tonic channel has.
     pub fn propagate(self) -> Self {
         self.with_options(|options| options.propagates = true)
     }
 
-    /// Like [`propagate`](Self::propagate), but a client writes the headers only for these hosts.
-    /// A host with no port matches any.
+    /// Like [`propagate`](Self::propagate), but a client writes the headers, the tenant's too, only for
+    /// these hosts. A host with no port matches any.
     pub fn propagate_to(self, hosts: impl IntoIterator<Item: Into<String>>) -> Self {
         self.propagate().with_options(|options| {
             options.hosts.get_or_insert_default().extend(hosts.into_iter().map(Into::into))
@@ -292,7 +292,15 @@ impl<S, M, C: Clone, O: Clone> Layer<S> for IssLayer<M, C, O> {
 
     fn layer(&self, inner: S) -> Self::Service {
         let Self { shared, options, classifier, rule, .. } = self.clone();
-        IssService { inner, shared, options, classifier, rule, unready: None, mode: PhantomData }
+        IssService {
+            inner,
+            shared,
+            options,
+            classifier,
+            rule,
+            readiness: Readiness::default(),
+            mode: PhantomData,
+        }
     }
 }
 

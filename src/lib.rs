@@ -29,8 +29,8 @@
 //! | `metrics` (default) | export through `metrics` 0.25 |
 //! | `metrics-0_24` | export through `metrics` 0.24, whose recorder is a different one |
 //! | `serde` | settings from a file; settings, snapshots and events that serialise |
-//! | `axum-0_8` | routes and groups by axum's `MatchedPath` |
-//! | `tonic-0_14` | `NamedService`, so that a wrapped service fits `add_service`; retries of `tonic::Request` |
+//! | `axum-0_8` | routes and groups by axum's `MatchedPath`; reads axum's request bodies |
+//! | `tonic-0_14` | `NamedService`, so that a wrapped service fits `add_service`; retries of `tonic::Request`; reads tonic's request bodies |
 //! | `reqwest-0_13` | the layer around a `reqwest::Client` |
 //! | `retry` | `RetryPolicy`, which retries only refusals |
 //! | `status-page` | `StatusPage`, which shows what is being shed and why |
@@ -60,6 +60,7 @@ mod local;
 mod ordered;
 mod outcome;
 mod protocol;
+mod readiness;
 mod rejection;
 #[cfg(feature = "respond-async")]
 mod respond_async;
@@ -112,6 +113,7 @@ pub use telemetry::LATENCY_BUCKETS;
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/jobs-and-events.md")]
 #[doc = include_str!("../docs/migrating.md")]
+#[doc = include_str!("../docs/operating.md")]
 #[doc = include_str!("../docs/seeing-why.md")]
 #[doc = include_str!("../docs/clients-and-chains.md")]
 struct Manual;

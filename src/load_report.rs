@@ -8,7 +8,7 @@ use crate::time::{Nanos, seconds};
 /// An ORCA load report. It displays in the text form that Envoy reads.
 ///
 /// A balancer weighs a replica by rate over utilization. Both count the same calls, by Little's law,
-/// so the weight is `slots` over the service time, whatever the traffic.
+/// so the weight is `slots` over the service time, whatever the traffic, until calls wait. Then it falls.
 #[derive(Debug)]
 pub(crate) struct LoadReport {
     /// Of the fullest bottleneck, or of the whole layer.
@@ -24,7 +24,9 @@ impl LoadReport {
     fn figures(&self) -> impl Iterator<Item = (&'static str, u8, f64)> {
         // A balancer rejects a report of no load.
         let calls = self.levels.in_flight.max(1) as f64;
-        let utilization = calls / self.slots.max(1) as f64 + f64::from(u8::from(self.levels.pressure));
+        let backlog = 1.0 + self.levels.waiting as f64 / self.levels.threshold.max(1) as f64;
+        let utilization =
+            backlog * calls / self.slots.max(1) as f64 + f64::from(u8::from(self.levels.pressure));
         let rate = self.service_time.filter(|time| *time > 0).map(|time| calls / seconds(time));
         let rates = rate.map(|rate| [("rps_fractional", 6, rate), ("eps", 7, self.failing * rate)]);
         [("application_utilization", 9, utilization)].into_iter().chain(rates.into_iter().flatten())

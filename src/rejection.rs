@@ -18,7 +18,7 @@ pub struct Rejection {
     pub(crate) grpc_code: u8,
     /// For traces. It never goes to the client.
     pub(crate) route: Option<Arc<str>>,
-    /// A retry policy has given up on it.
+    /// A retry policy has given up on it, or a service that ran has relayed it.
     pub(crate) is_final: bool,
 }
 

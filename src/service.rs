@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -16,21 +16,22 @@ use crate::local::LocalArc;
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
-use crate::runtime::{Admission, Permit, Shared, Step, Unasked, arrive, begin_unasked, run};
+use crate::readiness::Readiness;
+use crate::runtime::{Admission, Applicant, Permit, Shared, Step, Unasked, arrive, begin_unasked, run};
 use crate::stage::{Deferred, Stage};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
 ///
 /// `poll_ready` reserves nothing: admission happens in `call`, which then readies the inner service.
-/// Once that has failed, `poll_ready` gives its error too, so that a balancer can drop it.
+/// Once that has failed, `poll_ready` gives its error too, so that a balancer can drop it. Once its
+/// [`Load`] has been read, as a balancer does, it is also pending while the inner service is.
 pub struct IssService<S, M = Auto, C = Unset, O = Unset> {
     pub(crate) inner: S,
     pub(crate) shared: LocalArc<Shared>,
     pub(crate) options: Option<LocalArc<Options>>,
     pub(crate) classifier: C,
     pub(crate) rule: O,
-    /// Whether a call has found the inner service's readiness to fail. Made when first needed.
-    pub(crate) unready: Option<Arc<AtomicBool>>,
+    pub(crate) readiness: Readiness<S>,
     pub(crate) mode: PhantomData<fn() -> M>,
 }
 
@@ -80,17 +81,24 @@ impl<S, M, C, O> IssService<S, M, C, O> {
 
     /// Gives a call that has begun its permit. For any other that needs a slot, asks the engine.
     #[inline(never)]
-    pub(crate) fn admit(
+    pub(crate) fn admit<Req>(
         &self,
         unasked: Option<Unasked>,
         facts: &Facts<'_>,
-        is_retry: bool,
-    ) -> Option<Admission> {
+        request: &Req,
+    ) -> Option<Admission>
+    where
+        S: Service<Req>,
+        M: Protocol<Req, S::Response, S::Error>,
+        C: Classify<Req>,
+    {
         if let Some(call) = unasked {
             return Some(Admission::Admitted(Permit::in_shard(&self.shared, call, facts.exchange.side())));
         }
         self.shared.start_exporting();
-        self.needs_slot(facts).then(|| arrive(&self.shared, &facts.applicant(), is_retry))
+        let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
+        let applicant = Applicant { is_retry: M::is_retry(request), cannot_wait, ..facts.applicant() };
+        self.needs_slot(facts).then(|| arrive(&self.shared, &applicant))
     }
 
     #[inline(never)]
@@ -109,16 +117,14 @@ impl<S, M, C, O> IssService<S, M, C, O> {
     {
         let mut permit = None;
         let stage = match admission {
-            Some(Admission::Queued(waiter)) => {
-                let upload = self.classifier.buffer(&mut request);
-                self.deferred(request).behind(waiter, upload).into()
-            }
+            Some(Admission::Queued(waiter)) => self.deferred(request, exchange).behind(waiter).into(),
             Some(Admission::Refused(rejection)) => {
-                Stage::refused(rejection, &self.shared, self.options.clone(), 0)
+                let unread = if exchange.outgoing { None } else { M::discard(&mut request) };
+                Stage::refused(rejection, &self.shared, self.options.clone(), 0, unread)
             }
             Some(Admission::Admitted(admitted)) if admitted.should_yield() => {
                 permit.insert(admitted).set_side(exchange.side());
-                self.deferred(request).into()
+                self.deferred(request, exchange).into()
             }
             admission => {
                 if let Some(Admission::Admitted(admitted)) = admission {
@@ -126,7 +132,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
                 }
                 let _entered =
                     context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
-                run(&mut permit, || self.call_inner(request))
+                run(&mut permit, || self.call_inner(request, exchange))
             }
         };
         ResponseFuture::new(stage, permit, exchange, context, self.rule.clone())
@@ -157,39 +163,42 @@ impl<S, M, C, O> IssService<S, M, C, O> {
     }
 
     #[inline(always)]
-    fn call_inner<Req>(&mut self, request: Req) -> Stage<S, Req>
+    fn call_inner<Req>(&mut self, request: Req, exchange: Exchange) -> Stage<S, Req>
     where
         S: Service<Req> + CloneService,
+        M: Protocol<Req, S::Response, S::Error>,
+        C: Classify<Req>,
     {
         match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
-            readiness => self.not_ready(request, readiness),
+            Poll::Ready(Err(error)) => {
+                self.readiness.failure_flag().store(true, Relaxed);
+                Stage::Failed { error }
+            }
+            Poll::Pending => {
+                // The future asks again with a real waker. The instance that was polled may hold a place
+                // in line, so it is the one to go on with.
+                let mut call = self.deferred(request, exchange);
+                std::mem::swap(&mut call.service, &mut self.inner);
+                call.into()
+            }
         }
     }
 
     #[cold]
-    fn not_ready<Req>(&mut self, request: Req, readiness: Poll<Result<(), S::Error>>) -> Stage<S, Req>
+    fn deferred<Req>(&mut self, mut request: Req, exchange: Exchange) -> Box<Deferred<S, Req>>
     where
         S: Service<Req> + CloneService,
+        M: Protocol<Req, S::Response, S::Error>,
+        C: Classify<Req>,
     {
-        if let Poll::Ready(Err(error)) = readiness {
-            self.unready.get_or_insert_default().store(true, Relaxed);
-            return Stage::Failed { error };
-        }
-        // The future asks again with a real waker. The instance that was polled may hold a place in
-        // line, so it is the one to go on with.
-        let mut call = self.deferred(request);
-        std::mem::swap(&mut call.service, &mut self.inner);
-        call.into()
-    }
-
-    #[inline(never)]
-    fn deferred<Req>(&mut self, request: Req) -> Box<Deferred<S, Req>>
-    where
-        S: CloneService,
-    {
-        let unready = self.unready.get_or_insert_default().clone();
-        Deferred::new(self.inner.clone_service(), request, self.options.clone(), unready)
+        let budget = self.shared.buffered();
+        let upload = match exchange.outgoing {
+            true => None,
+            false => self.classifier.buffer(&mut request, budget).or_else(|| M::buffer(&mut request, budget)),
+        };
+        let unready = self.readiness.failure_flag().clone();
+        Deferred::new(self.inner.clone_service(), request, upload, self.options.clone(), unready)
     }
 }
 
@@ -206,17 +215,9 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        // The error itself went to the call, so a clone is asked again. Dropping that frees whatever it reserves.
-        if let Some(unready) = self.unready.as_ref().filter(|unready| unready.load(Relaxed)) {
-            match self.inner.clone_service().poll_ready(cx) {
-                Poll::Ready(Err(error)) => {
-                    return Poll::Ready(M::convert(Err(error)).map(drop));
-                }
-                Poll::Ready(Ok(())) => unready.store(false, Relaxed),
-                Poll::Pending => {}
-            }
-        }
-        Poll::Ready(Ok(()))
+        self.readiness
+            .poll(&self.inner, cx)
+            .map(|ready| ready.or_else(|error| M::convert(Err(error)).map(drop)))
     }
 
     // Inlined throughout: each move of these large values through memory stalls the processor.
@@ -226,7 +227,7 @@ where
         let context = self.read(&request, &mut facts);
         let (unasked, exchange) = (self.begin_unasked(&facts), facts.exchange);
         let Some(unasked) = unasked.filter(|_| context.is_none()) else {
-            let admission = self.admit(unasked, &facts, M::is_retry(&request));
+            let admission = self.admit(unasked, &facts, &request);
             drop(facts);
             return self.start(request, admission, exchange, context);
         };
@@ -234,7 +235,7 @@ where
         let mut permit = Permit::in_shard(&self.shared, unasked, exchange.side());
         let stage = {
             let mut step = Step::begin(&mut permit);
-            let stage = self.call_inner(request);
+            let stage = self.call_inner(request, exchange);
             step.done();
             stage
         };
@@ -248,6 +249,7 @@ impl<S, M, C, O> Load for IssService<S, M, C, O> {
     type Metric = f64;
 
     fn load(&self) -> f64 {
+        self.readiness.note_balancer();
         self.shared.read_exact(|engine| engine.load())
     }
 }
@@ -266,7 +268,7 @@ impl<S: Clone, M, C: Clone, O: Clone> Clone for IssService<S, M, C, O> {
             rule: self.rule.clone(),
             options,
             shared: self.shared.clone(),
-            unready: None,
+            readiness: Readiness::default(),
             mode: PhantomData,
         };
         // Built in each arm, since copying a fresh `None` into place stalls the processor.

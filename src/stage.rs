@@ -1,17 +1,20 @@
 //! How far a call has come.
 
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
+use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tower_service::Service;
 
 use crate::context::CallContext;
 use crate::load_report::LoadReport;
 use crate::local::LocalArc;
-use crate::protocol::{Additions, Departure, Exchange, Options, Protocol, Upload};
+use crate::protocol::{Additions, Departure, Discard, Exchange, Options, Protocol, Upload};
 use crate::rejection::Rejection;
 use crate::runtime::{Alarm, Permit, Shared, Waiter, run, yield_once};
 use crate::telemetry::log;
@@ -40,16 +43,22 @@ pub(crate) struct Refused {
     options: Option<LocalArc<Options>>,
     load: Option<Box<LoadReport>>,
     waited: Nanos,
+    unread: Option<Discard>,
 }
 
 impl Refused {
+    /// Waits until the client can be answered.
+    pub(crate) fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.unread.as_mut().map_or(Poll::Ready(()), |unread| Pin::new(unread).poll(cx))
+    }
+
     /// Called when the future is polled, so that the trace is inside the request's span.
     #[inline(never)]
     pub(crate) fn answer<M: Protocol<Req, Res, E>, Req, Res, E>(
         self,
         exchange: Exchange,
     ) -> Result<M::Response, M::Error> {
-        let Self { mut rejection, layer, options, load, waited } = self;
+        let Self { mut rejection, layer, options, load, waited, .. } = self;
         if exchange.refuses_by_response {
             rejection = rejection.rounded(exchange.grpc);
         }
@@ -71,9 +80,10 @@ impl<S: Service<Req>, Req> Stage<S, Req> {
         shared: &Shared,
         options: Option<LocalArc<Options>>,
         waited: Nanos,
+        unread: Option<Discard>,
     ) -> Self {
         let (layer, load) = (shared.shared_name(), shared.load_report());
-        Self::Refused { refusal: Box::new(Refused { rejection, layer, options, load, waited }) }
+        Self::Refused { refusal: Box::new(Refused { rejection, layer, options, load, waited, unread }) }
     }
 }
 
@@ -102,6 +112,7 @@ impl<S, Req> Deferred<S, Req> {
     pub(crate) fn new(
         service: S,
         request: Req,
+        upload: Option<Upload>,
         options: Option<LocalArc<Options>>,
         unready: Arc<AtomicBool>,
     ) -> Box<Self> {
@@ -112,7 +123,7 @@ impl<S, Req> Deferred<S, Req> {
             options,
             arrived,
             waiter: None,
-            upload: None,
+            upload,
             unready,
             may_yield: true,
             is_overloaded: false,
@@ -120,8 +131,8 @@ impl<S, Req> Deferred<S, Req> {
         })
     }
 
-    pub(crate) fn behind(mut self: Box<Self>, waiter: Waiter, upload: Option<Upload>) -> Box<Self> {
-        (self.waiter, self.upload) = (Some(waiter), upload);
+    pub(crate) fn behind(mut self: Box<Self>, waiter: Waiter) -> Box<Self> {
+        self.waiter = Some(waiter);
         self
     }
 }
@@ -142,19 +153,22 @@ impl<S: Service<Req>, Req> Deferred<S, Req> {
     }
 
     /// Waits for a slot, and then for the service. Gives the next stage if that is not to run.
-    pub(crate) fn poll_start(
+    pub(crate) fn poll_start<M: Protocol<Req, S::Response, S::Error>>(
         &mut self,
         permit: &mut Option<Permit>,
         exchange: Exchange,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Stage<S, Req>>> {
+        if self.upload.take_if(|upload| !upload.read_ahead(cx)).is_some() {
+            self.waiter.iter().for_each(Waiter::cut_short);
+        }
+        let mut refused = |rejection, shared: &Shared| {
+            let unread = if exchange.outgoing { None } else { M::discard(&mut self.request) };
+            Stage::refused(rejection, shared, self.options.take(), nanos(self.arrived.elapsed()), unread)
+        };
         if let Some(waiter) = &mut self.waiter {
-            if self.upload.as_ref().is_some_and(|upload| !upload.read_ahead(cx)) {
-                waiter.refuse();
-            }
-            let admitted = ready!(waiter.poll(cx)).map_err(|rejection| {
-                Stage::refused(rejection, waiter.shared(), self.options.take(), nanos(self.arrived.elapsed()))
-            })?;
+            let admitted =
+                ready!(waiter.poll(cx)).map_err(|rejection| refused(rejection, waiter.shared()))?;
             permit.insert(admitted).set_side(exchange.side());
             self.waiter = None;
         }
@@ -162,17 +176,19 @@ impl<S: Service<Req>, Req> Deferred<S, Req> {
             yield_once(cx);
             return Poll::Pending;
         }
-        if let Poll::Ready(ready) = run(permit, || self.service.poll_ready(cx)) {
+        // A task that has used up tokio's budget finds every service pending, however idle it is.
+        let readiness = unconstrained(poll_fn(|cx| self.service.poll_ready(cx)));
+        if let Poll::Ready(ready) = run(permit, || pin!(readiness).poll(cx)) {
             self.is_overloaded = permit.as_ref().is_some_and(Permit::is_overloaded);
             self.unready.fetch_or(ready.is_err(), Relaxed);
             return Poll::Ready(ready.map_err(|error| Stage::Failed { error }));
         }
         match permit.take_if(|permit| !permit.may_wait(&mut self.alarm, cx)) {
             Some(mut permit) => {
-                let (rejection, waited) = (permit.give_up(), permit.age());
-                let refused =
-                    |rejection| Stage::refused(rejection, permit.shared(), self.options.take(), waited);
-                Poll::Ready(Err(rejection.map_or(Stage::Done, refused)))
+                let rejection = permit.give_up();
+                Poll::Ready(Err(
+                    rejection.map_or(Stage::Done, |rejection| refused(rejection, permit.shared()))
+                ))
             }
             None => Poll::Pending,
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// Each module may import only those before it.
 const ORDER: &str = "time hash local scope outcome class context config rejection statistics cache ordered snapshot \
-    load_report engine telemetry host events jobs runtime protocol stage future service handle layer \
+    load_report engine telemetry host events jobs runtime protocol readiness stage future service handle layer \
     retry respond_async status";
 
 fn source(path: &Path) -> String {

@@ -27,9 +27,10 @@ const CHECKS: [(&str, Check); 7] = [
     ("wrk-compute", |database| Box::pin(load_test(database, "/compute"))),
     ("flood", |database| Box::pin(flood_after_a_load_test(database))),
     ("stall", |database| Box::pin(stall_during_a_load_test(database))),
-    ("pages", |database| Box::pin(flood_of_random_ids(database))),
     ("hang", |database| Box::pin(hung_route(database))),
     ("reports", |database| Box::pin(slow_flood_beside_quick_reads(database))),
+    // Last, since the bare server's work goes on for minutes after its callers have left.
+    ("pages", |database| Box::pin(flood_of_random_ids(database))),
 ];
 const RUNS: usize = 5;
 const CALM: &[(f64, f64)] = &[(4.0, 80.0)];
@@ -138,7 +139,6 @@ async fn flood_of_random_ids(database: &str) -> Passes {
     let capacity = bare.wrk("/page.rs", 8, 5).await?.rate;
     let pages = [(10.0, 0.3 * capacity), (30.0, 3.0 * capacity)];
     let mut passes = false;
-    // The bare one goes last, since its work goes on long after its callers have left.
     for (name, site) in [("guarded", guarded), ("bare", bare)] {
         let [pages, about] = site.flood([(PAGE, &pages), ("/about", &[(40.0, 20.0)])], 3).await;
         let (goodput, others) =

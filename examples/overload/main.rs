@@ -27,6 +27,8 @@ const QUERY_MS: Range<u64> = 10..31;
 const PHASES: [(&str, Range<f64>, f64); 3] =
     [("calm", 0.0..3.0, 0.5), ("overload", 3.0..12.0, 3.0), ("calm", 12.0..15.0, 0.5)];
 const SECONDS: f64 = PHASES[2].1.end;
+/// The first seconds of a flood, in which it may only be a burst.
+const ONSET: f64 = 2.0;
 const FLOODED: &str = "/search";
 /// Steady routes, with their calls a second. The first shares the flooded route's pool.
 const STEADY: [(&str, f64); 2] = [("/login", 40.0), ("/about", 100.0)];
@@ -75,7 +77,8 @@ async fn main() -> Result<(), BoxError> {
     let bare = run("bare", None, capacity).await?;
     let guarded = run("tower-iss", Some(IssLayer::new(IssConfig::default())), capacity).await?;
 
-    println!("\nDuring the flood. /login shares the pool with {FLOODED}, and /about does not.\n");
+    println!("\nDuring the flood. /login shares the pool with {FLOODED}, and /about does not.");
+    println!("The latencies leave out its first {ONSET} s.\n");
     println!(
         "{:<11}{:<10}{:>9}{:>10}{:>9}{:>9}{:>7}{:>11}",
         "", "", "goodput", "answered", "p50", "p99", "shed", "timed out"
@@ -84,9 +87,10 @@ async fn main() -> Result<(), BoxError> {
         let mut on_pool = 0.0;
         for path in [FLOODED, STEADY[0].0, STEADY[1].0] {
             let figures = Figures::of(&run.of(path), PHASES[1].1.clone());
+            let settled = Figures::of(&run.of(path), PHASES[1].1.start + ONSET..PHASES[1].1.end);
             let Figures { goodput, shed, timed_out, .. } = figures;
             let [p50, p99] = [50, 99]
-                .map(|rank| figures.percentile(rank))
+                .map(|rank| settled.percentile(rank))
                 .map(|ms| if ms.is_nan() { "-".into() } else { format!("{ms:.0} ms") });
             let calls = run.of(path).iter().filter(|sample| PHASES[1].1.contains(&sample.at)).count();
             let answered = 100.0 * (calls - shed - timed_out) as f64 / calls as f64;

@@ -25,8 +25,7 @@ async fn main() -> Result<(), BoxError> {
     let address = listener.local_addr()?;
     // Tight settings, so that a few calls show a refusal. A real server starts from the default.
     let config = IssConfig::builder().name("server").fixed_threshold(2).max_wait(Duration::ZERO).build()?;
-    // Waiting calls with large messages would otherwise block their connection.
-    let layer = IssLayer::new(config).group_by_route().buffer_bodies(tonic::body::Body::new);
+    let layer = IssLayer::new(config).group_by_route();
     let (handle, (health, health_service)) = (layer.handle(), tonic_health::server::health_reporter());
     let mut terminate = signal(SignalKind::terminate())?;
     let shutdown = async move {

@@ -157,7 +157,7 @@ impl Engine {
     /// Ends a call at the time `ended`, and gives its group.
     pub(crate) fn finish(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
         let group = self.release(slot, ending, ended);
-        self.traffic.count_ended(group, ending.outcome);
+        self.traffic.count_ended(group, ending);
         group
     }
 
@@ -175,15 +175,15 @@ impl Engine {
             self.traffic.deserted(waiter.call.route);
         }
         let group = self.traffic.group_of(waiter.call.group);
-        self.traffic.count_ended(group, Outcome::Cancelled);
+        self.traffic.count_ended(group, &Outcome::Cancelled.into());
         group
     }
 
-    /// Refuses a waiter for which there is no room outside the engine.
-    pub(crate) fn evict(&mut self, key: usize) {
-        if let Some(waiter) = self.unqueue(key) {
-            let refusal = self.refuse(&waiter.call, Reason::QueueFull);
-            self.notices().push(Notice::Decided(key, Err(refusal)));
+    /// Ends the wait of a call that can wait no longer.
+    pub(crate) fn cut_short(&mut self, key: usize) {
+        if let Some(waiter) = self.queue.get(key) {
+            let is_refused = self.traffic.gates().refuses_at_once(waiter.call.route);
+            self.end_wait(&waiter, is_refused.then_some(Reason::QueueFull));
         }
     }
 
@@ -278,6 +278,12 @@ impl Engine {
     fn defer(&mut self, waiter: Waiter, obstacle: Reason) -> Arrival {
         let (call, line, now) = (&waiter.call, waiter.line, waiter.arrived);
         self.traffic.held_back(call.route);
+        if call.cannot_wait {
+            return match self.traffic.gates().refuses_at_once(call.route) {
+                true => Arrival::Refused(self.refuse(call, obstacle)),
+                false => Arrival::Admitted(self.admit(&waiter, Entry::Ordinary)),
+            };
+        }
         for _ in 0..REVIEWS_PER_ARRIVAL {
             if self.queue.oldest_like(line, call).is_none_or(|oldest| self.review(oldest)) {
                 break;

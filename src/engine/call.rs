@@ -20,6 +20,8 @@ pub(crate) struct Call {
     /// Its deadline has passed, and the layer has been asked not to start such a call.
     pub(crate) is_expired: bool,
     pub(crate) is_retry: bool,
+    /// Its unread body would hold up the other calls of its connection.
+    pub(crate) cannot_wait: bool,
     /// How long recent calls have held their threads. Zero unless that is long.
     pub(crate) computes_for: Nanos,
 }
@@ -30,7 +32,7 @@ pub(crate) enum Grouping {
     #[default]
     None,
     Known(GroupId),
-    /// The client chose the name. Only a success makes it a group, so that invented names cannot
+    /// The client chose the name. Only a gRPC success makes it a group, so that invented names cannot
     /// use up the cap.
     Claimed,
 }
@@ -106,6 +108,10 @@ pub(crate) struct Ending {
     pub(crate) is_refused: bool,
     /// The pause that a server asked of this client.
     pub(crate) pause: Option<Nanos>,
+    /// The answer, such as a 404, says that the request was wrong and not the service.
+    pub(crate) blames_caller: bool,
+    /// The answer is that of a gRPC method which exists.
+    pub(crate) is_grpc: bool,
 }
 
 impl Ending {
@@ -119,7 +125,7 @@ impl Ending {
 impl From<Outcome> for Ending {
     #[inline]
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, is_refused: false, pause: None }
+        Self { outcome, is_refused: false, pause: None, blames_caller: false, is_grpc: false }
     }
 }
 

@@ -135,6 +135,11 @@ impl Gates<'_> {
         }
     }
 
+    /// Whether a call that finds no slot and cannot wait is refused. If not, it goes in.
+    pub(super) fn refuses_at_once(&self, id: RouteId) -> bool {
+        self.layer_entry().is_err() || matches!(self.fate(id), Fate::Shed(_))
+    }
+
     /// Whether a line serves its newest calls first.
     pub(super) fn sheds(&self, line: Line) -> bool {
         let own = self.bottlenecks.get(line).is_some_and(|bottleneck| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::call::Grouping;
+use super::call::{Ending, Grouping};
 use super::ids::GroupId;
 use crate::class::label;
 use crate::config::IssConfig;
@@ -28,6 +28,8 @@ struct Group {
 pub(super) struct Ledger {
     tally: Tally,
     failing: f64,
+    /// The mean service time before any bottleneck began.
+    calm_time: Option<Nanos>,
     service_time: ServiceStatistics,
     time_since_arrival: ServiceStatistics,
     groups: Vec<Group>,
@@ -43,6 +45,7 @@ impl Ledger {
         Self {
             tally: Tally::default(),
             failing: 0.0,
+            calm_time: None,
             service_time: ServiceStatistics::new(shape.0, shape.1),
             time_since_arrival: ServiceStatistics::new(shape.0, shape.1),
             groups: Vec::new(),
@@ -70,7 +73,15 @@ impl Ledger {
         &self.service_time
     }
 
-    /// The share of the latest calls that were refused or failed.
+    pub(super) fn calm_time(&self) -> Option<Nanos> {
+        self.calm_time
+    }
+
+    pub(super) fn set_calm_time(&mut self, time: Option<Nanos>) {
+        self.calm_time = time;
+    }
+
+    /// The share of the latest calls that were refused or failed, through no fault of their own.
     pub(super) fn failing(&self) -> f64 {
         self.failing
     }
@@ -122,8 +133,8 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn ended(&mut self, group: Option<GroupId>, outcome: Outcome) {
-        self.note_failure(matches!(outcome, Outcome::Failure | Outcome::Overload));
+    pub(super) fn ended(&mut self, group: Option<GroupId>, &Ending { outcome, blames_caller, .. }: &Ending) {
+        self.note_failure(matches!(outcome, Outcome::Failure | Outcome::Overload) && !blames_caller);
         self.count(group, |tally| tally.ended[outcome as usize] += 1);
     }
 
@@ -139,7 +150,7 @@ impl Ledger {
     }
 
     pub(super) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {
-        self.note_failure(true);
+        self.note_failure(reason != Reason::Deadline);
         self.count(group, |tally| tally.rejected[reason as usize] += 1);
     }
 

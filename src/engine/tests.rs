@@ -25,6 +25,7 @@ fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
         deadline: None,
         is_expired: false,
         is_retry: false,
+        cannot_wait: false,
         computes_for: 0,
     }
 }
@@ -78,6 +79,7 @@ impl Model {
                     priority: *Priority::ALL.choose(rng).unwrap(),
                     tenant: rng.random_bool(0.7).then(|| TenantId(rng.random_range(1..6))),
                     is_retry: rng.random_bool(0.2),
+                    cannot_wait: rng.random_bool(0.05),
                     deadline: rng.random_bool(0.2).then(|| now + rng.random_range(0..200) * MILLISECOND),
                     ..call(engine, ["a", "b", "c"].choose(rng).unwrap(), self.arrived as usize)
                 };

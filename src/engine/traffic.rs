@@ -289,13 +289,13 @@ impl Traffic {
             cache.write_off(ended, false);
             counted
         });
-        let is_claimed = slot.group == Grouping::Claimed && success;
+        if success {
+            self.routes.prove(id, ending.is_grpc);
+        }
+        let is_claimed = slot.group == Grouping::Claimed && success && ending.is_grpc;
         let group = self.ledger.settle(slot.group, is_claimed.then(|| &**self.routes.name(id)));
         if success && counted && self.ledger.timed(group, started - slot.arrived, latency) {
             self.limits.group_closed();
-        }
-        if success {
-            self.routes.prove(id);
         }
         if !self.bottlenecks.is_empty() || self.limits.is_stated() {
             self.answered(slot, release.answer);
@@ -337,8 +337,8 @@ impl Traffic {
     }
 
     #[inline]
-    pub(super) fn count_ended(&mut self, group: Option<GroupId>, outcome: Outcome) {
-        self.ledger.ended(group, outcome);
+    pub(super) fn count_ended(&mut self, group: Option<GroupId>, ending: &Ending) {
+        self.ledger.ended(group, ending);
     }
 
     /// The group of a call that never succeeded.
@@ -367,6 +367,9 @@ impl Traffic {
     pub(super) fn sweep(&mut self) -> Nanos {
         let routes = self.routes.sweep(self.now);
         self.find_pressure();
+        if self.bottlenecks.is_empty() {
+            self.ledger.set_calm_time(self.routes.calm_latency());
+        }
         let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
         self.pass_on_causes();
         self.announce();

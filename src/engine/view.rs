@@ -65,7 +65,14 @@ impl<'a> View<'a> {
     pub(crate) fn load_report(&self) -> LoadReport {
         let gates = self.traffic.gates();
         let (levels, failing) = (gates.fullest(self.levels()), self.traffic.ledger().failing());
-        LoadReport { levels, slots: gates.limits.nominal(), service_time: gates.service_time, failing }
+        // A flood of quick calls lowers the mean, and must not make the replica look stronger.
+        let calm_time = self.traffic.ledger().calm_time().filter(|_| !gates.bottlenecks.is_empty());
+        LoadReport {
+            levels,
+            slots: gates.limits.nominal(),
+            service_time: gates.service_time.max(calm_time),
+            failing,
+        }
     }
 
     /// For a balancer that picks the lower of two.

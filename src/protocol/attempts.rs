@@ -1,22 +1,49 @@
 //! The headers that say which attempt a request is, and whether an answer may be retried.
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::{grpc, headers};
 
 /// 1 on the first retry, by gRFC A6.
 pub(super) static GRPC_PREVIOUS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
-/// 1 on the first try.
-pub(super) static ENVOY_COUNT: HeaderName = HeaderName::from_static("x-envoy-attempt-count");
+/// Both are 1 on the first try. Envoy overwrites its own with the count of its hop, so ours is another.
+pub(super) static ATTEMPT: HeaderName = HeaderName::from_static("iss-attempt");
+static ENVOY_COUNT: HeaderName = HeaderName::from_static("x-envoy-attempt-count");
 /// On the layer's own refusals, with the reason.
 pub(super) static REFUSED: HeaderName = HeaderName::from_static("iss-refused");
+/// On those of a GET, which a client may have sent only to follow the redirect of a call that ran.
+pub(super) static REFUSED_METHOD: HeaderName = HeaderName::from_static("iss-refused-method");
 pub(super) static FINAL: HeaderName = HeaderName::from_static("iss-final");
+
+/// In the extensions of a server's refusal, where no peer can put it.
+#[derive(Clone, Copy)]
+pub(super) struct Unhandled;
 
 /// The attempts that came before this one.
 pub(super) fn previous(fields: &HeaderMap) -> u64 {
     let number =
         |name| fields.get(name).and_then(|value| headers::number(value.as_bytes().trim_ascii())).unwrap_or(0);
-    number(&GRPC_PREVIOUS).max(number(&ENVOY_COUNT).saturating_sub(1))
+    number(&GRPC_PREVIOUS).max(number(&ATTEMPT).max(number(&ENVOY_COUNT)).saturating_sub(1))
+}
+
+#[inline]
+pub(super) fn is_marked_refused(fields: &HeaderMap) -> bool {
+    !fields.is_empty() && fields.contains_key(&REFUSED)
+}
+
+/// Whether an inner service's refusal is that of the call as the layer's own caller knows it. On a
+/// server only a nested layer's is: any other has been relayed by a handler that ran.
+#[cold]
+pub(super) fn refusal_holds(extensions: &mut Extensions, is_client: bool) -> bool {
+    if is_client {
+        extensions.remove::<Unhandled>();
+    }
+    is_client || extensions.get::<Unhandled>().is_some()
+}
+
+pub(crate) fn unmark_refused(fields: &mut HeaderMap) {
+    fields.remove(&REFUSED);
+    fields.remove(&REFUSED_METHOD);
 }
 
 /// Tells the hops above not to retry an answer, unless it is a success.

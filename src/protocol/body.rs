@@ -8,7 +8,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::exchange::{Exchange, HeadVerdict, Verdict};
-use super::grpc;
+use super::{attempts, grpc};
 use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::runtime::{Permit, run};
@@ -90,10 +90,11 @@ impl<B: Body> Body for HeldBody<B> {
                 permit.end(verdict.ending(hold.exchange));
             }
             let trailers = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut());
-            trailers
-                .zip(hold.load.as_deref())
-                .into_iter()
-                .for_each(|(fields, load)| grpc::report_load(fields, load));
+            if let Some(trailers) = trailers {
+                hold.load.as_deref().inspect(|load| grpc::report_load(trailers, load));
+                // A call that has a body has run.
+                attempts::unmark_refused(trailers);
+            }
             *this.hold = None;
         }
         Poll::Ready(frame)

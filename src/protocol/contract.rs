@@ -1,7 +1,9 @@
 //! What a mode must be able to do with a service's requests and answers.
 
+use super::discard::Discard;
 use super::exchange::{Additions, Departure, Exchange, Facts, HeadVerdict, Verdict};
 use super::options::Options;
+use super::upload::{Budget, Upload};
 use crate::outcome::Outcome;
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
@@ -33,6 +35,21 @@ pub trait Protocol<Req, Res, E> {
         false
     }
 
+    /// Whether the request can wait on a server with no harm to the others of its connection.
+    fn can_wait(_request: &Req) -> bool {
+        true
+    }
+
+    /// Begins to read the body of a request that waits on a server.
+    fn buffer(_request: &mut Req, _budget: &Budget) -> Option<Upload> {
+        None
+    }
+
+    /// Takes the body of a request that a server refuses, if that must be read first.
+    fn discard(_request: &mut Req) -> Option<Discard> {
+        None
+    }
+
     /// Brings a request up to date as it goes to the inner service.
     fn prepare(_request: &mut Req, _departure: &Departure<'_>) {}
 
@@ -47,6 +64,10 @@ pub trait Protocol<Req, Res, E> {
 
     /// Converts the inner service's result.
     fn convert(result: Result<Res, E>) -> Result<Self::Response, Self::Error>;
+
+    /// Takes back a relayed refusal's word that the call never ran.
+    #[inline]
+    fn vouch(_result: &mut Result<Self::Response, Self::Error>, _exchange: Exchange) {}
 
     /// The answer to a refused call.
     fn refuse(

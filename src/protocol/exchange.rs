@@ -26,6 +26,9 @@ pub struct Facts<'a> {
     pub(crate) exempt: bool,
     pub(crate) is_expired: bool,
     pub(crate) address: Address<'a>,
+    /// On a client: whether the scheme is https, and whether the inner service sends all calls to one place.
+    pub(super) is_secure: bool,
+    pub(super) has_one_destination: bool,
     pub(crate) exchange: Exchange,
 }
 
@@ -57,10 +60,12 @@ impl Facts<'_> {
             self.tenant = self.tenant.take().or_else(|| caller.tenant.clone().map(Cow::Owned));
             caller.deadline.inspect(|deadline| self.set_deadline(*deadline));
         }
-        let is_named = options.hosts.as_ref().is_none_or(|hosts| hops::is_among(self.address.host, hosts));
+        let is_named =
+            options.hosts.as_ref().map(|hosts| hops::is_among(self.address.host, self.is_secure, hosts));
         self.exchange.times_wait = options.times_wait;
         self.exchange.keeps_context = options.propagates && !self.exchange.outgoing;
-        self.exchange.sends_context = options.propagates && self.exchange.outgoing && is_named;
+        self.exchange.sends_context = options.propagates && self.exchange.outgoing && is_named != Some(false);
+        self.exchange.sends_tenant = is_named.unwrap_or(self.has_one_destination);
         self.is_expired = (options.propagates || options.trusts_callers)
             && self.deadline.is_some_and(|deadline| deadline.time_left().is_zero());
         (options.propagates || options.gives_call_info).then(|| {
@@ -83,6 +88,8 @@ impl Facts<'_> {
             tenant: self.tenant.as_deref(),
             deadline: self.deadline,
             is_expired: self.is_expired,
+            is_retry: false,
+            cannot_wait: false,
         }
     }
 }
@@ -95,6 +102,7 @@ pub struct Exchange {
     pub(crate) any_grpc: bool,
     /// The response has no body to wait for.
     pub(crate) head: bool,
+    pub(crate) get: bool,
     /// The layer is on the client's side.
     pub(crate) outgoing: bool,
     pub(crate) frees_early: bool,
@@ -104,6 +112,7 @@ pub struct Exchange {
     /// A server's handler runs in the call's context, and a client writes it into headers.
     pub(crate) keeps_context: bool,
     pub(crate) sends_context: bool,
+    pub(crate) sends_tenant: bool,
     /// The timeout that the request carries, in whole milliseconds.
     timeout_ms: Option<NonZeroU32>,
 }
@@ -145,6 +154,8 @@ pub struct Verdict {
     pub(crate) pause: Option<Nanos>,
     /// An error came in place of an answer.
     pub(crate) broken: bool,
+    pub(super) blames_caller: bool,
+    pub(super) is_grpc: bool,
 }
 
 /// What a response's head says of its call, while its body is still to come.
@@ -159,15 +170,16 @@ pub struct HeadVerdict {
 impl From<Outcome> for Verdict {
     #[inline]
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, pause: None, broken: false }
+        Self { outcome, broken: false, ..Self::BROKEN }
     }
 }
 
 impl Verdict {
-    pub(super) const BROKEN: Self = Self { outcome: Outcome::Failure, pause: None, broken: true };
+    pub(super) const BROKEN: Self =
+        Self { outcome: Outcome::Failure, pause: None, broken: true, blames_caller: false, is_grpc: false };
 
     pub(super) fn overload(pause: Option<Nanos>) -> Self {
-        Self { outcome: Outcome::Overload, pause, broken: false }
+        Self { pause, ..Outcome::Overload.into() }
     }
 
     #[inline]
@@ -175,6 +187,12 @@ impl Verdict {
         // A handler's own refusal may be meant for one user, and must not stop the server.
         let pause = self.pause.filter(|_| exchange.outgoing && self.outcome == Outcome::Overload);
         let is_refused = exchange.outgoing && (self.broken || self.outcome == Outcome::Overload);
-        Ending { outcome: self.outcome, is_refused, pause }
+        Ending {
+            outcome: self.outcome,
+            is_refused,
+            pause,
+            blames_caller: self.blames_caller,
+            is_grpc: self.is_grpc,
+        }
     }
 }

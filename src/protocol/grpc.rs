@@ -24,7 +24,10 @@ const OK: u64 = 0;
 const CANCELLED: u64 = 1;
 const DEADLINE_EXCEEDED: u64 = 4;
 const RESOURCE_EXHAUSTED: u64 = 8;
+const UNIMPLEMENTED: u64 = 12;
 const UNAVAILABLE: u64 = 14;
+/// The codes that stand for an HTTP 4xx, and that of a method which does not exist.
+const CALLERS_FAULTS: [u64; 10] = [3, 5, 6, 7, RESOURCE_EXHAUSTED, 9, 10, 11, UNIMPLEMENTED, 16];
 
 /// `application/grpc`, alone or with a codec. gRPC-Web is left out: its refusal is not the same.
 #[inline]
@@ -88,7 +91,8 @@ pub(super) fn timeout(value: &HeaderValue) -> Option<Duration> {
 
 /// The verdict in the `grpc-status` of headers or trailers, if they have one.
 pub(super) fn judge(fields: &HeaderMap) -> Option<Verdict> {
-    Some(match headers::number(fields.get(&STATUS)?.as_bytes()) {
+    let code = headers::number(fields.get(&STATUS)?.as_bytes());
+    let verdict = match code {
         Some(OK) => Outcome::Success.into(),
         // A tonic server says so when `grpc-timeout` runs out.
         Some(CANCELLED) if fields.get(&MESSAGE).is_some_and(|text| text == "Timeout%20expired") => {
@@ -100,7 +104,9 @@ pub(super) fn judge(fields: &HeaderMap) -> Option<Verdict> {
             Verdict::overload(pause)
         }
         _ => Outcome::Failure.into(),
-    })
+    };
+    let blames_caller = code.is_some_and(|code| CALLERS_FAULTS.contains(&code));
+    Some(Verdict { blames_caller, is_grpc: code != Some(UNIMPLEMENTED), ..verdict })
 }
 
 pub(super) fn forbid_retry(fields: &mut HeaderMap) {

@@ -31,10 +31,11 @@ pub(super) fn milliseconds(value: &HeaderValue) -> Option<Duration> {
     number(value.as_bytes().trim_ascii()).map(Duration::from_millis)
 }
 
-/// Seconds or a date, as in RFC 9110, section 10.2.3.
+/// Seconds or a date, as in RFC 9110, section 10.2.3. A date that has passed means now.
 pub(super) fn retry_after(value: &HeaderValue) -> Option<Duration> {
     let text = value.to_str().ok()?.trim_ascii();
-    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    let until_date =
+        || Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
     number(text.as_bytes()).map(Duration::from_secs).or_else(until_date)
 }
 

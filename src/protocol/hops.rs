@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
+use super::exchange::Exchange;
 use super::{grpc, headers};
 use crate::class::{Priority, Tenant};
 use crate::context::CallContext;
@@ -33,22 +34,29 @@ pub(super) fn remove(fields: &mut HeaderMap) {
     [&PRIORITY, &TENANT, &TIMEOUT].into_iter().for_each(|name| drop(fields.remove(name)));
 }
 
-pub(super) fn write(fields: &mut HeaderMap, context: &CallContext, is_grpc: bool) {
+pub(super) fn write(fields: &mut HeaderMap, context: &CallContext, exchange: Exchange) {
     drop(fields.try_insert(&PRIORITY, HeaderValue::from_static(context.priority.as_str())));
-    if let Some(tenant) = &context.tenant {
+    if let Some(tenant) = context.tenant.as_ref().filter(|_| exchange.sends_tenant) {
         headers::set(fields, &TENANT, utf8_percent_encode(tenant.as_str(), ESCAPED).to_string());
     }
     match context.deadline.map(|deadline| deadline.time_left()) {
-        Some(left) if is_grpc => grpc::set_timeout(fields, left),
+        Some(left) if exchange.grpc => grpc::set_timeout(fields, left),
         Some(left) => headers::set(fields, &TIMEOUT, left.as_millis().to_string()),
         None => {}
     }
 }
 
-/// Whether `authority` is one of `hosts`, which may leave out the port.
-pub(super) fn is_among(authority: &str, hosts: &[String]) -> bool {
-    let without_port =
-        authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map(|(host, _)| host);
-    let names = [Some(authority), without_port].into_iter().flatten().filter(|name| !name.is_empty());
-    names.into_iter().any(|name| hosts.iter().any(|host| host.eq_ignore_ascii_case(name)))
+/// Whether `authority` is one of `hosts`. A host with no port has any, and an authority its scheme's.
+pub(super) fn is_among(authority: &str, is_secure: bool, hosts: &[String]) -> bool {
+    let (host, port) = split_port(authority);
+    let port = port.unwrap_or(if is_secure { "443" } else { "80" });
+    let matches = |(name, only): (&str, Option<&str>)| {
+        name.eq_ignore_ascii_case(host) && only.is_none_or(|only| only == port)
+    };
+    !host.is_empty() && hosts.iter().map(|named| split_port(named)).any(matches)
+}
+
+fn split_port(authority: &str) -> (&str, Option<&str>) {
+    let parts = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+    parts.map_or((authority, None), |(host, port)| (host, Some(port)))
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::uri::Scheme;
 use http::{Extensions, HeaderMap, HeaderName, Method, Request, StatusCode};
 
 use super::exchange::{Additions, Departure, Exchange, Facts, Verdict};
@@ -34,6 +35,10 @@ pub(super) fn read<'a, B, E>(request: &'a Request<B>, options: &Options, facts: 
     facts.exchange.outgoing |= is_from_tonic_client::<E>(extensions);
     let authority =
         uri.authority().filter(|_| facts.exchange.outgoing).map_or("", |authority| authority.as_str());
+    if facts.exchange.outgoing {
+        facts.is_secure = uri.scheme() == Some(&Scheme::HTTPS);
+        facts.has_one_destination = authority.is_empty() || is_tonic_channel::<E>();
+    }
     read_head(
         Head { method: request.method(), authority, path: uri.path(), fields: request.headers() },
         options,
@@ -51,7 +56,7 @@ pub(super) fn read_head<'a>(head: Head<'a>, options: &Options, facts: &mut Facts
     let host = if authority.is_empty() { "" } else { authority.rsplit('@').next().unwrap_or_default() };
     facts.address =
         Address { source: Source::Path, host, method: method_name(method), text: path, is_group: false };
-    facts.exchange.head = method == Method::HEAD;
+    (facts.exchange.head, facts.exchange.get) = (method == Method::HEAD, method == Method::GET);
     if !fields.is_empty() {
         read_fields(facts, &head, options);
     }
@@ -119,7 +124,12 @@ fn is_from_tonic_client<E>(extensions: &Extensions) -> bool {
     if extensions.get::<tonic::GrpcMethod<'static>>().is_some() {
         return true;
     }
-    // By its name, so that this needs no feature.
+    is_tonic_channel::<E>()
+}
+
+/// By the name of its error, so that this needs no feature.
+#[inline(always)]
+fn is_tonic_channel<E>() -> bool {
     std::any::type_name::<E>().starts_with("tonic::transport::")
 }
 
@@ -144,7 +154,7 @@ pub(super) fn prepare_fields(fields: &mut HeaderMap, departure: &Departure<'_>) 
     if options.propagates && (exchange.outgoing || !options.trusts_callers) {
         hops::remove(fields);
     }
-    context.filter(|_| exchange.sends_context).inspect(|context| hops::write(fields, context, exchange.grpc));
+    context.filter(|_| exchange.sends_context).inspect(|context| hops::write(fields, context, exchange));
 }
 
 /// Takes the time that a client has spent off the timeouts that it sends.
@@ -166,14 +176,16 @@ pub(super) fn judge(status: StatusCode, fields: &HeaderMap, exchange: Exchange) 
     {
         return verdict;
     }
-    match status.as_u16() {
+    let verdict = match status.as_u16() {
         408 | 429 | 503 | 504 | 529 => {
             Verdict::overload(fields.get(RETRY_AFTER).and_then(headers::retry_after).map(nanos))
         }
         // A 401 or a 404 is quick, and says as little about the service's health as a 500.
         400.. => Outcome::Failure.into(),
         _ => Outcome::Success.into(),
-    }
+    };
+    let is_grpc = exchange.grpc && fields.get(CONTENT_TYPE).is_some_and(grpc::is_grpc);
+    Verdict { blames_caller: status.is_client_error(), is_grpc, ..verdict }
 }
 
 pub(super) fn add(status: StatusCode, fields: &mut HeaderMap, additions: &Additions, exchange: Exchange) {

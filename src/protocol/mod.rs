@@ -3,11 +3,13 @@
 mod attempts;
 mod body;
 mod contract;
+mod discard;
 mod exchange;
 mod grpc;
 mod headers;
 mod hops;
 mod http;
+mod known_bodies;
 mod modes;
 mod options;
 mod plain;
@@ -19,8 +21,11 @@ mod rules;
 mod tests;
 mod upload;
 
+#[cfg(feature = "respond-async")]
+pub(crate) use attempts::unmark_refused;
 pub use body::HeldBody;
 pub(crate) use contract::{CloneService, Protocol};
+pub(crate) use discard::Discard;
 pub(crate) use exchange::{Additions, Departure, Exchange, Facts, HeadVerdict};
 #[cfg(feature = "respond-async")]
 pub(crate) use headers::{preference, prefers_async};
@@ -32,7 +37,7 @@ pub(crate) use refusal::problem_details;
 pub(crate) use refusal::{dress, refusal};
 #[cfg(feature = "retry")]
 pub(crate) use retriable::{Advice, Retriable};
-pub(crate) use rules::{Both, Classify, Judge, Upload};
+pub(crate) use rules::{Both, Buffering, Classify, Judge};
 pub use rules::{Classifier, OutcomeRule, Unset};
 pub use upload::BufferedBody;
-pub(crate) use upload::Buffering;
+pub(crate) use upload::Upload;

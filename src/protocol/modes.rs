@@ -8,11 +8,13 @@ use tower::BoxError;
 
 use super::body::HeldBody;
 use super::contract::Protocol;
+use super::discard::Discard;
 use super::exchange::{Additions, Departure, Exchange, Facts, HeadVerdict, Verdict};
 use super::options::Options;
 use super::plain::{self, PlainRequest};
 use super::refusal::{dress, refusal};
-use super::{attempts, http};
+use super::upload::{Budget, Upload};
+use super::{attempts, http, known_bodies};
 use crate::rejection::Rejection;
 use crate::runtime::Permit;
 
@@ -55,6 +57,18 @@ macro_rules! http_requests {
             attempts::previous(request.headers()) > 0
         }
 
+        fn can_wait(request: &Request<ReqBody>) -> bool {
+            known_bodies::can_wait(request)
+        }
+
+        fn buffer(request: &mut Request<ReqBody>, budget: &Budget) -> Option<Upload> {
+            known_bodies::buffer(request, budget)
+        }
+
+        fn discard(request: &mut Request<ReqBody>) -> Option<Discard> {
+            known_bodies::discard(request)
+        }
+
         fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
             http::prepare(request, departure);
         }
@@ -67,6 +81,16 @@ macro_rules! http_responses {
         #[inline]
         fn judge(response: &Self::Response, exchange: Exchange) -> Verdict {
             http::judge(response.status(), response.headers(), exchange)
+        }
+
+        #[inline]
+        fn vouch(result: &mut Result<Self::Response, Self::Error>, exchange: Exchange) {
+            if let Ok(response) = result
+                && attempts::is_marked_refused(response.headers())
+                && !attempts::refusal_holds(response.extensions_mut(), exchange.outgoing)
+            {
+                attempts::unmark_refused(response.headers_mut());
+            }
         }
 
         fn add(response: &mut Self::Response, additions: &Additions, exchange: Exchange) {
@@ -96,6 +120,20 @@ macro_rules! boxed_errors {
     };
 }
 
+/// What every mode does that knows nothing of its requests.
+macro_rules! plain_requests {
+    () => {
+        boxed_errors!(Res);
+
+        #[inline]
+        fn vouch(result: &mut Result<Res, BoxError>, exchange: Exchange) {
+            if let (Err(error), false) = (result, exchange.outgoing) {
+                plain::forbid_retry(&mut **error);
+            }
+        }
+    };
+}
+
 /// What every mode does whose refusals are responses.
 macro_rules! unchanged_results {
     () => {
@@ -114,7 +152,7 @@ macro_rules! unchanged_results {
 }
 
 #[diagnostic::do_not_recommend]
-impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for Auto {
+impl<ReqBody: 'static, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for Auto {
     http_requests!(refuses_by_response: true);
     http_responses!();
     unchanged_results!();
@@ -124,7 +162,7 @@ impl<ReqBody, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>,
     }
 }
 
-impl<ReqBody, ResBody: Default + From<String>, E> Protocol<Request<ReqBody>, Response<ResBody>, E>
+impl<ReqBody: 'static, ResBody: Default + From<String>, E> Protocol<Request<ReqBody>, Response<ResBody>, E>
     for WithBodies
 {
     http_requests!(refuses_by_response: true);
@@ -140,14 +178,14 @@ impl<ReqBody, ResBody: Default + From<String>, E> Protocol<Request<ReqBody>, Res
 
 #[diagnostic::do_not_recommend]
 impl<Req: PlainRequest, Res, E: Into<BoxError>> Protocol<Req, Res, E> for Auto {
-    boxed_errors!(Res);
+    plain_requests!();
 }
 
 impl<Req, Res, E: Into<BoxError>> Protocol<Req, Res, E> for WithErrors {
-    boxed_errors!(Res);
+    plain_requests!();
 }
 
-impl<ReqBody, ResBody, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<ResBody>, E>
+impl<ReqBody: 'static, ResBody, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<ResBody>, E>
     for WithHttpErrors
 {
     http_requests!(refuses_by_response: false);
@@ -163,7 +201,7 @@ impl<E: Into<BoxError>> Protocol<reqwest::Request, reqwest::Response, E> for Aut
 
     fn read<'a>(request: &'a reqwest::Request, options: &Options, facts: &mut Facts<'a>) {
         let (method, url, fields) = (request.method(), request.url(), request.headers());
-        facts.exchange.outgoing = true;
+        (facts.exchange.outgoing, facts.is_secure) = (true, url.scheme() == "https");
         http::read_head(
             http::Head { method, authority: url.authority(), path: url.path(), fields },
             options,
@@ -202,6 +240,18 @@ where
 
     fn is_retry(request: &Request<ReqBody>) -> bool {
         M::is_retry(request)
+    }
+
+    fn can_wait(request: &Request<ReqBody>) -> bool {
+        M::can_wait(request)
+    }
+
+    fn buffer(request: &mut Request<ReqBody>, budget: &Budget) -> Option<Upload> {
+        M::buffer(request, budget)
+    }
+
+    fn discard(request: &mut Request<ReqBody>) -> Option<Discard> {
+        M::discard(request)
     }
 
     fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {

@@ -73,3 +73,8 @@ fn is_timeout(error: &(dyn Error + 'static)) -> bool {
 fn is_reset(error: &(dyn Error + 'static)) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::ConnectionReset)
 }
+
+/// A refusal that comes out of a service is that of a call which it made, and so after it has run.
+pub(super) fn forbid_retry(error: &mut (dyn Error + Send + Sync + 'static)) {
+    error.downcast_mut::<Rejection>().into_iter().for_each(|rejection| rejection.is_final = true);
+}

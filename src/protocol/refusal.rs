@@ -15,9 +15,13 @@ pub(crate) fn refusal<B: Default>(rejection: Rejection, exchange: Exchange) -> R
     } else {
         *response.status_mut() = status(&rejection);
         response.headers_mut().insert(RETRY_AFTER, rejection.retry_after().as_secs().into());
-        response
-            .headers_mut()
-            .insert(&attempts::REFUSED, HeaderValue::from_static(rejection.reason.as_str()));
+    }
+    response.headers_mut().insert(&attempts::REFUSED, HeaderValue::from_static(rejection.reason.as_str()));
+    if exchange.get {
+        response.headers_mut().insert(&attempts::REFUSED_METHOD, HeaderValue::from_static("GET"));
+    }
+    if !exchange.outgoing {
+        response.extensions_mut().insert(attempts::Unhandled);
     }
     response.extensions_mut().insert(rejection);
     response

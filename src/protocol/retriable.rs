@@ -7,7 +7,7 @@ use ::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use ::http::{HeaderMap, Method, Request, Response, StatusCode};
 use tower::BoxError;
 
-use super::plain::PlainRequest;
+use super::plain::{self, PlainRequest};
 use super::{attempts, grpc, headers, http};
 use crate::class::Deadline;
 use crate::rejection::Rejection;
@@ -57,10 +57,12 @@ impl<Req: PlainRequest + Clone, Res, E: 'static> Retriable<Res, E> for Req {
 
 /// For requests and responses with a method, a status and headers.
 macro_rules! over_http {
-    ($response:ty) => {
+    ($response:ty, $was_redirected:expr) => {
         fn advice(&self, result: &Result<$response, E>) -> Option<Advice> {
-            let of_response =
-                |response: &$response| advice(self.method(), response.status(), response.headers());
+            let of_response = |response: &$response| {
+                let advice = advice(self.method(), response.status(), response.headers());
+                advice.filter(|_| !$was_redirected(self, response))
+            };
             result.as_ref().map_or_else(advice_of_error, of_response)
         }
 
@@ -74,7 +76,7 @@ macro_rules! over_http {
 }
 
 impl<B: Clone, ResBody, E: 'static> Retriable<Response<ResBody>, E> for Request<B> {
-    over_http!(Response<ResBody>);
+    over_http!(Response<ResBody>, |_, _| false);
 
     fn copy(&self) -> Option<Self> {
         Some(self.clone())
@@ -92,7 +94,7 @@ impl<B: Clone, ResBody, E: 'static> Retriable<Response<ResBody>, E> for Request<
 
 #[cfg(feature = "reqwest-0_13")]
 impl<E: 'static> Retriable<reqwest::Response, E> for reqwest::Request {
-    over_http!(reqwest::Response);
+    over_http!(reqwest::Response, was_redirected);
 
     fn copy(&self) -> Option<Self> {
         self.try_clone()
@@ -108,6 +110,15 @@ impl<E: 'static> Retriable<reqwest::Response, E> for reqwest::Request {
     }
 }
 
+#[cfg(feature = "reqwest-0_13")]
+fn was_redirected(request: &reqwest::Request, response: &reqwest::Response) -> bool {
+    let (sent, answered) = (request.url(), response.url());
+    // What reqwest puts in a response that a mock has built.
+    answered.host_str() != Some("no.url.provided.local")
+        && (sent.origin(), sent.path(), sent.query())
+            != (answered.origin(), answered.path(), answered.query())
+}
+
 /// tonic's encoded bodies cannot be copied, so it is retried by the message.
 #[cfg(feature = "tonic-0_14")]
 impl<T: Clone, Res> Retriable<Res, tonic::Status> for tonic::Request<T> {
@@ -120,7 +131,7 @@ impl<T: Clone, Res> Retriable<Res, tonic::Status> for tonic::Request<T> {
     }
 
     fn advice(&self, result: &Result<Res, tonic::Status>) -> Option<Advice> {
-        pushback(result.as_ref().err()?.metadata().as_ref())
+        grpc_advice(result.as_ref().err()?.metadata().as_ref())
     }
 
     fn mark_retry(&mut self, later: Duration) {
@@ -142,26 +153,37 @@ fn mark_retry(fields: &mut HeaderMap, is_grpc: bool, later: Duration) {
     let previous = attempts::previous(fields).saturating_add(1);
     match is_grpc {
         true => headers::set(fields, &attempts::GRPC_PREVIOUS, previous.to_string()),
-        false => headers::set(fields, &attempts::ENVOY_COUNT, previous.saturating_add(1).to_string()),
+        false => headers::set(fields, &attempts::ATTEMPT, previous.saturating_add(1).to_string()),
     }
     http::shorten_timeouts(fields, None, later);
 }
 
-/// By gRFC A6, a pushback that is negative or cannot be read forbids a retry.
-fn pushback(fields: &HeaderMap) -> Option<Advice> {
-    fields.get(&grpc::PUSHBACK).map(|value| headers::milliseconds(value).map_or(Advice::Never, Advice::After))
+/// For a call that failed. Nothing says whether a method is idempotent, so only a mark allows a retry.
+fn grpc_advice(fields: &HeaderMap) -> Option<Advice> {
+    match fields.get(&grpc::PUSHBACK).map(headers::milliseconds) {
+        // By gRFC A6, a pushback that is negative or cannot be read forbids a retry.
+        Some(None) => Some(Advice::Never),
+        hint => {
+            attempts::is_marked_refused(fields).then(|| Advice::After(hint.flatten().unwrap_or_default()))
+        }
+    }
 }
 
 fn advice(method: &Method, status: StatusCode, fields: &HeaderMap) -> Option<Advice> {
-    if fields.contains_key(&attempts::FINAL) {
+    if let Some(code) = fields.get(&grpc::STATUS) {
+        return grpc_advice(fields).filter(|_| code != "0");
+    } else if status.is_success() {
+        return None;
+    } else if fields.contains_key(&attempts::FINAL) {
         return Some(Advice::Never);
     }
     let hint = fields.get(RETRY_AFTER).and_then(headers::retry_after);
-    // Any other 503 may come from a handler that has done part of its work.
-    let is_refusal = fields.contains_key(&attempts::REFUSED)
-        || status == StatusCode::TOO_MANY_REQUESTS
-        || status == StatusCode::SERVICE_UNAVAILABLE && hint.is_some() && method.is_idempotent();
-    pushback(fields).or(is_refusal.then(|| Advice::After(hint.unwrap_or_default())))
+    let never_ran = attempts::is_marked_refused(fields)
+        && fields.get(&attempts::REFUSED_METHOD).is_none_or(|refused| refused == method.as_str());
+    // These may come from a handler that has done part of its work.
+    let is_overload = status == StatusCode::TOO_MANY_REQUESTS
+        || status == StatusCode::SERVICE_UNAVAILABLE && hint.is_some();
+    (never_ran || is_overload && method.is_idempotent()).then(|| Advice::After(hint.unwrap_or_default()))
 }
 
 fn advice_of_error<E: 'static>(error: &E) -> Option<Advice> {
@@ -171,8 +193,5 @@ fn advice_of_error<E: 'static>(error: &E) -> Option<Advice> {
 
 fn mark_error_final<E: 'static>(error: &mut E) {
     let boxed = (error as &mut dyn Any).downcast_mut::<BoxError>();
-    boxed
-        .and_then(|error| error.downcast_mut::<Rejection>())
-        .into_iter()
-        .for_each(|rejection| rejection.is_final = true);
+    boxed.into_iter().for_each(|error| plain::forbid_retry(&mut **error));
 }

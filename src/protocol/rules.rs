@@ -1,10 +1,12 @@
 //! The user's own rules, as types that a layer carries.
 
 use std::fmt;
-use std::panic::RefUnwindSafe;
-use std::sync::Arc;
-use std::task::Context;
 
+use bytes::Bytes;
+use http::Request;
+use http_body::Body;
+
+use super::upload::{self, Budget, BufferedBody, Upload};
 use crate::class::Class;
 use crate::local::LocalArc;
 use crate::outcome::Outcome;
@@ -24,15 +26,6 @@ pub struct OutcomeRule<Res, E>(pub(crate) LocalArc<RuleFn<Res, E>>);
 
 type RuleFn<Res, E> = dyn Fn(&Result<Res, E>) -> Option<Outcome> + Send + Sync;
 
-/// The body of a waiting request, which is being read ahead.
-pub(crate) type Upload = Arc<dyn ReadAhead>;
-
-/// Sealed.
-pub trait ReadAhead: Send + Sync + RefUnwindSafe {
-    /// Reads what has come, and tells whether there was room for it.
-    fn read_ahead(&self, cx: &mut Context<'_>) -> bool;
-}
-
 /// A classifier for this request type, or none. Sealed.
 #[diagnostic::on_unimplemented(
     message = "the layer's rules are a `{Self}`, but its requests are `{Req}`",
@@ -43,8 +36,13 @@ pub trait Classify<Req> {
     /// What the rules say about `request`, if there are any.
     fn classify(&self, request: &Req) -> Option<Class>;
 
-    /// Begins to read the body of a request that has to wait, if the rules ask for that.
-    fn buffer(&self, _request: &mut Req) -> Option<Upload> {
+    /// Whether the rules can buffer a body.
+    fn buffers(&self) -> bool {
+        false
+    }
+
+    /// Begins to do so, for a request that has to wait.
+    fn buffer(&self, _request: &mut Req, _budget: &Budget) -> Option<Upload> {
         None
     }
 }
@@ -57,8 +55,34 @@ impl<Req, F: Fn(&Req) -> Class, C: Classify<Req>> Classify<Req> for Both<F, C> {
         Some((self.0)(request).or(self.1.classify(request).unwrap_or_default()))
     }
 
-    fn buffer(&self, request: &mut Req) -> Option<Upload> {
-        self.1.buffer(request)
+    fn buffers(&self) -> bool {
+        self.1.buffers()
+    }
+
+    fn buffer(&self, request: &mut Req, budget: &Budget) -> Option<Upload> {
+        self.1.buffer(request, budget)
+    }
+}
+
+/// The constructor of a body type, and the earlier rules.
+pub(crate) struct Buffering<W, C>(pub(crate) W, pub(crate) C);
+
+impl<B, W, C> Classify<Request<B>> for Buffering<W, C>
+where
+    B: Body<Data = Bytes, Error: Send> + Default + Send + 'static,
+    W: Fn(BufferedBody<B>) -> B,
+    C: Classify<Request<B>>,
+{
+    fn classify(&self, request: &Request<B>) -> Option<Class> {
+        self.1.classify(request)
+    }
+
+    fn buffers(&self) -> bool {
+        true
+    }
+
+    fn buffer(&self, request: &mut Request<B>, budget: &Budget) -> Option<Upload> {
+        upload::buffer(request, &self.0, budget)
     }
 }
 
@@ -86,8 +110,12 @@ impl<Req> Classify<Req> for Classifier<Req> {
         self.0.classify(request)
     }
 
-    fn buffer(&self, request: &mut Req) -> Option<Upload> {
-        self.0.buffer(request)
+    fn buffers(&self) -> bool {
+        self.0.buffers()
+    }
+
+    fn buffer(&self, request: &mut Req, budget: &Budget) -> Option<Upload> {
+        self.0.buffer(request, budget)
     }
 }
 

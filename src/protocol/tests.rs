@@ -101,7 +101,7 @@ fn retry_after_as_a_date() {
     let parse = |date: SystemTime| headers::retry_after(&httpdate::fmt_http_date(date).parse().unwrap());
     let hour = Duration::from_secs(3_600);
     assert!(parse(SystemTime::now() + hour).is_some_and(|pause| pause <= hour && pause > hour / 2));
-    assert_eq!(parse(SystemTime::now() - hour), None);
+    assert_eq!(parse(SystemTime::now() - hour), Some(Duration::ZERO));
 }
 
 #[test]

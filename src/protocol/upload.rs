@@ -1,8 +1,9 @@
 //! Reading the bodies of waiting HTTP/2 requests. Unread, they would hold their connection's
-//! flow-control window, and starve the calls that run.
+//! flow-control window and starve the calls that run, and h2 would close it for their many small frames.
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,15 +13,23 @@ use bytes::Bytes;
 use http::{Request, Version};
 use http_body::{Body, Frame, SizeHint};
 
-use super::rules::{Classify, ReadAhead, Upload};
-use crate::class::Class;
-
 /// The most that a layer buffers, for all requests together.
-const MOST_BYTES: usize = 256 << 20;
+const MOST_BYTES: usize = 64 << 20;
 /// What a frame counts for besides its data, so that empty ones are bounded too.
 const FRAME_BYTES: usize = 128;
 
-/// The body of a request that had to wait, after
+/// The bytes that a layer has buffered.
+pub(crate) type Budget = Arc<AtomicUsize>;
+/// The body of a waiting request, which is being read ahead.
+pub(crate) type Upload = Arc<dyn ReadAhead>;
+
+/// Sealed.
+pub trait ReadAhead: Send + Sync + RefUnwindSafe {
+    /// Reads what has come, and tells whether there was room for it.
+    fn read_ahead(&self, cx: &mut Context<'_>) -> bool;
+}
+
+/// The body of a request that had to wait, for
 /// [`IssLayer::buffer_bodies`](crate::IssLayer::buffer_bodies): first what was read meanwhile, then the rest.
 pub struct BufferedBody<B: Body>(Arc<Mutex<Buffer<B>>>);
 
@@ -29,41 +38,25 @@ struct Buffer<B: Body> {
     /// `None` once it has ended.
     rest: Option<Pin<Box<B>>>,
     data_bytes: usize,
-    all_bytes: Arc<AtomicUsize>,
+    all_bytes: Budget,
 }
 
-/// The rules of a layer that buffers.
-pub(crate) struct Buffering<C, W> {
-    earlier: C,
-    wrap: W,
-    all_bytes: Arc<AtomicUsize>,
-}
-
-impl<C, W> Buffering<C, W> {
-    pub(crate) fn new(earlier: C, wrap: W) -> Self {
-        Self { earlier, wrap, all_bytes: Arc::default() }
-    }
-}
-
-impl<B, C, W> Classify<Request<B>> for Buffering<C, W>
+/// Puts a buffer in the place of an unfinished HTTP/2 body. `wrap` makes a body of it again.
+pub(super) fn buffer<B>(
+    request: &mut Request<B>,
+    wrap: impl Fn(BufferedBody<B>) -> B,
+    budget: &Budget,
+) -> Option<Upload>
 where
     B: Body<Data = Bytes, Error: Send> + Default + Send + 'static,
-    C: Classify<Request<B>>,
-    W: Fn(BufferedBody<B>) -> B,
 {
-    fn classify(&self, request: &Request<B>) -> Option<Class> {
-        self.earlier.classify(request)
+    if request.version() != Version::HTTP_2 || request.body().is_end_stream() {
+        return None;
     }
-
-    fn buffer(&self, request: &mut Request<B>) -> Option<Upload> {
-        if request.version() != Version::HTTP_2 || request.body().is_end_stream() {
-            return None;
-        }
-        let (rest, all_bytes) = (Some(Box::pin(std::mem::take(request.body_mut()))), self.all_bytes.clone());
-        let buffer = Arc::new(Mutex::new(Buffer { frames: VecDeque::new(), rest, data_bytes: 0, all_bytes }));
-        *request.body_mut() = (self.wrap)(BufferedBody(buffer.clone()));
-        Some(buffer)
-    }
+    let (rest, all_bytes) = (Some(Box::pin(std::mem::take(request.body_mut()))), budget.clone());
+    let buffer = Arc::new(Mutex::new(Buffer { frames: VecDeque::new(), rest, data_bytes: 0, all_bytes }));
+    *request.body_mut() = wrap(BufferedBody(buffer.clone()));
+    Some(buffer)
 }
 
 impl<B: Body<Data = Bytes, Error: Send> + Send> ReadAhead for Mutex<Buffer<B>> {

@@ -1,12 +1,13 @@
 //! From a request to a job, and from the job to a stored result.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::header::{CACHE_CONTROL, TRANSFER_ENCODING};
+use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body::Body;
 use tower_service::Service;
@@ -16,7 +17,7 @@ use super::store::{Claim, Id, Reply, Store, header_bytes};
 use crate::class::{Deadline, Priority, Tenant};
 use crate::context::carry;
 use crate::jobs::{self, Terms};
-use crate::protocol::{Exchange, refusal};
+use crate::protocol::{Discard, Exchange, refusal, unmark_refused};
 use crate::runtime::Shared;
 use crate::scope::Side;
 
@@ -33,6 +34,21 @@ pub(super) fn no_room(shared: &Shared) -> Reply {
     refusal(jobs::refuse(shared), Exchange::default())
 }
 
+/// Gives a reply to a request whose body has not been read to its end.
+pub(super) fn turn_down<B: Body + Send + 'static>(
+    head: &Parts,
+    body: Pin<Box<B>>,
+    reply: Reply,
+) -> impl Future<Output = Reply> + use<B> {
+    let unread = Discard::is_needed(head.version, &head.headers).then(|| Discard::of(body)).flatten();
+    async move {
+        if let Some(unread) = unread {
+            unread.await;
+        }
+        reply
+    }
+}
+
 /// Buffers the request and queues its job. The answer is its result, if that comes within `wait`.
 pub(super) async fn accept<S, ReqBody, ResBody>(
     service: S,
@@ -47,17 +63,17 @@ where
     ResBody: Body + Send + 'static,
 {
     let (id, limits, (head, body)) = (claim.id, claim.limits.clone(), request.into_parts());
-    let (shared, answer_by) = (store.shared(), Deadline::after(wait));
+    let (shared, answer_by, mut body) = (store.shared(), Deadline::after(wait), Box::pin(body));
     if !claim.grow(head.uri.to_string().len() + header_bytes(&head.headers)) {
-        return no_room(shared);
+        return turn_down(&head, body, no_room(shared)).await;
     }
-    let upload = buffer(body, limits.request_bytes, |bytes| claim.grow(bytes));
+    let upload = buffer(body.as_mut(), limits.request_bytes, |bytes| claim.grow(bytes));
     let request = match tokio::time::timeout(UPLOAD_TIME, upload).await {
         Ok(Ok(body)) => Request::from_parts(head, ReqBody::from(body)),
-        Ok(Err(Unbuffered::NoRoom)) => return no_room(shared),
+        Ok(Err(Unbuffered::NoRoom)) => return turn_down(&head, body, no_room(shared)).await,
         Ok(Err(Unbuffered::TooLarge)) => {
             let cause = format!("a deferred request's body is at most {} bytes", limits.request_bytes);
-            return replies::error(StatusCode::PAYLOAD_TOO_LARGE, &cause);
+            return turn_down(&head, body, replies::error(StatusCode::PAYLOAD_TOO_LARGE, &cause)).await;
         }
         Ok(Err(Unbuffered::Broken)) => {
             return replies::error(StatusCode::BAD_REQUEST, "the body could not be read");
@@ -114,10 +130,11 @@ where
     let Some(response) = service.call(request).await.ok() else { return failed() };
     let (mut head, body) = response.into_parts();
     head.extensions.clear();
+    unmark_refused(&mut head.headers);
     head.headers.remove(TRANSFER_ENCODING);
     // The result belongs to one client, whatever the route says about caching its own URL.
     drop(head.headers.try_insert(CACHE_CONTROL, HeaderValue::from_static("no-store")));
-    match buffer(body, max_bytes, |_| true).await {
+    match buffer(pin!(body), max_bytes, |_| true).await {
         Ok(body) => Reply::from_parts(head, body),
         Err(Unbuffered::Broken) => failed(),
         Err(Unbuffered::TooLarge | Unbuffered::NoRoom) => {
@@ -130,14 +147,14 @@ where
 
 /// Reads a body whole. `reserve` is asked for room as each piece arrives.
 async fn buffer<B: Body>(
-    body: B,
+    mut body: Pin<&mut B>,
     max_bytes: usize,
     mut reserve: impl FnMut(usize) -> bool,
 ) -> Result<Bytes, Unbuffered> {
     if body.size_hint().lower() > max_bytes as u64 {
         return Err(Unbuffered::TooLarge);
     }
-    let (mut body, mut buffered) = (pin!(body), Vec::new());
+    let mut buffered = Vec::new();
     loop {
         let Some(frame) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await else { break };
         let Ok(data) = frame.map_err(|_| Unbuffered::Broken)?.into_data() else { continue };

@@ -21,7 +21,7 @@ use crate::class::Tenant;
 use crate::context::{CallContext, carry};
 use crate::future::ResponseFuture;
 use crate::protocol::{
-    Auto, Classify, Exchange, Facts, Judge, Protocol, RefusalBuilder, Unset, dress, preference, prefers_async,
+    Auto, Classify, Exchange, Facts, Judge, RefusalBuilder, Unset, dress, preference, prefers_async,
 };
 use crate::runtime::would_defer;
 use crate::service::IssService;
@@ -85,11 +85,11 @@ where
         }
         let becomes_job = headers.get_all("prefer").iter().any(prefers_async)
             && !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
+            && request.method() != Method::CONNECT
             && !shared.has_admitted(exchange.side())
             && would_defer(shared, &facts.applicant());
         if !becomes_job {
-            let is_retry = <Auto as Protocol<_, Self::Response, S::Error>>::is_retry(&request);
-            let admission = self.service.admit(self.service.begin_unasked(&facts), &facts, is_retry);
+            let admission = self.service.admit(self.service.begin_unasked(&facts), &facts, &request);
             drop(facts);
             return future(Kind::Direct {
                 future: self.service.start(request, admission, exchange, context),
@@ -101,7 +101,8 @@ where
             Duration::from_secs(wait.flatten().unwrap_or(0)).min(LONGEST_WAIT),
         );
         let Some(claim) = self.store.claim(&self.limits, facts.tenant.map(Cow::into_owned)) else {
-            return future(Kind::own(std::future::ready(job::no_room(shared))));
+            let (head, body) = request.into_parts();
+            return future(Kind::own(job::turn_down(&head, Box::pin(body), job::no_room(shared))));
         };
         // The job outlives its request, and so the request's deadline.
         let context =
@@ -164,7 +165,7 @@ impl<S: Service<Req>, Req, O> Kind<S, Req, O> {
     }
 }
 
-impl<S, O, ReqBody, ResBody> Future for RespondAsyncFuture<S, Request<ReqBody>, O>
+impl<S, O, ReqBody: 'static, ResBody> Future for RespondAsyncFuture<S, Request<ReqBody>, O>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>>,
     ResBody: From<Bytes> + Default,

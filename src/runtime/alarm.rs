@@ -1,4 +1,4 @@
-//! The end of one call's wait for its inner service, which is no concern of the engine's.
+//! The end of a wait that is no concern of the engine's: for the inner service, or for a body.
 
 use std::pin::Pin;
 use std::task::Context;
@@ -12,7 +12,7 @@ pub(crate) struct Alarm(Option<(Id, Pin<Box<Sleep>>)>);
 
 impl Alarm {
     /// Wakes the task at `instant`, which is the same each time.
-    pub(super) fn set(&mut self, instant: Instant, cx: &mut Context<'_>) {
+    pub(crate) fn set(&mut self, instant: Instant, cx: &mut Context<'_>) {
         let Ok(runtime) = Handle::try_current().map(|runtime| runtime.id()) else { return };
         // A timer of a runtime that has gone panics when it is polled.
         self.0.take_if(|(made_in, _)| *made_in != runtime);

@@ -20,6 +20,9 @@ pub(crate) struct Applicant<'a> {
     pub(crate) deadline: Option<Deadline>,
     /// Its deadline has passed, and it is not to start.
     pub(crate) is_expired: bool,
+    /// These two are found out only for a call that needs a decision.
+    pub(crate) is_retry: bool,
+    pub(crate) cannot_wait: bool,
 }
 
 /// The answer to a new call.
@@ -51,8 +54,8 @@ pub(super) fn begin_on(
 }
 
 /// Asks the engine about a call.
-pub(crate) fn arrive(shared: &LocalArc<Shared>, applicant: &Applicant<'_>, is_retry: bool) -> Admission {
-    ask(local::thread(), shared.clock().now(), shared, applicant, is_retry)
+pub(crate) fn arrive(shared: &LocalArc<Shared>, applicant: &Applicant<'_>) -> Admission {
+    ask(local::thread(), shared.clock().now(), shared, applicant)
 }
 
 pub(super) fn ask(
@@ -60,10 +63,9 @@ pub(super) fn ask(
     now: Nanos,
     shared: &LocalArc<Shared>,
     applicant: &Applicant<'_>,
-    is_retry: bool,
 ) -> Admission {
     shared.start_exporting();
-    let Applicant { address, priority, tenant, deadline, is_expired } = *applicant;
+    let Applicant { address, priority, tenant, deadline, is_expired, is_retry, cannot_wait } = *applicant;
     let (outside, subject) = (shared.outside(), Subject { priority, tenant: tenant.cloned() });
     let (shard, deadline) =
         (outside.shards.get(thread), deadline.map(|deadline| shared.clock().time_of(deadline.0)));
@@ -82,6 +84,7 @@ pub(super) fn ask(
             deadline,
             is_expired,
             is_retry,
+            cannot_wait,
             computes_for: shard.cpu().computes_for(),
         };
         let (key, arrival) = state.arrive(call, subject, outside);

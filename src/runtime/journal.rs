@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use crate::engine::{Address, Engine, Grouping, MOST_ROUTES, Parameters, Resolved, Slot, TenantId};
+use crate::engine::{Address, Ending, Engine, Grouping, MOST_ROUTES, Parameters, Resolved, Slot, TenantId};
 use crate::hash::ByHash;
 use crate::outcome::Outcome;
 use crate::statistics::Sums;
@@ -50,7 +50,7 @@ struct Known {
 #[derive(Clone, Copy, Debug)]
 enum Entry {
     Began { sample: u32 },
-    Ended { sample: u32, at: Nanos, outcome: Outcome },
+    Ended { sample: u32, at: Nanos, ending: Ending },
     Served(TenantId),
 }
 
@@ -164,14 +164,14 @@ impl Journal {
         &mut self,
         number: u32,
         (started, now): (Nanos, Nanos),
-        outcome: Outcome,
+        ending: Ending,
         is_free: impl FnOnce(&Resolved) -> bool,
     ) -> bool {
         let Some(cohort) = self.cohorts.get_mut(number as usize) else { return false };
         let is_free = is_free(&cohort.resolved);
-        if cohort.is_sample || outcome != Outcome::Success || !is_free {
+        if cohort.is_sample || ending.outcome != Outcome::Success || !is_free {
             let ended =
-                self.single_out(number, started).map(|sample| Entry::Ended { sample, at: now, outcome });
+                self.single_out(number, started).map(|sample| Entry::Ended { sample, at: now, ending });
             self.entries.extend(ended);
         } else {
             if !cohort.has_changed() {
@@ -250,13 +250,13 @@ impl Journal {
                     let Some(sample) = self.cohorts.get_mut(sample as usize) else { continue };
                     sample.slot = Some(engine.began(&sample.resolved, sample.started, 1));
                 }
-                Entry::Ended { sample, at, outcome } => {
+                Entry::Ended { sample, at, ending } => {
                     let Some(Cohort { slot: Some(slot), resolved, .. }) =
                         self.cohorts.try_remove(sample as usize)
                     else {
                         continue;
                     };
-                    engine.finish(&slot, &outcome.into(), at);
+                    engine.finish(&slot, &ending, at);
                     let gap = engine.view().sample_gap(resolved.route);
                     self.routes.get_mut(&resolved.key).into_iter().for_each(|known| known.gap = gap);
                 }

@@ -47,7 +47,7 @@ fn one_slot() -> IssConfigBuilder {
 fn arrive_on(thread: usize, shared: &Shared) -> Admission {
     let applicant = &Applicant::default();
     let admitted = |call| Admission::Admitted(Permit::in_shard(shared, call, Side::Server));
-    begin_on(thread, 0, shared, applicant).map_or_else(|| ask(thread, 0, shared, applicant, false), admitted)
+    begin_on(thread, 0, shared, applicant).map_or_else(|| ask(thread, 0, shared, applicant), admitted)
 }
 
 fn arrive(shared: &Shared) -> Admission {

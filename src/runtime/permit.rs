@@ -182,8 +182,7 @@ impl Permit {
         let group = if self.is_in_shard
             && ending.is_plain()
             && self.lender.is_none()
-            && let Some(due) =
-                self.shard().end(self.key, (self.started, now), ending.outcome, outside.switches)
+            && let Some(due) = self.shard().end(self.key, (self.started, now), ending, outside.switches)
         {
             match due {
                 Due::NotYet => {}

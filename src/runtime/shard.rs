@@ -9,9 +9,8 @@ use super::cpu::CpuWatch;
 use super::journal::{Journal, Noted};
 use super::switches::Switches;
 use super::sync::BriefLock;
-use crate::engine::{Address, Engine, Resolved, Slot, TenantId};
+use crate::engine::{Address, Ending, Engine, Resolved, Slot, TenantId};
 use crate::local::THREADS;
-use crate::outcome::Outcome;
 use crate::time::{MILLISECOND, Nanos};
 
 /// A batch is due this long after the last one, or when the engine would take this many steps for it.
@@ -116,11 +115,11 @@ impl Shard {
         &self,
         cohort: u32,
         (started, now): (Nanos, Nanos),
-        outcome: Outcome,
+        ending: Ending,
         switches: &Switches,
     ) -> Option<Due> {
         let Batch { journal, growth, due } = &mut *self.batch.try_lock()?;
-        let is_free = journal.end(cohort, (started, now), outcome, |route| switches.is_free(route));
+        let is_free = journal.end(cohort, (started, now), ending, |route| switches.is_free(route));
         *growth -= 1;
         // A call of no length means a paused clock, and a test wants each step to show at once.
         Some(if now >= *due || !is_free || now <= started {

@@ -1,6 +1,7 @@
 //! The state that a layer, its services and its handles share, and the one lock around it.
 
 use std::panic::RefUnwindSafe;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::SystemTime;
@@ -36,6 +37,8 @@ pub(crate) struct Shared {
     switches: Switches,
     telemetry: Telemetry,
     clock: Clock,
+    /// The bytes of the bodies that have been read ahead.
+    buffered: Arc<AtomicUsize>,
     this: Weak<Self>,
 }
 
@@ -56,6 +59,7 @@ impl Shared {
             switches: Switches::new(&config),
             telemetry,
             clock: Clock::start(),
+            buffered: Arc::default(),
             this: this.clone(),
             state: Apart(Mutex::new(State::new(config, epoch))),
         })
@@ -80,6 +84,10 @@ impl Shared {
     #[inline]
     pub(crate) fn is_client(&self) -> bool {
         self.switches.is_client()
+    }
+
+    pub(crate) fn buffered(&self) -> &Arc<AtomicUsize> {
+        &self.buffered
     }
 
     pub(crate) fn shared_name(&self) -> Arc<str> {

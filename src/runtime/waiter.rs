@@ -29,9 +29,9 @@ impl Waiter {
         &self.shared
     }
 
-    /// Has the call refused, if it still waits, since there is no room for its body.
-    pub(crate) fn refuse(&self) {
-        self.key.inspect(|key| self.shared.update(|state| state.engine.evict(*key)));
+    /// Ends the wait now, since there is no room for the call's body.
+    pub(crate) fn cut_short(&self) {
+        self.key.inspect(|key| self.shared.update(|state| state.engine.cut_short(*key)));
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {

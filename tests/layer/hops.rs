@@ -78,11 +78,13 @@ async fn a_trusting_backend_gets_the_priority_the_tenant_and_the_time_left() {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_is_sent_unasked_or_to_other_hosts_and_untrusted_headers_go_no_further() {
-    let named = || IssLayer::default().propagate_to(["Backend", "[::1]:81"]);
+    let named = || IssLayer::default().propagate_to(["Backend", "[::1]:81", "secure:443"]);
     let cases = [
         (IssLayer::default(), "http://backend/", false),
         (named(), "http://backend:8080/", true),
         (named(), "http://[::1]:81/", true),
+        (named(), "https://secure/", true),
+        (named(), "http://secure/", false),
         (named(), "http://[::1]:82/", false),
         (named(), "http://backend.example/", false),
         (named(), "http://backend@example/", false),
@@ -95,6 +97,13 @@ async fn nothing_is_sent_unasked_or_to_other_hosts_and_untrusted_headers_go_no_f
         assert_eq!(sent.len(), if is_told { 3 } else { 0 }, "{uri}");
         assert!(sent.values().all(|value| value != "critical" && value != "forged"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_goes_to_no_host_that_was_not_named() {
+    let request = urgent().header("iss-tenant", "forged").body(()).unwrap();
+    let sent = forward(propagating(), client(propagating()), request, "https://elsewhere/").await.unwrap();
+    assert_eq!(Vec::from_iter(sent.body().keys()), ["iss-priority", "iss-timeout-ms"]);
 }
 
 #[tokio::test(start_paused = true)]

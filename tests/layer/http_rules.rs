@@ -180,6 +180,18 @@ async fn a_grpc_content_type_invents_no_groups() {
     assert_eq!([inside, outside].map(|layer| layer.handle().snapshot().groups().len()), [1, 0]);
 }
 
+#[tokio::test]
+async fn nor_does_it_on_a_fallback_page_where_it_shows_no_secret_either() {
+    let layer = IssLayer::default().group_by_route();
+    let app = Router::new().fallback(async || "the front page").layer(layer.clone());
+    for id in 0..300 {
+        app.clone().oneshot(grpc("POST", &format!("/Reset/kXqPzWmRtYv{id}"))).await.unwrap();
+    }
+    let now = layer.handle().snapshot();
+    assert_eq!(Vec::from_iter(now.groups().iter().map(|group| group.name())), ["other"]);
+    assert!(!now.routes().is_empty() && !format!("{now:?}").contains("kXq"));
+}
+
 #[tokio::test(start_paused = true)]
 async fn only_what_a_peer_cannot_send_makes_the_layer_a_client() {
     for is_generated in [false, true] {

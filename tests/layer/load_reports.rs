@@ -21,6 +21,7 @@ use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 use tower_iss::{IssConfig, IssLayer};
 
 use crate::rig::{fixed, layer, ms};
+use crate::traffic::{Site, pool, stream, taking, using};
 
 fn figure(headers: &HeaderMap, name: &str) -> f64 {
     let (_, rest) =
@@ -51,12 +52,29 @@ async fn the_weight_depends_on_neither_traffic_nor_uptime() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn failures_show_as_eps() {
+async fn failures_show_as_eps_and_callers_mistakes_do_not() {
     let (service, mut last) = (layer(fixed(4).load_report(true)).layer(service_fn(answer)), HeaderMap::new());
-    for status in [200, 200, 200, 500].repeat(200) {
+    for status in [200, 404, 429, 500].repeat(200) {
         last = service.clone().oneshot(Request::new(status)).await.unwrap().headers().clone();
     }
     assert!((figure(&last, "eps") / figure(&last, "rps_fractional") - 0.25).abs() < 0.02);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_weight_falls_under_a_flood_of_quick_calls() {
+    let (site, pool) = (Site::new(IssConfig::builder().load_report(true).build().unwrap()), pool(4));
+    let streams = [
+        stream("/slow", 40, 0..20, taking(100)),
+        stream("/quick", 40, 0..20, using(&pool, 10)),
+        stream("/quick", 1_200, 10..20, using(&pool, 10)),
+    ];
+    let weight = async |second| {
+        site.until(second).await;
+        let response = site.layer().layer(service_fn(answer)).oneshot(Request::new(404)).await.unwrap();
+        figure(response.headers(), "rps_fractional") / figure(response.headers(), "application_utilization")
+    };
+    let (_, calm, onset, shedding) = tokio::join!(site.run(streams), weight(9.0), weight(10.5), weight(17.0));
+    assert!(onset < calm / 2.0 && shedding < calm, "{calm}, then {onset} and {shedding}");
 }
 
 #[tokio::test]
@@ -110,7 +128,17 @@ async fn a_balancer_drops_an_endpoint_whose_readiness_has_failed() {
         for _ in 0..1_000 {
             failed += usize::from(balance.ready().await.unwrap().call(()).await.is_err());
         }
-        assert_eq!((failed, balance.len()), (1, 1));
+        assert_eq!((failed, balance.len()), (0, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn and_picks_none_that_is_never_ready() {
+    let endpoint =
+        |pends| IssLayer::default().layer(Endpoint { is_dead: false, pends, polls: Arc::default() });
+    let mut balance = Balance::new(ServiceList::new::<()>([usize::MAX, 0, usize::MAX].map(endpoint)));
+    for _ in 0..200 {
+        assert!(futures::FutureExt::now_or_never(balance.ready().await.unwrap().call(())).unwrap().is_ok());
     }
 }
 

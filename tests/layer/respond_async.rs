@@ -220,3 +220,9 @@ async fn head_on_a_jobs_url_has_no_body_over_http_2() {
     assert_eq!(head.headers["content-length"], ticket.body.len().to_string());
     assert!(head.status == 202 && body.collect().await.unwrap().to_bytes().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connect_never_becomes_a_job() {
+    let app = busy(fixed(1).max_wait(ms(100)), |layer| layer).await;
+    assert_eq!(send(&app, Method::CONNECT, "/report", &[ASYNC], "").await.status, 503);
+}

@@ -33,18 +33,27 @@ async fn attempts(
 #[tokio::test(start_paused = true)]
 async fn only_refusals_are_retried() {
     let hint = ("retry-after", "1");
-    let cases: [(_, _, &[_], _); 9] = [
-        ("POST", 503, &[("iss-refused", "queue_full"), hint], 3),
-        ("POST", 429, &[], 3),
+    let (mark, pushback) = (("iss-refused", "queue_full"), ("grpc-retry-pushback-ms", "10"));
+    let cases: &[(_, _, &[_], _)] = &[
+        ("POST", 503, &[mark, hint], 3),
+        ("POST", 503, &[mark, hint, ("iss-refused-method", "GET")], 1),
+        ("POST", 200, &[mark], 1),
+        ("POST", 429, &[hint], 1),
+        ("PUT", 429, &[], 3),
         ("GET", 503, &[hint], 3),
+        ("GET", 503, &[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")], 3),
         ("POST", 503, &[hint], 1),
         ("GET", 503, &[], 1),
         ("GET", 500, &[hint], 1),
         ("GET", 429, &[("retry-after", "3600")], 1),
         ("GET", 429, &[("iss-final", "true")], 1),
-        ("POST", 200, &[("grpc-status", "14"), ("grpc-retry-pushback-ms", "-1")], 1),
+        ("POST", 200, &[("grpc-status", "14"), pushback, mark], 3),
+        ("POST", 200, &[("grpc-status", "14"), pushback], 1),
+        ("POST", 200, &[("grpc-status", "13"), pushback], 1),
+        ("POST", 200, &[("grpc-status", "0"), pushback, mark], 1),
+        ("POST", 200, &[("grpc-status", "14"), ("grpc-retry-pushback-ms", "-1"), mark], 1),
     ];
-    for (method, status, headers, expected) in cases {
+    for (method, status, headers, expected) in cases.iter().copied() {
         let (seen, _) =
             attempts(&RetryPolicy::default(), Request::builder().method(method), (status, headers)).await;
         assert_eq!(seen.len(), expected, "{method} {status} {headers:?}");
@@ -56,14 +65,10 @@ async fn retries_honour_hints_and_deadlines_and_are_marked_as_is_the_last_refusa
     let request = Request::builder().extension(Deadline::after(ms(3_000)));
     let (seen, last) = attempts(&RetryPolicy::default(), request, (429, &[("retry-after", "2")])).await;
     assert_eq!((seen.len(), seen[1].0), (2, 2_000));
-    assert!(
-        seen[0].1.is_empty()
-            && seen[1].1["x-envoy-attempt-count"] == "2"
-            && last.headers()["iss-final"] == "true"
-    );
+    assert!(seen[0].1.is_empty() && seen[1].1["iss-attempt"] == "2" && last.headers()["iss-final"] == "true");
 
     let request = Request::builder().header("content-type", "application/grpc").header("grpc-timeout", "5S");
-    let refusal = [("grpc-status", "14"), ("grpc-retry-pushback-ms", "700")];
+    let refusal = [("grpc-status", "14"), ("grpc-retry-pushback-ms", "700"), ("iss-refused", "queue_full")];
     let (seen, last) = attempts(&RetryPolicy::default(), request, (200, &refusal)).await;
     assert_eq!([&seen[2].1["grpc-previous-rpc-attempts"], &seen[2].1["grpc-timeout"]], ["2", "3600000u"]);
     assert_eq!(last.headers()["grpc-retry-pushback-ms"], "-1");
@@ -109,10 +114,12 @@ async fn first_attempts_go_before_retries_of_their_priority() {
         (Priority::Normal, "grpc-previous-rpc-attempts", 1),
         (Priority::Normal, "x-envoy-attempt-count", 1),
         (Priority::High, "grpc-previous-rpc-attempts", 1),
+        (Priority::High, "iss-attempt", 2),
+        (Priority::High, "iss-attempt", 1),
     ];
     let call = |(id, (priority, name, count)): (usize, (Priority, &str, u8))| {
         service.call(Request::builder().extension(priority).header(name, u16::from(count)).body(id).unwrap())
     };
     futures::future::join_all(Vec::from_iter(calls.into_iter().enumerate().map(call))).await;
-    assert_eq!(*order.lock().unwrap(), [0, 5, 4, 2, 3, 1]);
+    assert_eq!(*order.lock().unwrap(), [0, 7, 5, 6, 4, 2, 3, 1]);
 }

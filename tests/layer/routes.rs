@@ -12,7 +12,7 @@ use tokio::join;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_iss::IssLayer;
 
-use crate::rig::{advance, ms};
+use crate::rig::{Logs, advance, ms};
 use crate::traffic::{Site, answer, handler, pool, stream, taking, using};
 
 fn word(number: u32) -> String {
@@ -151,4 +151,21 @@ async fn a_routers_pattern_names_the_route() {
     let mut hung = app.oneshot(Request::get("/users/ada").body(Body::empty()).unwrap());
     assert!((&mut hung).now_or_never().is_none());
     assert_eq!(names(&layer, &[]).await, ["/users/{name}"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_token_or_address_reaches_a_log_a_rejection_or_the_page() {
+    let ((logs, _guard), layer) = (Logs::capture_from(tracing::Level::DEBUG), IssLayer::default());
+    let paths = ["/reset/kXqPzWmRtYvBnLcJhGfDsAeU", "/users/jo.doe@example.org?key=kXq", "/a;jsessionid=kXq"];
+    assert_eq!(names(&layer, &paths).await.len(), 3);
+    layer.handle().force_overload(true);
+    let mut shown =
+        tower_iss::StatusPage::new(layer.handle()).call(Request::new(())).await.unwrap().into_body();
+    for path in paths {
+        let refusal =
+            Router::new().layer(layer.clone()).oneshot(Request::get(path).body(Body::empty()).unwrap());
+        shown += &format!("{:?}", refusal.await.unwrap().extensions().get::<tower_iss::Rejection>().unwrap());
+    }
+    shown += &logs.with("").concat();
+    assert!(shown.contains("/reset/{}") && !shown.contains("kXq") && !shown.contains("jo.doe"));
 }

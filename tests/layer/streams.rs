@@ -2,20 +2,19 @@
 
 use std::convert::Infallible;
 use std::future::ready;
-use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream};
+use futures::stream;
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tower::{Layer, Service, ServiceExt, service_fn};
+use tower::{Layer, ServiceExt, service_fn};
 use tower_iss::{IssLayer, Outcome};
 
-use crate::rig::{fixed, layer, shedding};
+use crate::rig::{layer, shedding};
 use crate::sockets::{self, serve, until};
 
 fn app() -> Router {
@@ -85,18 +84,5 @@ async fn streams_can_be_held_for_chosen_routes() {
         let _open = app().layer(layer.clone()).oneshot(request).await.unwrap();
         let now = layer.handle().snapshot();
         assert_eq!((now.in_flight(), now.calls(Outcome::Success)), (in_flight, 1 - in_flight as u64));
-    }
-}
-
-#[tokio::test]
-async fn a_waiter_whose_body_passes_the_bound_is_refused_and_frees_its_bytes() {
-    let layer = layer(fixed(1).max_wait(Duration::MAX)).buffer_bodies(Body::new);
-    let mut service = layer.layer(service_fn(|_| std::future::pending::<Result<Response<()>, Infallible>>()));
-    let _hung = service.call(Request::default());
-    let chunk = Ok::<_, Infallible>(Bytes::from(vec![0; 1 << 20]));
-    for (mebibytes, is_refused) in [(257, true), (255, false), (255, false)] {
-        let body = Body::from_stream(stream::repeat(chunk.clone()).take(mebibytes));
-        let call = service.call(Request::builder().version(http::Version::HTTP_2).body(body).unwrap());
-        assert_eq!(call.now_or_never().is_some(), is_refused);
     }
 }

@@ -1,7 +1,7 @@
 //! A real tonic server, and a real channel.
 
 #[path = "../../examples/tonic/echo.rs"]
-mod echo;
+pub(crate) mod echo;
 
 use std::time::Duration;
 
@@ -30,6 +30,16 @@ fn listen() -> (TcpIncoming, Channel) {
     let channel =
         Channel::from_shared(format!("http://{}", incoming.local_addr().unwrap())).unwrap().connect_lazy();
     (incoming, channel)
+}
+
+pub(crate) fn serve_grpc<H, F>(layer: IssLayer, service: EchoServer<H>) -> Channel
+where
+    H: Fn(String) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Result<String, Status>> + Send,
+{
+    let (incoming, channel) = listen();
+    tokio::spawn(Server::builder().layer(layer).add_service(service).serve_with_incoming(incoming));
+    channel
 }
 
 macro_rules! serve {
@@ -161,7 +171,7 @@ async fn a_client_with_an_origin_is_a_client_and_its_timeout_is_overload() {
 #[tokio::test]
 async fn waiting_calls_with_large_bodies_leave_the_connection_to_the_others() {
     let config = fixed(1).max_wait(Duration::MAX).strict_fifo(true);
-    let (handle, channel) = serve!(layer(config).buffer_bodies(tonic::body::Body::new));
+    let (handle, channel) = serve!(layer(config));
     occupy(&handle, &channel).await;
     let large = |number: u8| format!("{number}x").repeat(250_000);
     let waiting =

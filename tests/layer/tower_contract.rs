@@ -132,3 +132,13 @@ async fn only_a_sustained_run_of_slow_polls_makes_the_layer_yield() {
         assert!(quick_calls < 100_000, "the layer never stops yielding");
     }
 }
+
+#[tokio::test]
+async fn a_task_that_has_used_up_its_budget_finds_an_idle_service_ready() {
+    let idle =
+        tower::limit::ConcurrencyLimit::new(tower::service_fn(async |n: u32| Ok::<_, BoxError>(n)), 1_000);
+    let layer = layer(tower_iss::IssConfig::builder().max_wait(std::time::Duration::ZERO));
+    let mut service = layer.layer(idle);
+    let calls = futures::future::join_all(Vec::from_iter((0..500).map(|number| service.call(number))));
+    assert!(calls.await.iter().all(Result::is_ok));
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use http::{Request, Response};
+use http::{Request, Response, Version};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::Exp1;
@@ -86,6 +86,7 @@ pub(crate) struct Stream {
     priority: Priority,
     tenant: Option<Tenant>,
     grpc_timeout: Option<&'static str>,
+    version: Version,
 }
 
 pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler) -> Stream {
@@ -101,6 +102,7 @@ pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler
         priority: Priority::Normal,
         tenant: None,
         grpc_timeout: None,
+        version: Version::HTTP_11,
     }
 }
 
@@ -121,6 +123,11 @@ impl Stream {
 
     pub(crate) fn grpc_timeout(self, timeout: &'static str) -> Self {
         Self { grpc_timeout: Some(timeout), ..self }
+    }
+
+    /// Over HTTP/2, with bodies that the layer cannot buffer.
+    pub(crate) fn uploading(self) -> Self {
+        Self { version: Version::HTTP_2, ..self }
     }
 
     pub(crate) fn priority(self, priority: Priority) -> Self {
@@ -208,7 +215,11 @@ impl Site {
     }
 
     pub(crate) fn handle(&self) -> IssHandle {
-        self.layer.as_ref().unwrap().handle()
+        self.layer().handle()
+    }
+
+    pub(crate) fn layer(&self) -> &IssLayer {
+        self.layer.as_ref().unwrap()
     }
 
     pub(crate) async fn until(&self, second: f64) {
@@ -264,8 +275,8 @@ impl Site {
 
     fn call(&self, stream: &Stream, at: f64, rng: &mut SmallRng) -> JoinHandle<Fate> {
         let name = String::from_iter((0..8).map(|_| rng.random_range('a'..='z')));
-        let mut request =
-            Request::get(stream.uri.replace("{}", &name)).extension(stream.priority).body(()).unwrap();
+        let request = Request::get(stream.uri.replace("{}", &name)).version(stream.version);
+        let mut request = request.header("content-length", 1).extension(stream.priority).body(0_u8).unwrap();
         stream.tenant.clone().map(|tenant| request.extensions_mut().insert(tenant));
         if let Some(timeout) = stream.grpc_timeout {
             request.headers_mut().insert("content-type", "application/grpc".parse().unwrap());

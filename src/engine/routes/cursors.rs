@@ -11,8 +11,10 @@ const OVERTAKERS: usize = 64;
 const CUTOFFS_IN_A_SPAN: Nanos = 4;
 /// And at least this: a service that is silent for less may only have paused.
 const SHORTEST_SPAN: Nanos = 5 * SECOND;
-/// Measured trials are at most this far apart, so that a service which is back is soon found.
+/// Measured trials are at most this far apart, so that a service which is back is soon found. On a
+/// slow route that many would be a flood, so there it is this share of the cutoff, about half a call.
 const LONGEST_TRIAL_GAP: Nanos = 400 * MILLISECOND;
+const TRIALS_IN_A_CUTOFF: Nanos = 8;
 
 /// Each running call holds a cursor on its bucket, and needs no storage of its own.
 #[derive(Debug)]
@@ -247,12 +249,13 @@ impl Cursors {
             span.or(measured).unwrap_or(nanos(CLASSIC_CACHE_SPAN))
         };
         let lately = span_of_at_least(SECOND) / buckets as Nanos;
+        let longest_gap = LONGEST_TRIAL_GAP.max(cutoff.unwrap_or(0) / TRIALS_IN_A_CUTOFF);
         self.limits = Limits {
             capacity: capacity.unwrap_or(usize::MAX),
             span: span_of_at_least(SHORTEST_SPAN),
             cutoff: cutoff.filter(|_| capacity.is_none() && span.is_none()).unwrap_or(NEVER),
             lately,
-            trial_gap: if span.is_some() { lately } else { lately.min(LONGEST_TRIAL_GAP) },
+            trial_gap: if span.is_some() { lately } else { lately.min(longest_gap) },
         };
         self.histogram.shape =
             Shape::new(self.limits.capacity, self.limits.span.min(self.limits.cutoff), buckets);

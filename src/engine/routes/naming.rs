@@ -105,7 +105,7 @@ impl Address<'_> {
         if self.host.is_empty() { 0 } else { chain(0, self.host.as_bytes()) }
     }
 
-    /// The route's name, and the segments of its path.
+    /// The route's name, with none of a client's text that is not a word, and the segments of its path.
     pub(super) fn describe(&self, parameters: &Parameters) -> (String, Vec<Segment>) {
         let (mut name, mut segments) = (String::new(), Vec::new());
         // A router's pattern stands alone for the usual method.
@@ -113,12 +113,14 @@ impl Address<'_> {
             let _ = write!(name, "{} ", self.method);
         }
         name.push_str(self.host);
-        if self.source == Source::Path {
+        if self.source != Source::Named {
             self.walk(parameters, |before, through, word| {
                 segments.push(Segment { before, through, word: word.map(|word| chain(0, word)) });
                 let _ = write!(name, "/{}", String::from_utf8_lossy(word.unwrap_or(b"{}")));
             });
             name.extend(segments.is_empty().then_some('/'));
+            // A service may have any number of methods, and none is a parameter.
+            segments.retain(|_| self.source == Source::Path);
         } else {
             name.extend((!self.host.is_empty() && !self.text.starts_with('/')).then_some(' '));
             name.push_str(self.text);

@@ -183,6 +183,11 @@ impl Route {
         self.rates.calm() * self.latencies.usual()
     }
 
+    /// Its answers in a nanosecond, then.
+    pub(in crate::engine) fn calm_rate(&self) -> f64 {
+        self.rates.calm()
+    }
+
     /// Its answers in a nanosecond, lately.
     pub(in crate::engine) fn answer_rate(&self) -> f64 {
         self.rates.served()

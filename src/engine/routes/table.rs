@@ -28,6 +28,8 @@ struct Entry {
     key: u64,
     host: u64,
     name: Arc<str>,
+    /// A gRPC method's name as the client sent it, which it gets once the service has answered it.
+    claimed_name: Option<Arc<str>>,
     segments: Vec<Segment>,
     /// Among the values that were folded into it.
     frequent: Frequent,
@@ -133,6 +135,14 @@ impl Routes {
         self.entries.iter().map(|(index, entry)| (RouteId(index as u16), &entry.route))
     }
 
+    /// The mean latency of the calls that came before any trouble.
+    pub(in crate::engine) fn calm_latency(&self) -> Option<Nanos> {
+        let (need, rate) = self
+            .iter()
+            .fold((0.0, 0.0), |sums, (_, route)| (sums.0 + route.calm_need(), sums.1 + route.calm_rate()));
+        (rate > 0.0).then(|| (need / rate) as Nanos)
+    }
+
     /// Changes a route, and keeps the totals in step with it.
     #[inline]
     pub(in crate::engine) fn edit<T>(&mut self, id: RouteId, change: impl FnOnce(&mut Route) -> T) -> T {
@@ -202,9 +212,14 @@ impl Routes {
 
     /// Notes a success, which shows that the route is real, and may show a parameter in its path.
     #[inline]
-    pub(in crate::engine) fn prove(&mut self, id: RouteId) {
+    pub(in crate::engine) fn prove(&mut self, id: RouteId, is_grpc: bool) {
         let index = self.index(id);
-        if std::mem::take(&mut self.entries[index].is_unproven) {
+        let entry = &mut self.entries[index];
+        if let Some(name) = entry.claimed_name.take_if(|_| is_grpc) {
+            entry.name = name;
+        }
+        // A fallback page answers any method that a client invents.
+        if entry.claimed_name.is_none() && std::mem::take(&mut entry.is_unproven) {
             self.unproven.retain(|other| *other != id);
             for (depth, segment) in self.entries[index].segments.clone().into_iter().enumerate() {
                 if segment.word.is_some() && self.fold(depth, segment.before) {
@@ -269,6 +284,10 @@ impl Routes {
             key,
             host: address.host_key(),
             name: name.into(),
+            claimed_name:
+                (address.source == Source::Method).then(|| {
+                    Address { source: Source::Named, ..*address }.describe(&self.parameters).0.into()
+                }),
             segments,
             frequent: Frequent::default(),
             last_used: now,

@@ -114,7 +114,11 @@ fn truncated(text: &str, bytes: usize) -> &str {
 pub(crate) fn label(name: &str) -> Cow<'_, str> {
     const MAX_BYTES: usize = 128;
     let name = truncated(name, MAX_BYTES);
-    let special = |c: char| c.is_control() || c == '"' || c == '\\';
+    // The marks that end a line or turn the text around are no control characters to Rust.
+    let special = |c: char| {
+        c.is_control()
+            || matches!(c, '"' | '\\' | '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     if name.contains(special) { name.replace(special, "_").into() } else { name.into() }
 }
 

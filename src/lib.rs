@@ -101,7 +101,10 @@ pub use respond_async::{RespondAsyncFuture, RespondAsyncLayer, RespondAsyncServi
 pub use retry::RetryPolicy;
 pub use runtime::Drain;
 pub use service::IssService;
-pub use snapshot::{BottleneckSnapshot, Decision, Evidence, GroupSnapshot, RouteSnapshot, Snapshot};
+pub use snapshot::{
+    BottleneckSnapshot, Decision, Evidence, GroupSnapshot, Incident, IncidentKind, IncidentRoute,
+    IncidentTenant, RouteSnapshot, Snapshot,
+};
 pub use statistics::ServiceStatistics;
 #[cfg(feature = "status-page")]
 pub use status::StatusPage;
@@ -112,6 +115,7 @@ pub use telemetry::LATENCY_BUCKETS;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/jobs-and-events.md")]
+#[doc = include_str!("../docs/metrics.md")]
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/operating.md")]
 #[doc = include_str!("../docs/seeing-why.md")]

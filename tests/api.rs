@@ -129,7 +129,7 @@ signatures! {
         threshold: fn(&Decision) -> usize;
     }
     Evidence {
-        Suspected, Queue, Unanswered, Refusals, Pause: Evidence;
+        Suspected, Queue, Unanswered, Refusals, Pause, Limit: Evidence;
         as_str: fn(Evidence) -> &'static str;
     }
     StatusPage { new: fn(IssHandle) -> StatusPage; }
@@ -171,6 +171,34 @@ signatures! {
         groups: fn(&Snapshot) -> &[GroupSnapshot];
         bottlenecks: fn(&Snapshot) -> &[BottleneckSnapshot];
     }
+    Snapshot {
+        time: fn(&Snapshot) -> std::time::SystemTime;
+        saturation: fn(&Snapshot) -> f64;
+        incidents: fn(&Snapshot) -> &[Incident];
+    }
+    Incident {
+        start: fn(&Incident) -> std::time::SystemTime;
+        duration: fn(&Incident) -> Duration;
+        is_over, is_shadow: fn(&Incident) -> bool;
+        kind: fn(&Incident) -> IncidentKind;
+        evidence: fn(&Incident) -> Evidence;
+        routes: fn(&Incident) -> &[IncidentRoute];
+        answered, delayed, refused: fn(&Incident) -> u64;
+        capacity, peak_demand: fn(&Incident) -> f64;
+        tenants: fn(&Incident) -> &[IncidentTenant];
+    }
+    IncidentKind { DemandRose, CapacityFell, StoppedAnswering: IncidentKind; }
+    IncidentRoute {
+        name: fn(&IncidentRoute) -> &str;
+        answered, delayed, refused: fn(&IncidentRoute) -> u64;
+        demand_before: fn(&IncidentRoute) -> Option<f64>;
+        peak_demand: fn(&IncidentRoute) -> f64;
+    }
+    IncidentTenant {
+        name: fn(&IncidentTenant) -> &str;
+        calls: fn(&IncidentTenant) -> u64;
+    }
+    RouteSnapshot { failing_for, stuck_for: fn(&RouteSnapshot) -> Option<Duration>; }
     BottleneckSnapshot {
         routes: fn(&BottleneckSnapshot) -> &[std::sync::Arc<str>];
         threshold: fn(&BottleneckSnapshot) -> usize;

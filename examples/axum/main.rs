@@ -2,6 +2,7 @@
 //!
 //! `cargo run --example axum [-- address [settings.toml]]`
 //! Open `/status`, and then `curl -X POST http://127.0.0.1:3000/flood` to see an overload.
+//! Calls of `/broken` fail, and those of `/hang` never end.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,12 +50,15 @@ async fn run() -> Result<(), BoxError> {
         .route("/ready", get(ready))
         .route("/metrics", get(async move || prometheus.render()))
         .route("/about", get(async || "about\n"))
+        .route("/broken", get(async || StatusCode::INTERNAL_SERVER_ERROR))
+        .route("/hang", get(std::future::pending::<()>))
         .layer(layer);
     let inside = app.clone();
     // Routes that are added after the layer are outside it.
-    let app = app
-        .route_service("/status", StatusPage::new(handle.clone()))
-        .route("/flood", post(async || (drop(tokio::spawn(flood(inside))), "flooding for a minute\n").1));
+    let app = app.route_service("/status", StatusPage::new(handle.clone())).route(
+        "/flood",
+        post(async || (drop(tokio::spawn(flood(inside))), "flooding for half a minute\n").1),
+    );
 
     let listener =
         TcpListener::bind(&address).await.map_err(|error| format!("cannot listen on {address}: {error}"))?;
@@ -85,7 +89,7 @@ async fn query(pool: Arc<Semaphore>) -> &'static str {
 /// For the demonstration only: calls `/` at half its capacity, then at three times it, and `/about` beside it.
 async fn flood(app: Router) {
     let mut ticks = tokio::time::interval(Duration::from_millis(10));
-    for tick in 0..6_000 {
+    for tick in 0..3_000 {
         ticks.tick().await;
         for path in ["/about"].into_iter().chain(vec!["/"; if tick < 500 { 1 } else { 6 }]) {
             let request = Request::get(path).body(axum::body::Body::empty()).expect("a valid path");

@@ -9,7 +9,7 @@ mod site;
 
 use std::time::Duration;
 
-use futures::future::{LocalBoxFuture, try_join_all};
+use futures::future::LocalBoxFuture;
 use tokio::time::sleep;
 use tokio::{join, try_join};
 use tower::BoxError;
@@ -74,23 +74,14 @@ async fn after_calm(
 async fn load_test(database: &str, path: &'static str) -> Passes {
     let mut passes = true;
     for connections in [64, 256, 1_024] {
-        let runs = (0..=RUNS).map(|run| after_calm(database, run > 0, path, connections));
-        let mut reports = Vec::new();
-        // Runs that only wait for the database do not disturb each other.
-        if path == "/query" {
-            reports = try_join_all(runs).await?;
-        } else {
-            for run in runs {
-                reports.push(run.await?);
-            }
+        // Each run has a bare one beside it, since the machine's speed drifts.
+        let run = |is_guarded| after_calm(database, is_guarded, path, connections);
+        let (mut least, mut refused) = (f64::MAX, 0);
+        for _ in 0..RUNS {
+            let (bare, guarded) = try_join!(run(false), run(true))?;
+            (least, refused) = (least.min(100.0 * guarded.rate / bare.rate), refused + guarded.refused);
         }
-        let (bare, guarded) = reports.split_first().ok_or("no runs")?;
-        let least = 100.0 * guarded.iter().map(|run| run.rate).fold(f64::MAX, f64::min) / bare.rate;
-        let refused: u64 = guarded.iter().map(|run| run.refused).sum();
-        println!(
-            "  -c{connections}: bare {:.0}/s; guarded at least {least:.0}% of that, {refused} refused",
-            bare.rate
-        );
+        println!("  -c{connections}: at least {least:.0}% of the bare throughput, {refused} refused");
         passes &= refused == 0 && least >= 95.0;
     }
     Ok(passes)

@@ -14,7 +14,21 @@ tests:
       - { series: 'iss_rejected_total{name="good",reason="ceiling"}', values: 0x10 }
       - { series: 'iss_pressure{name="good"}', values: 0x8 1 0 }
       - { series: 'iss_jobs_rejected_total{name="good",reason="draining"}', values: 0+1x10 }
+      - { series: 'iss_saturation{name="bad"}', values: 3x10 }
+      - { series: 'iss_saturation{name="good"}', values: 1x10 }
+      - { series: 'iss_route_rejected_total{name="bad",route="/search"}', values: 0+100x10 }
+      - { series: 'iss_route_rejected_total{name="good",route="/search"}', values: 0+10x10 }
     alert_rule_test:
+      - eval_time: 9m
+        alertname: IssSaturated
+        exp_alerts:
+          - exp_labels: { name: bad, severity: warning }
+            exp_annotations: { summary: bad needs 3.0 times its capacity }
+      - eval_time: 9m
+        alertname: IssRouteRefused
+        exp_alerts:
+          - exp_labels: { name: bad, route: /search, severity: warning }
+            exp_annotations: { summary: bad refuses calls of /search }
       - { eval_time: 3m, alertname: IssShedding, exp_alerts: [] }
       - eval_time: 9m
         alertname: IssShedding

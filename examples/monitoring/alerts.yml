@@ -12,6 +12,20 @@ groups:
         annotations:
           summary: "{{ $labels.name }} refuses more than 5% of its calls"
 
+      - alert: IssSaturated
+        expr: avg by (name) (avg_over_time(iss_saturation[2m])) > 1.2
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.name }} needs {{ $value | printf "%.1f" }} times its capacity'
+
+      - alert: IssRouteRefused
+        expr: sum by (name, route) (rate(iss_route_rejected_total[2m])) > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} refuses calls of {{ $labels.route }}"
+
       - alert: IssBackpressure
         expr: max by (name, instance) (iss_pressure) == 1
         for: 1m

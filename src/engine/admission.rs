@@ -12,6 +12,7 @@ use super::shadow::Shadow;
 use super::traffic::{Resolved, Traffic};
 use super::view::View;
 use super::wait::Wait;
+use crate::class::Tenant;
 use crate::config::IssConfig;
 use crate::outcome::Outcome;
 use crate::rejection::{Reason, Rejection};
@@ -102,6 +103,7 @@ impl Engine {
             (is_expired, Reason::Deadline),
         ];
         if let Some((_, reason)) = bars.into_iter().find(|(applies, _)| *applies) {
+            self.traffic.books_mut(call.route).total.arrived += 1;
             return Arrival::Refused(self.refuse(call, reason));
         }
         self.traffic.arrived(call.route);
@@ -115,6 +117,12 @@ impl Engine {
         if gates.config.shadow {
             let refusal = self.shadow.judge(&gates, call.route, expires);
             self.notices().extend(refusal.map(Notice::WouldRefuse));
+            let books = self.traffic.books_mut(call.route);
+            books.total.delayed += u64::from(entry.is_err() && refusal.is_none());
+            if refusal.is_some() {
+                (books.total.spared, books.troubled_until) =
+                    (books.total.spared + 1, now.saturating_add(SECOND));
+            }
             entry.err().inspect(|_| self.traffic.held_back(call.route));
             return Arrival::Admitted(self.admit(&waiter, Entry::Ordinary));
         }
@@ -214,9 +222,14 @@ impl Engine {
         }
     }
 
-    /// Makes pressure show that time alone has brought.
-    pub(crate) fn find_pressure(&mut self) {
-        self.traffic.find_pressure();
+    /// Makes what time alone has brought show in a snapshot.
+    pub(crate) fn catch_up(&mut self) {
+        self.traffic.catch_up();
+    }
+
+    /// Notes whose call is about to arrive, for the incident that its route may be in.
+    pub(crate) fn count_sender(&mut self, route: RouteId, tenant: &Tenant) {
+        self.traffic.count_sender(route, tenant);
     }
 
     /// Gives one waiter a slot, a refusal or a later review. Returns `false` if none needs any.
@@ -390,6 +403,7 @@ impl Engine {
         let charge = self.queue.serve(key, self.traffic.gates().cost_of(route));
         let slot = Slot { charge, ..self.admit(waiter, entry) };
         self.traffic.count_waiter(route, -1);
+        self.traffic.books_mut(route).total.delayed += u64::from(slot.started > slot.arrived);
         self.notices().push(Notice::Decided(key, Ok(slot)));
     }
 
@@ -440,6 +454,7 @@ impl Engine {
 
     /// Makes a refusal, and counts it.
     fn refuse_in(&mut self, route: RouteId, group: Option<GroupId>, reason: Reason) -> Refusal {
+        self.note_activity();
         self.traffic.count_refused(route, group, reason);
         let gates = self.traffic.gates();
         let waiting = self.queue.len_of(gates.routes.get(route).bottleneck());

@@ -115,6 +115,12 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
+    /// Whether the service failed the call.
+    #[inline]
+    pub(super) fn is_fault(&self) -> bool {
+        matches!(self.outcome, Outcome::Failure | Outcome::Overload) && !self.blames_caller
+    }
+
     /// Whether it can restrict nothing, and so need not reach the engine at once.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {

@@ -1,5 +1,7 @@
 //! What stands in a call's way: the whole layer's limits, its route's restrictions, and its bottleneck.
 
+use std::time::{Duration, SystemTime};
+
 use super::bottleneck::{Bottleneck, Bottlenecks, SLACK};
 use super::ids::RouteId;
 use super::limits::Limits;
@@ -51,6 +53,8 @@ pub(super) enum Fate {
 #[derive(Clone, Copy)]
 pub(super) struct Gates<'a> {
     pub(super) now: Nanos,
+    /// The wall clock at time zero.
+    pub(super) epoch: Nanos,
     pub(super) config: &'a IssConfig,
     pub(super) limits: &'a Limits,
     pub(super) routes: &'a Routes,
@@ -61,6 +65,10 @@ pub(super) struct Gates<'a> {
 }
 
 impl Gates<'_> {
+    pub(super) fn wall_clock(&self, time: Nanos) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.epoch.saturating_add(time))
+    }
+
     /// How a route's next call can get in, or what stands in its way.
     pub(super) fn entry(&self, route: RouteId) -> Result<Entry, Reason> {
         let (layer, own) = (self.layer_entry()?, self.route_entry(route)?);

@@ -9,9 +9,9 @@ use crate::config::IssConfig;
 use crate::hash::HashMap;
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
-use crate::snapshot::{GroupSnapshot, Tally};
+use crate::snapshot::{GroupSnapshot, Tally, Totals};
 use crate::statistics::{ServiceStatistics, Sums};
-use crate::time::Nanos;
+use crate::time::{Nanos, seconds};
 
 const OTHER: &str = "other";
 /// The calls that the share of failures covers.
@@ -27,6 +27,7 @@ struct Group {
 #[derive(Debug)]
 pub(super) struct Ledger {
     tally: Tally,
+    totals: Totals,
     failing: f64,
     /// The mean service time before any bottleneck began.
     calm_time: Option<Nanos>,
@@ -44,6 +45,7 @@ impl Ledger {
         let shape = (config.statistics_groups, config.samples_per_group);
         Self {
             tally: Tally::default(),
+            totals: Totals::default(),
             failing: 0.0,
             calm_time: None,
             service_time: ServiceStatistics::new(shape.0, shape.1),
@@ -71,6 +73,16 @@ impl Ledger {
     #[inline]
     pub(super) fn service_time(&self) -> &ServiceStatistics {
         &self.service_time
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    /// Adds the time that successes took, with their waits.
+    #[inline]
+    pub(super) fn took(&mut self, time: Nanos) {
+        self.totals.seconds += seconds(time);
     }
 
     pub(super) fn calm_time(&self) -> Option<Nanos> {
@@ -133,13 +145,15 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn ended(&mut self, group: Option<GroupId>, &Ending { outcome, blames_caller, .. }: &Ending) {
-        self.note_failure(matches!(outcome, Outcome::Failure | Outcome::Overload) && !blames_caller);
-        self.count(group, |tally| tally.ended[outcome as usize] += 1);
+    pub(super) fn ended(&mut self, group: Option<GroupId>, ending: &Ending) {
+        self.note_failure(ending.is_fault());
+        self.totals.failed += u64::from(ending.is_fault());
+        self.count(group, |tally| tally.ended[ending.outcome as usize] += 1);
     }
 
     /// Counts successes that did not wait, and times them if they `counted`.
     pub(super) fn succeeded(&mut self, group: Option<GroupId>, successes: Sums, counted: bool) {
+        self.took(successes.mean().unwrap_or(0).saturating_mul(successes.count()));
         self.failing *= (1.0 - 1.0 / LATEST).powi(successes.count() as i32);
         self.count(group, |tally| tally.ended[Outcome::Success as usize] += successes.count());
         if counted {

@@ -4,8 +4,7 @@ use super::call::{Refusal, Slot};
 use super::ids::RouteId;
 use super::report::Report;
 use crate::rejection::Reason;
-use crate::snapshot::BottleneckSnapshot;
-use crate::time::Nanos;
+use crate::snapshot::{BottleneckSnapshot, Figures, Incident};
 
 #[derive(Debug)]
 pub(crate) enum Notice {
@@ -16,9 +15,10 @@ pub(crate) enum Notice {
     Threshold(Cause),
     WouldRefuse(Reason),
     Report(Report),
-    /// A bottleneck has been shown to be real, or has ended after this long.
+    /// A bottleneck has been shown to be real.
     Began(Box<BottleneckSnapshot>),
-    Ended(Box<BottleneckSnapshot>, Nanos),
+    Ended(Box<Incident>),
+    Figures(Box<Figures>),
 }
 
 /// Declares each cause with its label in metrics and reports.

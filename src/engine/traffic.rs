@@ -3,14 +3,15 @@
 use super::bottleneck::{Bottlenecks, SLACK};
 use super::call::{Ending, Grouping, Slot};
 use super::gates::{Beside, Entry, Gates};
-use super::history::History;
 use super::ids::{GroupId, RouteId};
 use super::ledger::Ledger;
 use super::limits::Limits;
 use super::notice::{Cause, Notice};
 use super::patience::News;
+use super::record::Record;
 use super::report::{Cadence, Report};
-use super::routes::{Address, Answer, Ended, Routes, Source};
+use super::routes::{Address, Answer, Books, Ended, Routes, Source};
+use crate::class::Tenant;
 use crate::config::{IssConfig, Policy};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
@@ -40,7 +41,7 @@ pub(super) struct Traffic {
     cadence: Cadence,
     sequence: u64,
     cause: Cause,
-    history: History,
+    record: Record,
     /// Until when the last refusal counts as a sign of overload.
     shedding_until: Nanos,
 }
@@ -50,6 +51,7 @@ macro_rules! gates {
     ($traffic:ident) => {
         Gates {
             now: $traffic.now,
+            epoch: $traffic.epoch,
             config: &$traffic.config,
             limits: &$traffic.limits,
             routes: &$traffic.routes,
@@ -73,7 +75,7 @@ impl Traffic {
             cadence: Cadence::default(),
             sequence: 0,
             cause: Cause::Configured,
-            history: History::default(),
+            record: Record::default(),
             shedding_until: 0,
             config,
         }
@@ -93,8 +95,16 @@ impl Traffic {
         &self.ledger
     }
 
-    pub(super) fn history(&self) -> &History {
-        &self.history
+    pub(super) fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub(super) fn count_sender(&mut self, id: RouteId, tenant: &Tenant) {
+        self.record.incidents.count_sender(id, tenant);
+    }
+
+    pub(super) fn books_mut(&mut self, id: RouteId) -> &mut Books {
+        self.routes.books_mut(id)
     }
 
     pub(super) fn shedding_until(&self) -> Nanos {
@@ -291,6 +301,7 @@ impl Traffic {
         });
         if success {
             self.routes.prove(id, ending.is_grpc);
+            self.ledger.took(ended - slot.arrived);
         }
         let is_claimed = slot.group == Grouping::Claimed && success && ending.is_grpc;
         let group = self.ledger.settle(slot.group, is_claimed.then(|| &**self.routes.name(id)));
@@ -351,7 +362,10 @@ impl Traffic {
         let is_shed = !matches!(reason, Reason::Deadline | Reason::Draining);
         let until = if is_shed { self.now.saturating_add(SECOND) } else { 0 };
         self.routes.edit(id, |route| route.refused(until));
-        self.shedding_until = self.shedding_until.max(if reason == Reason::Forced { 0 } else { until });
+        if is_shed && reason != Reason::Forced {
+            self.shedding_until = until;
+            self.books_mut(id).troubled_until = until;
+        }
         self.ledger.rejected(group, reason);
     }
 
@@ -373,13 +387,23 @@ impl Traffic {
         let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
         self.pass_on_causes();
         self.announce();
+        let (news, record) = self.record.sweep(&gates!(self), self.ledger.tally().rejected.iter().sum());
+        self.notices().extend(news);
+        self.routes.mark_swept();
         // An exporter may drop a gauge that is not set again, and an alert depends on this one.
         let pressure = if self.gates().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
-        routes.min(bottlenecks).min(pressure).min(self.gates().next_change(None))
+        routes.min(bottlenecks).min(record).min(pressure).min(self.gates().next_change(None))
+    }
+
+    /// Makes what time alone has brought show in a snapshot.
+    pub(super) fn catch_up(&mut self) {
+        self.find_pressure();
+        let news = self.record.catch_up(&gates!(self));
+        self.notices().extend(news);
     }
 
     /// Gives each route that has come under pressure its bottleneck.
-    pub(super) fn find_pressure(&mut self) {
+    fn find_pressure(&mut self) {
         let pressed =
             self.routes.iter().filter(|(_, route)| route.under_pressure(self.now)).map(|(id, _)| id);
         Vec::from_iter(pressed).into_iter().for_each(|id| self.restrict(id));
@@ -443,13 +467,13 @@ impl Traffic {
         self.cause = cause;
         self.notices().push(Notice::Threshold(cause));
         if cause != Cause::Starting {
-            self.history.decided(&gates!(self), self.epoch, cause, route);
+            self.record.decisions.decided(&gates!(self), cause, route);
             self.announce();
         }
     }
 
     fn announce(&mut self) {
-        let news = self.history.news(&gates!(self));
+        let news = self.record.announce(&gates!(self));
         self.notices().extend(news);
     }
 }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use super::call::{Call, Slot};
 use super::gates::Fate;
-use super::history::describe;
 use super::ids::{GroupId, RouteId};
 use super::queue::Queue;
+use super::record::describe;
 use super::routes::Parameters;
 use super::shadow::Shadow;
 use super::traffic::Traffic;
 use crate::class::Priority;
 use crate::config::IssConfig;
 use crate::load_report::LoadReport;
-use crate::snapshot::{Levels, RouteSnapshot, Snapshot};
+use crate::snapshot::{Levels, RouteSnapshot, Snapshot, Totals};
 use crate::time::{NEVER, Nanos};
 
 #[derive(Clone, Copy)]
@@ -59,7 +59,10 @@ impl<'a> View<'a> {
 
     /// Without the jobs' figures.
     pub(crate) fn levels(&self) -> Levels {
-        self.traffic.gates().levels(self.queue.len())
+        Levels {
+            saturation: self.traffic.record().exporter.saturation(),
+            ..self.traffic.gates().levels(self.queue.len())
+        }
     }
 
     pub(crate) fn load_report(&self) -> LoadReport {
@@ -175,19 +178,31 @@ impl<'a> View<'a> {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (gates, ledger) = (self.traffic.gates(), self.traffic.ledger());
         let known = gates.routes.iter().filter(|(id, route)| {
-            route.successes() + route.refusals() > 0 || route.in_flight() + gates.routes.waiters(*id) > 0
+            let calls = route.in_flight() + route.written_off() + gates.routes.waiters(*id);
+            route.successes() + route.books.total.refused + route.books.total.failed + calls as u64 > 0
         });
-        let routes = known.map(|(id, route)| RouteSnapshot {
-            name: gates.routes.name(id).clone(),
-            rate: route.rate(gates.now),
-            in_flight: route.in_flight(),
-            waiting: gates.routes.waiters(id),
-            usual_latency: route.latencies().usual_nanos(),
-            present_latency: route.latencies().present(),
-            rejected: route.refusals(),
-            is_overloaded: gates.is_overloaded(id),
+        let routes = known.map(|(id, route)| {
+            let books = route.books.at(gates.now);
+            RouteSnapshot {
+                name: gates.routes.name(id).clone(),
+                rate: books.demand(),
+                in_flight: route.in_flight(),
+                waiting: gates.routes.waiters(id),
+                usual_latency: route.latencies().usual_nanos(),
+                present_latency: route.latencies().present(),
+                rejected: books.total.refused,
+                is_overloaded: gates.is_overloaded(id),
+                is_refusing: route.is_shedding(gates.now),
+                failure_share: books.failure_share(),
+                failing_for: books.failing_for(gates.now),
+                stuck_for: route.stuck_for(gates.now),
+                written_off: route.written_off(),
+            }
         });
         Snapshot {
+            time: gates.wall_clock(gates.now),
+            totals: Totals { running: gates.running() - gates.beside.job_slots, ..ledger.totals() },
+            incidents: self.traffic.record().incidents.list(&gates),
             levels: self.levels(),
             threshold_reason: self.traffic.cause().as_str(),
             service_time: ledger.service_time().mean_nanos(),
@@ -202,7 +217,7 @@ impl<'a> View<'a> {
                 .map(|(_, bottleneck)| describe(&gates, bottleneck))
                 .collect(),
             routes: routes.collect(),
-            decisions: self.traffic.history().decisions(),
+            decisions: self.traffic.record().decisions.list(),
         }
     }
 }

@@ -120,7 +120,7 @@ impl Shared {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.update(|state| {
             self.catch_up(state);
-            state.engine.find_pressure();
+            state.engine.catch_up();
             state.snapshot()
         });
         snapshot.groups.sort_by(|a, b| a.name.cmp(&b.name));

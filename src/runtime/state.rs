@@ -135,6 +135,7 @@ impl State {
         if self.jobs.waiting() > 0 || self.engine.view().has_waiters() {
             self.settle(outside);
         }
+        subject.tenant.as_ref().inspect(|tenant| self.engine.count_sender(call.route, tenant));
         let key = self.calls.open(subject);
         let arrival = self.engine.arrive(&Call { key, ..call });
         self.read_notices(outside);
@@ -220,7 +221,8 @@ impl State {
                 Notice::Began(bottleneck) => {
                     Signal::Began { bottleneck, is_shadow: self.engine.view().config().shadow }
                 }
-                Notice::Ended(bottleneck, lasted) => Signal::Ended(bottleneck, lasted),
+                Notice::Ended(incident) => Signal::Ended(incident),
+                Notice::Figures(figures) => Signal::Figures(figures),
                 Notice::WouldRefuse(reason) => Signal::WouldRefuse(reason),
                 Notice::Report(report) => Signal::Report(Report {
                     waiting: report.waiting + self.jobs.waiting(),

@@ -13,6 +13,17 @@ pub(crate) struct Tally {
     pub(crate) rejected: [u64; Reason::ALL.len()],
 }
 
+/// Sums since the layer was made, whose growth the status page plots.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    /// Calls that failed through no fault of their callers.
+    pub(crate) failed: u64,
+    /// The seconds that all successes took, with their waits.
+    pub(crate) seconds: f64,
+    /// Calls that run, written off or not. This one also falls.
+    pub(crate) running: usize,
+}
+
 /// The figures that go up and down.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -24,6 +35,7 @@ pub(crate) struct Levels {
     pub(crate) written_off: usize,
     pub(crate) jobs_running: usize,
     pub(crate) jobs_waiting: usize,
+    pub(crate) saturation: f64,
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) bottlenecks: usize,
 }

@@ -17,11 +17,13 @@ pub enum Evidence {
     Refusals,
     /// The server has asked this client for a pause.
     Pause,
+    /// A limit that you stated refuses calls, or the inner service is not ready. Only an incident has this.
+    Limit,
 }
 
 impl Evidence {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Suspected, Self::Queue, Self::Unanswered, Self::Refusals, Self::Pause];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Suspected, Self::Queue, Self::Unanswered, Self::Refusals, Self::Pause, Self::Limit];
 
     /// The value of the `evidence` label in metrics.
     pub fn as_str(self) -> &'static str {
@@ -31,6 +33,7 @@ impl Evidence {
             Self::Unanswered => "unanswered",
             Self::Refusals => "refusals",
             Self::Pause => "pause",
+            Self::Limit => "limit",
         }
     }
 }
@@ -45,9 +48,10 @@ impl fmt::Display for Evidence {
             }
             Self::Unanswered => "Running calls are not being answered. Check what they depend on.",
             Self::Refusals => {
-                "Calls beyond the threshold are answered with overload. Check the service behind, or its quota."
+                "The server refuses calls beyond a certain number at once. Check that server, or its quota."
             }
             Self::Pause => "The server has asked for a pause. Check that server, or its quota.",
+ Self::Limit => "A limit in the settings was reached, or the service was not ready. Raise the limit if the service has room.",
         })
     }
 }

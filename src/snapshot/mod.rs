@@ -2,12 +2,17 @@
 
 mod counts;
 mod evidence;
+mod figures;
+mod incident;
 mod parts;
+pub(crate) mod sentence;
 #[cfg(feature = "serde")]
-mod units;
+pub(crate) mod units;
 mod whole;
 
-pub(crate) use counts::{Levels, Tally};
+pub(crate) use counts::{Levels, Tally, Totals};
 pub use evidence::Evidence;
+pub(crate) use figures::{BottleneckFigures, Figures};
+pub use incident::{Incident, IncidentKind, IncidentRoute, IncidentTenant};
 pub use parts::{BottleneckSnapshot, Decision, GroupSnapshot, RouteSnapshot};
 pub use whole::Snapshot;

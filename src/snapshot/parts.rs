@@ -87,6 +87,14 @@ pub struct RouteSnapshot {
     pub(crate) present_latency: Option<Nanos>,
     pub(crate) rejected: u64,
     pub(crate) is_overloaded: bool,
+    /// Whether a call has been refused within the last second.
+    pub(crate) is_refusing: bool,
+    pub(crate) failure_share: f64,
+    #[cfg_attr(feature = "serde", serde(rename = "failing_for_ms", serialize_with = "super::units::millis"))]
+    pub(crate) failing_for: Option<Nanos>,
+    #[cfg_attr(feature = "serde", serde(rename = "stuck_for_ms", serialize_with = "super::units::millis"))]
+    pub(crate) stuck_for: Option<Nanos>,
+    pub(crate) written_off: usize,
 }
 
 impl RouteSnapshot {
@@ -95,7 +103,7 @@ impl RouteSnapshot {
         &self.name
     }
 
-    /// Its arrivals a second, lately, refused ones too.
+    /// Its arrivals a second, refused ones too: the mean of up to 20 s since they last changed.
     pub fn rate(&self) -> f64 {
         self.rate
     }
@@ -128,6 +136,16 @@ impl RouteSnapshot {
     /// Whether its calls are being refused, or wait and may be.
     pub fn is_overloaded(&self) -> bool {
         self.is_overloaded
+    }
+
+    /// For how long a tenth or more of its answers have been failures. A 4xx is none.
+    pub fn failing_for(&self) -> Option<Duration> {
+        self.failing_for.map(Duration::from_nanos)
+    }
+
+    /// For how long it has had calls running and no success, if that is far longer than usual.
+    pub fn stuck_for(&self) -> Option<Duration> {
+        self.stuck_for.map(Duration::from_nanos)
     }
 }
 

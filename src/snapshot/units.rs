@@ -12,7 +12,7 @@ pub(super) fn millis<S: Serializer>(span: &Option<Nanos>, serializer: S) -> Resu
     span.map(time::millis).serialize(serializer)
 }
 
-pub(super) fn date<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn date<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&humantime::format_rfc3339_millis(*time))
 }
 

@@ -1,8 +1,9 @@
 //! What a snapshot says of the whole layer.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use super::counts::{Levels, Tally};
+use super::counts::{Levels, Tally, Totals};
+use super::incident::Incident;
 use super::parts::{BottleneckSnapshot, Decision, GroupSnapshot, RouteSnapshot};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
@@ -12,6 +13,8 @@ use crate::time::Nanos;
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Snapshot {
+    #[cfg_attr(feature = "serde", serde(serialize_with = "super::units::date"))]
+    pub(crate) time: SystemTime,
     #[cfg_attr(feature = "serde", serde(flatten))]
     pub(crate) levels: Levels,
     pub(crate) threshold_reason: &'static str,
@@ -30,6 +33,10 @@ pub struct Snapshot {
     #[cfg_attr(feature = "serde", serde(flatten))]
     pub(crate) tally: Tally,
     pub(crate) shadow_rejected: u64,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    #[cfg_attr(not(feature = "status-page"), expect(dead_code))]
+    pub(crate) totals: Totals,
+    pub(crate) incidents: Vec<Incident>,
     pub(crate) groups: Vec<GroupSnapshot>,
     pub(crate) bottlenecks: Vec<BottleneckSnapshot>,
     pub(crate) routes: Vec<RouteSnapshot>,
@@ -37,6 +44,21 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// When it was taken.
+    pub fn time(&self) -> SystemTime {
+        self.time
+    }
+
+    /// The incidents under way and the last 100 that have ended, the newest first.
+    pub fn incidents(&self) -> &[Incident] {
+        &self.incidents
+    }
+
+    /// Demand over capacity for the fullest bottleneck that has a queue, as in `iss_saturation`. Zero if there is none.
+    pub fn saturation(&self) -> f64 {
+        self.levels.saturation
+    }
+
     /// How many calls may run before any is held back: a stated threshold, or else the
     /// bottlenecks' thresholds and the free routes' room.
     pub fn threshold(&self) -> usize {
@@ -123,7 +145,7 @@ impl Snapshot {
         &self.bottlenecks
     }
 
-    /// The routes that have had a success or a refusal, or have calls now, by name.
+    /// The routes that have had a success, a failure of their own or a refusal, or have calls now, by name.
     pub fn routes(&self) -> &[RouteSnapshot] {
         &self.routes
     }

@@ -1,8 +1,11 @@
-//! A page that shows what a layer is doing, and why.
+//! A page that says whether anything is wrong, since when, and what happened earlier.
 
+mod incidents;
 mod page;
 mod plot;
+mod routes;
 mod samples;
 mod service;
+mod state;
 
 pub use service::StatusPage;

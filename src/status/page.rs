@@ -1,86 +1,61 @@
-//! The HTML. maud escapes every value, so names stay text.
-
-use std::time::Duration;
+//! The HTML, in the order of an operator's questions. maud escapes every value, so names stay text.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::plot::{number, plot};
-use super::samples::Sample;
-use crate::snapshot::{BottleneckSnapshot, Decision, Evidence, RouteSnapshot, Snapshot};
+use super::incidents::{ago, card};
+use super::plot::{Chart, Series};
+use super::routes;
+use super::state::{State, Status};
+use crate::snapshot::sentence::{figure, time_of_day};
+use crate::snapshot::{Incident, RouteSnapshot};
 
-/// The page has room for this many routes and decisions. The JSON has all.
-const ROUTES: usize = 50;
-const DECISIONS: usize = 8;
+/// Older incidents are folded away.
+const INCIDENTS_SHOWN: usize = 2;
 
-/// All that the page shows, which is also its JSON.
-#[derive(serde::Serialize)]
-pub(super) struct Status {
-    pub(super) name: String,
-    pub(super) state: State,
-    pub(super) snapshot: Snapshot,
-    pub(super) samples: Vec<Sample>,
-}
-
-#[derive(Clone, Copy, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum State {
-    Well,
-    Shadow,
-    Holding,
-    Overloaded,
-    Draining,
-}
-
-impl State {
-    /// Its class in the style sheet, and its headline.
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Well => ("good", "All is well"),
-            Self::Shadow => ("fair", "Shadow mode: no call is held back"),
-            Self::Holding => ("fair", "Some calls are delayed, and none refused"),
-            Self::Overloaded => ("bad", "Overloaded: calls are being shed"),
-            Self::Draining => ("bad", "Draining: new calls are refused"),
-        }
-    }
-}
+const CALLS: [Series; 4] = [
+    ("demand", |sample| Some(sample.demand)),
+    ("answered", |sample| Some(sample.answered)),
+    ("refused", |sample| Some(sample.rejected)),
+    ("failed", |sample| Some(sample.failed)),
+];
+const LATENCY: [Series; 1] = [("mean", |sample| sample.latency_ms)];
+const INSIDE: [Series; 2] =
+    [("running", |sample| Some(sample.in_flight as f64)), ("waiting", |sample| Some(sample.waiting as f64))];
 
 pub(super) fn render(status: &Status) -> Markup {
-    let Status { name, state, snapshot, samples } = status;
-    let (tone, headline) = state.words();
+    let Status { name, state, snapshot, samples, .. } = status;
+    let (earlier, under_way): (Vec<_>, Vec<_>) =
+        snapshot.incidents().iter().partition(|incident| incident.is_over());
+    let chart = Chart::new(samples, snapshot);
     html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (name) ": " (headline) }
+                title { (name) ": " (state.headline()) }
                 link rel="icon" href="data:,";
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                p #stale hidden { "The server does not answer. These figures are old." }
-                main {
-                    header class=(tone) {
-                        h1 { (headline) }
-                        p {
-                            (name) ": " (snapshot.in_flight()) " running, " (snapshot.waiting()) " waiting, "
-                            (snapshot.rejected_total()) " refused since the start"
-                            @if snapshot.shadow_rejected() > 0 {
-                                ", and shadow mode would have refused " (snapshot.shadow_rejected())
-                            }
+                p #stale role="alert" hidden {}
+                main #iss-status {
+                    (header(status, earlier.first().copied().filter(|_| under_way.is_empty())))
+                    section #now {
+                        @for incident in under_way { (card(incident, snapshot.time(), true)) }
+                        (routes::problems(snapshot))
+                    }
+                    section #earlier { (history(&earlier, status)) }
+                    section #plots {
+                        h2 { "The last " (chart.minutes()) " min" }
+                        p.note { "Times are UTC. A shaded band is an incident. A bar on top is a stall: calls ran, and none was answered." }
+                        div.plots {
+                            (chart.plot("Calls a second", &CALLS))
+                            (chart.plot("Latency of successes with their wait, in ms", &LATENCY))
+                            (chart.plot("Calls inside", &INSIDE))
                         }
                     }
-                    @for found in snapshot.bottlenecks() { (bottleneck(found)) }
-                    div.plots {
-                        (plot("Calls a second", samples, &[("served", |s| Some(s.calls)), ("refused", |s| Some(s.rejected))]))
-                        (plot("Service time, ms", samples, &[("mean", |s| s.service_time_ms)]))
-                        (plot("Calls at once", samples, &[
-                            ("threshold", |s| s.threshold.map(|calls| calls as f64)),
-                            ("running", |s| Some(s.in_flight as f64)),
-                        ]))
-                    }
-                    (routes(snapshot.routes()))
-                    (decisions(snapshot.decisions()))
+                    section #all-routes { (routes::table(snapshot)) }
                 }
                 footer { a href="?format=json" { "The same as JSON" } }
                 script { (PreEscaped(include_str!("page.js"))) }
@@ -89,64 +64,37 @@ pub(super) fn render(status: &Status) -> Markup {
     }
 }
 
-fn bottleneck(bottleneck: &BottleneckSnapshot) -> Markup {
+fn header(Status { name, state, is_shadow, snapshot, .. }: &Status, last: Option<&Incident>) -> Markup {
+    let count = |calls: usize| figure(calls as f64);
     html! {
-        section.bottleneck.(if bottleneck.evidence() == Evidence::Suspected { "fair" } else { "bad" }) {
-            h2 { "Bottleneck" @for route in bottleneck.routes() { " " code { (&**route) } } }
-            p { (bottleneck.evidence()) }
+        header #headline class=(state.tone()) {
+            h1 { (state.headline()) }
             p {
-                "Threshold " b { (bottleneck.threshold()) } ", with " (bottleneck.in_flight()) " running and "
-                (bottleneck.waiting()) " waiting. Calls take " b { (latency(bottleneck.present_latency())) }
-                ", and usually " (latency(bottleneck.usual_latency())) "."
-            }
-        }
-    }
-}
-
-fn routes(all: &[RouteSnapshot]) -> Markup {
-    let mut routes = Vec::from_iter(all);
-    routes.sort_by(|a, b| b.is_overloaded().cmp(&a.is_overloaded()).then(b.rate().total_cmp(&a.rate())));
-    html! {
-        h2 { "Routes" }
-        table #routes {
-            tr { @for title in ["Route", "", "Calls a second", "Latency", "Usual", "Running", "Waiting", "Refused"] { th { (title) } } }
-            @for route in routes.iter().take(ROUTES) {
-                tr {
-                    td { code { (route.name()) } }
-                    td.refused { @if route.is_overloaded() { "being shed" } }
-                    td { (number(route.rate())) }
-                    td { (latency(route.present_latency())) }
-                    td { (latency(route.usual_latency())) }
-                    td { (route.in_flight()) }
-                    td { (route.waiting()) }
-                    td { (route.rejected()) }
+                b { bdi { (name) } } " at " (time_of_day(snapshot.time())) " UTC: "
+                (figure(snapshot.routes().iter().map(RouteSnapshot::rate).sum())) " calls a second, "
+                (count(snapshot.totals.running)) " running and " (count(snapshot.waiting())) " waiting. "
+                @if *is_shadow {
+                    (figure(snapshot.shadow_rejected() as f64)) " would have been refused since the start."
+                } @else {
+                    (figure(snapshot.rejected_total() as f64)) " refused since the start."
                 }
             }
+            @if let Some(last) = last { p { "The last incident ended " (ago(last, snapshot.time())) " ago." } }
+            @if *state == State::Well { p.note { "The layer sees only the calls that pass through it, up to their answers' heads." } }
         }
-        @if all.is_empty() { p { "No call has come yet." } }
-        @if all.len() > ROUTES { p { "And " (all.len() - ROUTES) " quieter routes." } }
     }
 }
 
-fn decisions(all: &[Decision]) -> Markup {
+fn history(earlier: &[&Incident], Status { snapshot, .. }: &Status) -> Markup {
+    let (latest, older) = earlier.split_at(earlier.len().min(INCIDENTS_SHOWN));
     html! {
-        @if !all.is_empty() {
-            h2 { "Last decisions" }
-            table {
-                tr { th { "Route" } th { "Time" } th { "Reason" } th { "Threshold" } }
-                @for decision in all.iter().rev().take(DECISIONS) {
-                    tr {
-                        td { code { (decision.route().unwrap_or("all")) } }
-                        td { (humantime::format_rfc3339_seconds(decision.time())) }
-                        td { (decision.reason()) }
-                        td { (decision.threshold()) }
-                    }
-                }
+        @if !latest.is_empty() { h2 { "Earlier incidents" } }
+        @for (place, incident) in latest.iter().enumerate() { (card(incident, snapshot.time(), place == 0)) }
+        @if !older.is_empty() {
+            details #older {
+                summary { (older.len()) " more" }
+                @for incident in older { (card(incident, snapshot.time(), false)) }
             }
         }
     }
-}
-
-fn latency(span: Option<Duration>) -> String {
-    span.map_or("-".into(), |span| format!("{} ms", number(span.as_secs_f64() * 1e3)))
 }

@@ -1,63 +1,134 @@
-//! Samples as an SVG picture.
+//! Samples as SVG pictures. Their labels are HTML, so that they keep their size on any screen.
 
 use std::fmt::Write;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
 
 use maud::{Markup, html};
 
-use super::samples::{MOST_SAMPLES, Sample};
+use super::samples::Sample;
+use crate::snapshot::Snapshot;
+use crate::snapshot::sentence::{figure, time_of_day};
 
-const WIDTH: f64 = 300.0;
-const HEIGHT: f64 = 90.0;
-/// A young page spreads its samples over this many seconds, and later over more.
-const FEWEST_SECONDS: usize = 60;
+/// A young page covers few minutes, and later more.
+const MINUTES: [u64; 5] = [1, 2, 5, 15, 30];
+/// Samples are averaged into at most this many points.
+const POINTS: u64 = 300;
 
 /// A name, which is also its class in the style sheet, and its value in each sample.
 pub(super) type Series = (&'static str, fn(&Sample) -> Option<f64>);
 
-pub(super) fn plot(title: &str, samples: &[Sample], all: &[Series]) -> Markup {
-    let top =
-        round_up(all.iter().flat_map(|(_, value)| samples.iter().filter_map(value)).fold(0.0, f64::max));
-    let seconds = samples.len().next_multiple_of(FEWEST_SECONDS).clamp(FEWEST_SECONDS, MOST_SAMPLES);
-    html! {
-        figure {
-            figcaption {
-                b { (title) }
-                @for (name, value) in all {
-                    span class=(name) {
-                        (name) " " (samples.last().and_then(value).map_or("-".into(), number))
+/// What all plots share. Both axes run from 0 to 100.
+pub(super) struct Chart<'a> {
+    minutes: u64,
+    end: SystemTime,
+    points: Vec<&'a [Sample]>,
+    incidents: Vec<Range<f64>>,
+    stalls: Vec<Range<f64>>,
+}
+
+impl<'a> Chart<'a> {
+    pub(super) fn new(samples: &'a [Sample], snapshot: &Snapshot) -> Self {
+        let end = snapshot.time();
+        let age = |sample: &Sample| end.duration_since(sample.time).unwrap_or_default().as_secs();
+        let minutes = MINUTES
+            .into_iter()
+            .find(|minutes| samples.first().is_none_or(|first| age(first) <= 60 * minutes));
+        let minutes = minutes.unwrap_or(MINUTES[MINUTES.len() - 1]);
+        // By the clock, so that each point keeps its samples as the picture moves.
+        let point = |sample: &Sample| {
+            sample.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+                / (60 * minutes).div_ceil(POINTS)
+        };
+        let points = samples.chunk_by(|a, b| point(a) == point(b)).collect();
+        let chart = Self { minutes, end, points, incidents: Vec::new(), stalls: Vec::new() };
+        let incidents = snapshot
+            .incidents()
+            .iter()
+            .map(|incident| chart.x(incident.start())..chart.x(incident.start() + incident.duration()));
+        let stalled = samples
+            .chunk_by(|a, b| a.is_stalled == b.is_stalled)
+            .filter_map(|run| run.first().zip(run.last()));
+        let stalls = stalled
+            .filter(|(first, _)| first.is_stalled)
+            .map(|(first, last)| chart.x(first.began())..chart.x(last.time));
+        Self {
+            incidents: incidents.filter(|band| band.end > 0.0).collect(),
+            stalls: stalls.collect(),
+            ..chart
+        }
+    }
+
+    pub(super) fn minutes(&self) -> u64 {
+        self.minutes
+    }
+
+    pub(super) fn plot(&self, title: &str, all: &[Series]) -> Markup {
+        let top = round_up(
+            all.iter()
+                .flat_map(|(_, value)| self.means(*value))
+                .filter_map(|(_, mean)| mean)
+                .fold(0.0, f64::max),
+        );
+        let band = |class, x: &Range<f64>, height| {
+            html! {
+                rect class=(class) x=(format!("{:.2}", x.start)) width=(format!("{:.2}", (x.end - x.start).max(0.4))) height=(height) {}
+            }
+        };
+        html! {
+            figure {
+                figcaption { b { (title) } @for (name, _) in all { span.key.(name) { (name) } } }
+                div.y { @for share in [1.0, 0.5, 0.0] { span { (figure(share * top)) } } }
+                svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(title) {
+                    g { @for x in &self.incidents { (band("during", x, 100)) } }
+                    g { @for x in &self.stalls { (band("stall", x, 5)) } }
+                    path.grid d="M0 0H100M0 50H100M0 100H100M50 0V100" {}
+                    @for (name, value) in all { path class=(name) d=(self.line(*value, top)) {} }
+                }
+                div.x {
+                    @for halves in [2, 1, 0] {
+                        span { (time_of_day(self.end.checked_sub(Duration::from_secs(30 * self.minutes * halves)).unwrap_or(self.end))) }
                     }
                 }
             }
-            div.scale { (number(top)) }
-            svg viewBox={ "0 -2 " (WIDTH) " " (HEIGHT + 4.0) } preserveAspectRatio="none" role="img" aria-label=(title) {
-                @for (name, value) in all {
-                    path class=(name) d=(line(samples.iter().map(value), seconds, top)) {}
-                }
-            }
-            div.scale { span { (seconds / 60) " min ago" } span { "now" } }
         }
+    }
+
+    fn x(&self, time: SystemTime) -> f64 {
+        let age = self.end.duration_since(time).unwrap_or_default().as_secs_f64();
+        (100.0 - 100.0 * age / (60 * self.minutes) as f64).max(0.0)
+    }
+
+    fn means(&self, value: fn(&Sample) -> Option<f64>) -> impl Iterator<Item = (f64, Option<f64>)> {
+        self.points.iter().filter_map(move |samples| {
+            let (sum, count) = samples
+                .iter()
+                .filter_map(value)
+                .fold((0.0, 0.0), |sums, value| (sums.0 + value, sums.1 + 1.0));
+            Some((self.x(samples.last()?.time), (count > 0.0).then(|| sum / count)))
+        })
+    }
+
+    /// With a gap for each missing value, and a dot for one that stands alone.
+    fn line(&self, value: fn(&Sample) -> Option<f64>, top: f64) -> String {
+        let (mut path, mut is_down) = (String::new(), false);
+        for (x, mean) in self.means(value) {
+            if let Some(mean) = mean {
+                let (pen, dot) = if is_down { ('L', "") } else { ('M', "h0") };
+                let _ = write!(path, "{pen}{x:.2} {:.1}{dot}", 100.0 - 100.0 * mean / top);
+            }
+            is_down = mean.is_some();
+        }
+        path
     }
 }
 
-pub(super) fn number(value: f64) -> String {
-    format!("{value:.*}", usize::from(value < 10.0 && value.fract() != 0.0))
-}
-
-/// To 1, 2 or 5 times a power of ten.
+/// To a figure whose half is round too.
 fn round_up(value: f64) -> f64 {
     let power = 10_f64.powf(value.max(1.0).log10().floor());
-    [1.0, 2.0, 5.0].into_iter().map(|step| step * power).find(|top| *top >= value).unwrap_or(10.0 * power)
-}
-
-/// A path that ends at the right edge, with a gap for each missing value.
-fn line(values: impl ExactSizeIterator<Item = Option<f64>>, seconds: usize, top: f64) -> String {
-    let (first, mut path, mut pen) = (seconds.saturating_sub(values.len()), String::new(), 'M');
-    for (index, value) in values.enumerate() {
-        let x = (first + index + 1) as f64 * WIDTH / seconds as f64;
-        if let Some(value) = value {
-            let _ = write!(path, "{pen}{x:.1} {:.1}", HEIGHT * (1.0 - value / top));
-        }
-        pen = if value.is_some() { 'L' } else { 'M' };
-    }
-    path
+    [1.0, 2.0, 3.0, 4.0, 6.0, 8.0]
+        .into_iter()
+        .map(|step| step * power)
+        .find(|top| *top >= value)
+        .unwrap_or(10.0 * power)
 }

@@ -12,14 +12,16 @@ use http::header::{
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use tower_service::Service;
 
-use super::page::{State, Status, render};
+use super::page::render;
 use super::samples::Samples;
+use super::state::{State, Status};
+use crate::class::label;
 use crate::handle::IssHandle;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
 
-/// A read-only page that says whether all is well, which routes are being shed and why, and plots
-/// the last five minutes. With `?format=json` or `Accept: application/json` it gives the same as JSON.
+/// A read-only page that says whether anything is wrong, since when, and what happened earlier, and plots
+/// the last half hour. With `?format=json` or `Accept: application/json` it gives the same as JSON.
 ///
 /// Mount it outside the layer, so that it answers under any overload. It names your routes, so keep it private.
 ///
@@ -48,14 +50,14 @@ impl StatusPage {
     fn status(&self) -> Status {
         self.samples.keep_taking(&self.handle);
         let (snapshot, config) = (self.handle.snapshot(), self.handle.config());
-        let state = match () {
-            () if !self.handle.is_ready() => State::Draining,
-            () if config.shadow => State::Shadow,
-            () if self.handle.is_overloaded() => State::Overloaded,
-            () if snapshot.waiting() > 0 => State::Holding,
-            () => State::Well,
-        };
-        Status { name: config.name().into(), state, snapshot, samples: self.samples.latest() }
+        let state = State::of_layer(&snapshot, !self.handle.is_ready(), config.shadow);
+        Status {
+            name: label(config.name()).into(),
+            state,
+            is_shadow: config.shadow,
+            snapshot,
+            samples: self.samples.latest(),
+        }
     }
 }
 

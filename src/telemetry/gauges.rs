@@ -1,11 +1,11 @@
 //! Gauges that end up right though many threads set them, unlocked and in any order.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::instruments::{Description, Gauge};
 use crate::snapshot::Levels;
 
-pub(super) const GAUGES: [Description; 8] = [
+pub(super) const GAUGES: [Description; 9] = [
     ("iss_in_flight", "Calls and jobs that hold a slot."),
     ("iss_waiting", "Calls that wait for a slot."),
     ("iss_threshold", "Calls and jobs that may run before any is held back."),
@@ -14,27 +14,30 @@ pub(super) const GAUGES: [Description; 8] = [
     ("iss_jobs_running", "Background jobs that run."),
     ("iss_jobs_waiting", "Background jobs that wait."),
     ("iss_bottlenecks", "Sets of routes whose calls are being held back."),
+    ("iss_saturation", "Demand over capacity for the fullest bottleneck, or 0 if there is none."),
 ];
+/// No reading has these bits.
+const UNSET: u64 = u64::MAX;
 
 /// A bit for each gauge that is behind its reading.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Changes(u8);
+pub(crate) struct Changes(u16);
 
 impl Changes {
     pub(super) const NONE: Self = Self(0);
-    pub(super) const ALL: Self = Self(u8::MAX);
+    pub(super) const ALL: Self = Self(u16::MAX);
 }
 
 #[derive(Debug)]
 #[repr(align(128))] // They change often, beside handles that every call reads.
 pub(super) struct Readings {
-    values: [AtomicUsize; GAUGES.len()],
+    values: [AtomicU64; GAUGES.len()],
 }
 
 impl Default for Readings {
     /// Unlike any real reading, so that the first ones are all published.
     fn default() -> Self {
-        Self { values: GAUGES.map(|_| AtomicUsize::new(usize::MAX)) }
+        Self { values: GAUGES.map(|_| AtomicU64::new(UNSET)) }
     }
 }
 
@@ -50,8 +53,9 @@ impl Readings {
             jobs_running,
             jobs_waiting,
             bottlenecks,
+            saturation,
         } = *levels;
-        let values = [
+        let counts = [
             in_flight,
             waiting,
             threshold,
@@ -61,6 +65,7 @@ impl Readings {
             jobs_waiting,
             bottlenecks,
         ];
+        let values = counts.into_iter().map(|count| count as f64).chain([saturation]).map(f64::to_bits);
         let mut changes = 0;
         for (index, (reading, value)) in self.values.iter().zip(values).enumerate() {
             if reading.load(Ordering::Relaxed) != value {
@@ -78,8 +83,8 @@ impl Readings {
         {
             // Another thread may publish a newer value first, and this one must not bury it.
             let value = reading.load(Ordering::Acquire);
-            if value != usize::MAX {
-                gauge.set(value as f64);
+            if value != UNSET {
+                gauge.set(f64::from_bits(value));
             }
             if reading.load(Ordering::Acquire) == value {
                 changes &= changes - 1;

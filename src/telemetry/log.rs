@@ -3,8 +3,8 @@
 use super::contain::contain;
 use crate::engine::Report;
 use crate::rejection::{Reason, Rejection};
-use crate::snapshot::BottleneckSnapshot;
-use crate::time::{Nanos, millis, seconds};
+use crate::snapshot::{BottleneckSnapshot, Incident};
+use crate::time::{Nanos, millis};
 
 /// A sentence names this many routes.
 const NAMED: usize = 5;
@@ -47,10 +47,18 @@ pub(super) fn began(name: &str, bottleneck: &BottleneckSnapshot, is_shadow: bool
     });
 }
 
-pub(super) fn ended(name: &str, bottleneck: &BottleneckSnapshot, lasted: Nanos) {
+pub(super) fn ended(name: &str, incident: &Incident) {
     contain(|| {
-        let (routes, lasted) = (routes(bottleneck), seconds(lasted));
-        tracing::info!(target: "tower_iss", name, "The bottleneck of {routes} has ended after {lasted:.1} s.");
+        tracing::info!(
+            target: "tower_iss",
+            name,
+            evidence = incident.evidence.as_str(),
+            seconds = incident.seconds,
+            refused = incident.refused,
+            capacity = incident.capacity.round(),
+            peak_demand = incident.peak_demand.round(),
+            "An incident has ended. {incident}",
+        );
     });
 }
 

@@ -1,5 +1,6 @@
 //! Metrics and logs. Apart from `Telemetry::note`, all of it runs unlocked.
 
+mod bottlenecks;
 mod catalog;
 mod contain;
 mod gauges;
@@ -22,7 +23,7 @@ use renewable::Renewable;
 use crate::engine::{Cause, GroupId, Report};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
-use crate::snapshot::{BottleneckSnapshot, Levels};
+use crate::snapshot::{BottleneckSnapshot, Figures, Incident, Levels};
 use crate::time::Nanos;
 
 /// Histogram buckets for the `iss_*_seconds` metrics, from 100 µs to a minute.
@@ -44,7 +45,8 @@ pub(crate) enum Signal {
     Decided(Cause),
     Report(Report),
     Began { bottleneck: Box<BottleneckSnapshot>, is_shadow: bool },
-    Ended(Box<BottleneckSnapshot>, Nanos),
+    Ended(Box<Incident>),
+    Figures(Box<Figures>),
 }
 
 #[derive(Debug)]
@@ -135,7 +137,8 @@ impl Telemetry {
                 self.record(|metrics| metrics.bottlenecks[bottleneck.evidence as usize].increment(1));
                 log::began(self.name(), &bottleneck, is_shadow);
             }
-            Signal::Ended(bottleneck, lasted) => log::ended(self.name(), &bottleneck, lasted),
+            Signal::Ended(incident) => log::ended(self.name(), &incident),
+            Signal::Figures(figures) => self.record(|_| bottlenecks::publish(self.name(), &figures)),
         }
     }
 

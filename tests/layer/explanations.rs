@@ -56,7 +56,7 @@ async fn a_bottleneck_shows_its_evidence_and_is_logged_once_at_each_end() {
     assert_eq!(json["bottlenecks"][0]["evidence"], "queue");
     assert_eq!(json["rejected"]["waited_too_long"], now.rejected(Reason::WaitedTooLong));
     assert_eq!(logs.with("Holding back calls to \"GET /search\". More calls at once").len(), 1);
-    assert_eq!((logs.with("Holding back").len(), logs.with("has ended after").len()), (1, 1));
+    assert_eq!((logs.with("Holding back").len(), logs.with("An incident has ended").len()), (1, 1));
     assert_shows(&recorder, &[r#"iss_bottlenecks_found_total{name="default",evidence="queue"} 1"#]);
 }
 

@@ -13,6 +13,7 @@ mod explanations;
 mod foreign_code;
 mod hops;
 mod http_rules;
+mod incidents;
 mod jobs;
 mod listeners;
 mod load_reports;

@@ -50,7 +50,7 @@ async fn a_recorder_installed_after_the_layer_was_built_sees_everything() {
     let page = recorder.handle().render();
     let named =
         |prefix| Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix(prefix)?.split(' ').next()));
-    assert_eq!((named("# HELP "), named("# TYPE ").len()), (named("# TYPE "), 20));
+    assert_eq!((named("# HELP "), named("# TYPE ").len()), (named("# TYPE "), 21));
     let manual = include_str!("../../docs/metrics.md");
     assert_eq!(named("# TYPE ").into_iter().find(|name| !manual.contains(&format!("`{name}`"))), None);
 }

@@ -1,5 +1,6 @@
 //! Routes: the kinds of call, how requests lead to them, and what is known about each.
 
+mod books;
 mod cap;
 mod cursors;
 mod cutoff;
@@ -14,6 +15,7 @@ mod table;
 mod timeouts;
 mod words;
 
+pub(super) use books::{Books, Counts};
 pub(super) use cursors::{CacheSettings, Cursors};
 pub(super) use latencies::{Answer, Ended, Latencies};
 pub(crate) use naming::{Address, Parameters, Source};

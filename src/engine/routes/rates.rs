@@ -9,7 +9,7 @@ const SHORTEST_SPAN: f64 = 100.0 * MILLISECOND as f64;
 const KNOWN_AFTER: f64 = 4.0;
 const CALM_SPANS: f64 = 30.0;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Rates {
     calm_spans: f64,
     opened: Nanos,

@@ -1,5 +1,6 @@
 //! One kind of call: its statistics, its running calls, and what holds it back by itself.
 
+use super::books::Books;
 use super::cap::{Attempt, Cap};
 use super::cursors::{CacheSettings, Cursors};
 use super::latencies::{Answer, Ended, FIRST_CALLS, Latencies};
@@ -37,6 +38,7 @@ pub(in crate::engine) struct Release {
 
 #[derive(Debug)]
 pub(in crate::engine) struct Route {
+    pub(in crate::engine) books: Books,
     cursors: Cursors,
     latencies: Latencies,
     rates: Rates,
@@ -59,7 +61,6 @@ pub(in crate::engine) struct Route {
     successes: u64,
     /// Until when every call is a sample, since one was turned down and a cap needs each call's level.
     watched_until: Nanos,
-    refusals: u64,
     shedding_until: Nanos,
     is_succeeding: bool,
     /// The settings can leave pressure to the whole layer's cache, and fix the threshold.
@@ -70,6 +71,7 @@ pub(in crate::engine) struct Route {
 impl Route {
     pub(super) fn new(now: Nanos, config: &IssConfig) -> Self {
         let mut this = Self {
+            books: Books::new(now),
             cursors: Cursors::new(CacheSettings::for_route(config)),
             latencies: Latencies::default(),
             rates: Rates::new(now),
@@ -86,7 +88,6 @@ impl Route {
             early_places: FIRST_CALLS,
             successes: 0,
             watched_until: 0,
-            refusals: 0,
             shedding_until: 0,
             is_succeeding: false,
             has_own_pressure: false,
@@ -136,6 +137,12 @@ impl Route {
     /// How long it has had calls running, and answered none.
     pub(in crate::engine) fn silence(&self, now: Nanos) -> Nanos {
         if self.in_flight() > 0 { now.saturating_sub(self.silent_since) } else { 0 }
+    }
+
+    /// The same, if an operator should know.
+    pub(in crate::engine) fn stuck_for(&self, now: Nanos) -> Option<Nanos> {
+        let least = if self.in_flight() >= 10 { 2 * SECOND } else { 10 * SECOND };
+        Some(self.silence(now)).filter(|silence| *silence > least.max(10 * self.latencies.usual() as Nanos))
     }
 
     /// Whether a caller has given up since the last answer.
@@ -248,27 +255,18 @@ impl Route {
 
     #[inline]
     pub(in crate::engine) fn arrived(&mut self, calls: u32) {
+        self.books.total.arrived += u64::from(calls);
         self.rates.arrived(calls);
     }
 
     /// Counts a refusal, which is a sign of overload `until` then.
     pub(in crate::engine) fn refused(&mut self, until: Nanos) {
-        (self.refusals, self.shedding_until) = (self.refusals + 1, self.shedding_until.max(until));
-    }
-
-    pub(in crate::engine) fn refusals(&self) -> u64 {
-        self.refusals
+        self.books.total.refused += 1;
+        self.shedding_until = self.shedding_until.max(until);
     }
 
     pub(in crate::engine) fn is_shedding(&self, now: Nanos) -> bool {
         now < self.shedding_until
-    }
-
-    /// Its arrivals a second.
-    pub(in crate::engine) fn rate(&self, now: Nanos) -> f64 {
-        let mut rates = self.rates.clone();
-        rates.roll(now, self.latencies.usual(), false);
-        rates.offered() * SECOND as f64
     }
 
     pub(in crate::engine) fn held_a_call(&mut self) {
@@ -345,6 +343,10 @@ impl Route {
         let counted =
             self.cursors.release(now, entry.bucket, success.then_some(latency), usual.unwrap_or(latency));
         self.early_places += u32::from(entry.is_early && !success);
+        self.books.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
+        if ending.is_fault() {
+            self.books.failed(now);
+        }
         let ended = match ending.outcome {
             Outcome::Success => Ended::Succeeded,
             Outcome::Cancelled if self.latencies.is_overdue(waited + latency) => Ended::GaveUp,
@@ -386,6 +388,7 @@ impl Route {
         let calls = successes.count() as u32;
         let counted = self.cursors.release_unsampled(entry.bucket, calls as usize);
         self.successes += successes.count();
+        self.books.total.answered += successes.count();
         self.cap.count_successes(calls);
         if successes.mean().is_some_and(|latency| self.is_work(latency)) {
             (self.silent_since, self.is_deserted) = (now, false);

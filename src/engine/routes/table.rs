@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
+use super::books::Books;
 use super::folding::{self, Frequent};
 use super::naming::{Address, Parameters, Segment, Source};
 use super::route::Route;
@@ -35,6 +36,7 @@ struct Entry {
     frequent: Frequent,
     last_used: Nanos,
     waiters: usize,
+    is_guessed: bool,
     is_unproven: bool,
     /// What the runtime was last told.
     is_free: bool,
@@ -124,6 +126,22 @@ impl Routes {
 
     pub(in crate::engine) fn name(&self, id: RouteId) -> &Arc<str> {
         &self.entry(id).name
+    }
+
+    /// The name again, unless it was guessed from what a client sent.
+    pub(in crate::engine) fn label(&self, id: RouteId) -> Option<&Arc<str>> {
+        let entry = self.entry(id);
+        (!entry.is_guessed && entry.claimed_name.is_none()).then_some(&entry.name)
+    }
+
+    pub(in crate::engine) fn books_mut(&mut self, id: RouteId) -> &mut Books {
+        let index = self.index(id);
+        &mut self.entries[index].route.books
+    }
+
+    /// Notes that all which has been counted has been seen.
+    pub(in crate::engine) fn mark_swept(&mut self) {
+        self.entries.iter_mut().for_each(|(_, entry)| entry.route.books.swept = entry.route.books.total);
     }
 
     #[inline]
@@ -255,6 +273,10 @@ impl Routes {
             self.edit(id, |route| {
                 route.advance(now, has_waiters);
                 route.sweep(now);
+                route.books.roll(
+                    now,
+                    route.bottleneck().is_none() && !has_waiters && now >= route.books.troubled_until,
+                );
                 next = next.min(route.next_change(now));
             });
             self.publish(now, id);
@@ -292,6 +314,7 @@ impl Routes {
             frequent: Frequent::default(),
             last_used: now,
             waiters: 0,
+            is_guessed: address.source == Source::Path,
             is_unproven: address.source != Source::Named,
             is_free: false,
         }) as u16)

@@ -1,0 +1,59 @@
+//! The last decisions, and the bottlenecks that have been announced.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::trouble::{describe, evidence};
+use crate::engine::gates::Gates;
+use crate::engine::ids::{BottleneckId, RouteId};
+use crate::engine::notice::{Cause, Notice};
+use crate::snapshot::{Decision, Evidence};
+
+const DECISIONS: usize = 64;
+
+#[derive(Debug)]
+pub(in crate::engine) struct Decisions {
+    decisions: VecDeque<Decision>,
+    announced: BTreeSet<BottleneckId>,
+}
+
+impl Default for Decisions {
+    fn default() -> Self {
+        Self { decisions: VecDeque::with_capacity(DECISIONS), announced: BTreeSet::new() }
+    }
+}
+
+impl Decisions {
+    pub(in crate::engine) fn list(&self) -> Vec<Decision> {
+        self.decisions.iter().cloned().collect()
+    }
+
+    pub(in crate::engine) fn decided(&mut self, gates: &Gates<'_>, cause: Cause, route: Option<RouteId>) {
+        let bottleneck = route.and_then(|route| gates.bottleneck(route));
+        let route = bottleneck.and_then(|bottleneck| bottleneck.routes().next()).or(route);
+        let decision = Decision {
+            time: gates.wall_clock(gates.now),
+            reason: cause.as_str(),
+            route: route.map(|route| gates.routes.name(route).clone()),
+            threshold: bottleneck
+                .map_or_else(|| gates.threshold(), |bottleneck| bottleneck.threshold(gates.routes)),
+        };
+        let last = self.decisions.iter().rposition(|earlier| earlier.route == decision.route);
+        let repeated =
+            last.filter(|last| self.decisions.get(*last).is_some_and(|last| last.reason == decision.reason));
+        repeated
+            .or((self.decisions.len() >= DECISIONS).then_some(0))
+            .map(|place| self.decisions.remove(place));
+        self.decisions.push_back(decision);
+    }
+
+    /// The bottlenecks that have been shown to be real since the last time.
+    pub(super) fn news(&mut self, gates: &Gates<'_>) -> Vec<Notice> {
+        self.announced.retain(|id| gates.bottlenecks.get(Some(*id)).is_some());
+        let shown = gates
+            .bottlenecks
+            .iter()
+            .filter(|(_, bottleneck)| evidence(gates, bottleneck) != Evidence::Suspected);
+        let new = shown.filter(|(id, _)| self.announced.insert(*id));
+        new.map(|(_, bottleneck)| Notice::Began(Box::new(describe(gates, bottleneck)))).collect()
+    }
+}

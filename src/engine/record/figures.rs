@@ -1,0 +1,112 @@
+//! The figures of each bottleneck and route for the metrics, under labels that are bounded.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::trouble::Trouble;
+use crate::engine::gates::Gates;
+use crate::engine::ids::RouteId;
+use crate::engine::queue::Line;
+use crate::snapshot::{BottleneckFigures, Evidence, Figures};
+
+const OTHER: &str = "other";
+/// Bottlenecks whose routes have no label are numbered up to this. Any more have no series.
+const UNNAMED: usize = 16;
+/// Where hardly anything is answered, the ratio says no more than this.
+const MOST_SATURATION: f64 = 100.0;
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Exporter {
+    /// The routes' names that have been given out as labels.
+    names: BTreeSet<Arc<str>>,
+    labels: BTreeMap<Line, Arc<str>>,
+    refused: u64,
+    saturation: f64,
+}
+
+impl Exporter {
+    pub(in crate::engine) fn saturation(&self) -> f64 {
+        self.saturation
+    }
+
+    /// `None` if there is nothing to say. `refused` is the count of all refusals so far.
+    pub(super) fn figures(
+        &mut self,
+        gates: &Gates<'_>,
+        troubles: &[Trouble],
+        refused: u64,
+    ) -> Option<Box<Figures>> {
+        self.saturation = troubles.iter().map(|trouble| saturation(gates, trouble)).fold(0.0, f64::max);
+        let mut figures = Figures::default();
+        self.labels.retain(|line, label| {
+            figures.bottlenecks.insert(label.clone(), BottleneckFigures::default());
+            troubles.iter().any(|trouble| trouble.line == *line)
+        });
+        for trouble in troubles {
+            figures
+                .bottlenecks
+                .extend(self.label_of(gates, trouble).map(|label| (label, measure(gates, trouble))));
+        }
+        let mut unlabelled = refused - std::mem::replace(&mut self.refused, refused);
+        for (id, route) in gates.routes.iter() {
+            // A series begins at zero while calls only wait, so that `rate` sees its first step.
+            let new = route.books.total.since(route.books.swept).refused;
+            if new > 0 || route.bottleneck().is_some() {
+                let label = self.route_label(gates, id);
+                unlabelled = unlabelled.saturating_sub(new);
+                *figures.refusals.entry(label.unwrap_or_else(|| OTHER.into())).or_default() += new;
+            }
+        }
+        // Those of routes that have been forgotten since.
+        if unlabelled > 0 {
+            *figures.refusals.entry(OTHER.into()).or_default() += unlabelled;
+        }
+        (figures.bottlenecks.len() + figures.refusals.len() > 0).then(|| Box::new(figures))
+    }
+
+    fn route_label(&mut self, gates: &Gates<'_>, id: RouteId) -> Option<Arc<str>> {
+        let name = gates.routes.label(id)?;
+        if self.names.len() < gates.config.max_groups {
+            self.names.insert(name.clone());
+        }
+        self.names.get(name).cloned()
+    }
+
+    /// That of its busiest route when it was first seen, for as long as it lasts.
+    fn label_of(&mut self, gates: &Gates<'_>, trouble: &Trouble) -> Option<Arc<str>> {
+        if let Some(label) = self.labels.get(&trouble.line) {
+            return Some(label.clone());
+        }
+        let demand = |id: &RouteId| gates.routes.get(*id).demand();
+        let busiest = trouble.routes.iter().copied().max_by(|a, b| demand(a).total_cmp(&demand(b)))?;
+        let numbered = (1..=UNNAMED).map(|number| format!("unnamed-{number}").into());
+        let mut labels = self.route_label(gates, busiest).into_iter().chain(numbered);
+        let label = labels.find(|label| self.labels.values().all(|taken| taken != label))?;
+        Some(self.labels.entry(trouble.line).or_insert(label).clone())
+    }
+}
+
+fn measure(gates: &Gates<'_>, trouble: &Trouble) -> BottleneckFigures {
+    let threshold = trouble.routes.first().map_or(0, |id| gates.threshold_of(*id));
+    trouble.routes.iter().fold(BottleneckFigures { threshold, ..Default::default() }, |sums, id| {
+        let route = gates.routes.get(*id);
+        let books = route.books.at(gates.now);
+        BottleneckFigures {
+            threshold,
+            in_flight: sums.in_flight + route.in_flight(),
+            waiting: sums.waiting + gates.routes.waiters(*id),
+            capacity: sums.capacity + books.answer_rate(),
+            demand: sums.demand + books.demand(),
+        }
+    })
+}
+
+/// Each call counts by its route's usual latency. More replicas are no cure for what hangs or refuses.
+fn saturation(gates: &Gates<'_>, trouble: &Trouble) -> f64 {
+    let (demand, capacity) = trouble.routes.iter().fold((0.0, 0.0), |sums, id| {
+        let (books, cost) = (gates.routes.get(*id).books.at(gates.now), gates.cost_of(*id) as f64);
+        (sums.0 + cost * books.demand(), sums.1 + cost * books.answer_rate())
+    });
+    let counts = matches!(trouble.evidence, Evidence::Queue | Evidence::Limit) && capacity > 0.0;
+    if counts { (demand / capacity).min(MOST_SATURATION) } else { 0.0 }
+}

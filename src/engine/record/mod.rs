@@ -1,0 +1,48 @@
+//! What is kept to explain the engine. No decision depends on it.
+
+mod decisions;
+mod figures;
+mod incidents;
+mod senders;
+mod story;
+mod trouble;
+
+use decisions::Decisions;
+use figures::Exporter;
+use incidents::Incidents;
+pub(super) use trouble::describe;
+
+use super::gates::Gates;
+use super::notice::Notice;
+use crate::time::Nanos;
+
+#[derive(Debug, Default)]
+pub(super) struct Record {
+    pub(super) decisions: Decisions,
+    pub(super) incidents: Incidents,
+    pub(super) exporter: Exporter,
+}
+
+impl Record {
+    /// Tells of the bottlenecks that have just been shown, whose incidents begin now.
+    pub(super) fn announce(&mut self, gates: &Gates<'_>) -> Vec<Notice> {
+        let mut news = self.decisions.news(gates);
+        if !news.is_empty() {
+            news.extend(self.catch_up(gates));
+        }
+        news
+    }
+
+    /// Brings the incidents up to date, and tells of those that have ended for good.
+    pub(super) fn catch_up(&mut self, gates: &Gates<'_>) -> Vec<Notice> {
+        self.incidents.observe(gates, &trouble::all(gates))
+    }
+
+    /// The same for the metrics too, given how many calls have ever been refused. Says when it is next due.
+    pub(super) fn sweep(&mut self, gates: &Gates<'_>, refused: u64) -> (Vec<Notice>, Nanos) {
+        let troubles = trouble::all(gates);
+        let mut news = self.incidents.observe(gates, &troubles);
+        news.extend(self.exporter.figures(gates, &troubles, refused).map(Notice::Figures));
+        (news, self.incidents.next_time(gates.now))
+    }
+}

@@ -1,0 +1,61 @@
+//! Where calls are held back now, and on what evidence.
+
+use crate::engine::bottleneck::Bottleneck;
+use crate::engine::gates::Gates;
+use crate::engine::ids::RouteId;
+use crate::engine::queue::Line;
+use crate::engine::routes::{Latencies, Route};
+use crate::snapshot::{BottleneckSnapshot, Evidence};
+use crate::time::Nanos;
+
+/// A bottleneck that has been shown, or the routes that the whole layer's limits refuse.
+pub(super) struct Trouble {
+    pub(super) line: Line,
+    pub(super) evidence: Evidence,
+    pub(super) routes: Vec<RouteId>,
+}
+
+pub(super) fn all(gates: &Gates<'_>) -> Vec<Trouble> {
+    let shown = gates.bottlenecks.iter().filter_map(|(line, bottleneck)| {
+        let evidence =
+            Some(evidence(gates, bottleneck)).filter(|evidence| *evidence != Evidence::Suspected)?;
+        let routes = bottleneck.routes().filter(|id| evidence != Evidence::Queue || bottleneck.delays(*id));
+        Some(Trouble { line: Some(line), evidence, routes: routes.collect() })
+    });
+    let is_limited = |id: RouteId, route: &Route| {
+        gates.now < route.books.troubled_until
+            && gates.bottleneck(id).is_none_or(|own| evidence(gates, own) == Evidence::Suspected)
+    };
+    let routes = gates.routes.iter().filter(|(id, route)| is_limited(*id, route)).map(|(id, _)| id).collect();
+    shown
+        .chain([Trouble { line: None, evidence: Evidence::Limit, routes }])
+        .filter(|trouble| !trouble.routes.is_empty())
+        .collect()
+}
+
+pub(in crate::engine) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
+    let members = || bottleneck.routes().map(|id| gates.routes.get(id));
+    let busiest = members().max_by(|a, b| a.demand().total_cmp(&b.demand())).map(Route::latencies);
+    BottleneckSnapshot {
+        routes: bottleneck.routes().map(|id| gates.routes.name(id).clone()).collect(),
+        evidence: evidence(gates, bottleneck),
+        threshold: bottleneck.threshold(gates.routes),
+        in_flight: bottleneck.in_flight(gates.routes),
+        waiting: bottleneck.waiting(gates.routes),
+        usual_latency: busiest
+            .and_then(Latencies::usual_nanos)
+            .map(|usual| (usual as f64 * bottleneck.slower()) as Nanos),
+        present_latency: busiest.and_then(Latencies::present),
+    }
+}
+
+pub(super) fn evidence(gates: &Gates<'_>, bottleneck: &Bottleneck) -> Evidence {
+    // A route that is restricted by itself has a bottleneck to itself.
+    match bottleneck.routes().next().map(|id| gates.routes.get(id)) {
+        Some(route) if route.under_pressure(gates.now) => Evidence::Unanswered,
+        Some(route) if route.pause_ends(gates.now).is_some() => Evidence::Pause,
+        Some(route) if route.cap_is_proven() => Evidence::Refusals,
+        _ if bottleneck.has_queue() => Evidence::Queue,
+        _ => Evidence::Suspected,
+    }
+}

@@ -1,0 +1,157 @@
+//! What a route's calls have come to, for an operator. No decision depends on it.
+
+use crate::time::{Nanos, SECOND, seconds};
+
+/// A rate is the mean of about this many calls, within this range of seconds.
+const CALLS_IN_A_MEAN: f64 = 300.0;
+const MEMORY: (f64, f64) = (3.0, 20.0);
+/// A route is failing while this share of its answers are failures, and the last was this recent.
+const FAILING: f64 = 0.1;
+const FAILED_LATELY: Nanos = 5 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::engine) struct Counts {
+    pub(in crate::engine) arrived: u64,
+    /// With any status, and through the service's own fault.
+    pub(in crate::engine) answered: u64,
+    pub(in crate::engine) failed: u64,
+    pub(in crate::engine) delayed: u64,
+    pub(in crate::engine) refused: u64,
+    /// What shadow mode would have refused.
+    pub(in crate::engine) spared: u64,
+}
+
+impl Counts {
+    pub(in crate::engine) fn since(self, earlier: Self) -> Self {
+        self.combine(earlier, u64::saturating_sub)
+    }
+
+    pub(in crate::engine) fn add(&mut self, more: Self) {
+        *self = self.combine(more, u64::saturating_add);
+    }
+
+    fn combine(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
+        Self {
+            arrived: join(self.arrived, other.arrived),
+            answered: join(self.answered, other.answered),
+            failed: join(self.failed, other.failed),
+            delayed: join(self.delayed, other.delayed),
+            refused: join(self.refused, other.refused),
+            spared: join(self.spared, other.spared),
+        }
+    }
+}
+
+/// A rate that holds still while only chance moves it, and follows a real change at once.
+#[derive(Clone, Copy, Debug, Default)]
+struct Steady {
+    mean: f64,
+    seconds: f64,
+    /// The last few seconds' calls, less those that the mean expected.
+    surplus: f64,
+}
+
+impl Steady {
+    fn add(&mut self, calls: u64, seconds: f64) {
+        let expected = self.mean * seconds;
+        self.surplus = 0.8 * self.surplus + calls as f64 - expected;
+        // About four standard errors, and more than a clump.
+        if self.surplus.abs() > 7.0 * expected.sqrt() + 16.0 || self.seconds == 0.0 {
+            *self = Self::default();
+        }
+        self.seconds = (self.seconds + seconds).min((CALLS_IN_A_MEAN / self.mean).clamp(MEMORY.0, MEMORY.1));
+        self.mean += (calls as f64 / seconds - self.mean) * (seconds / self.seconds).min(1.0);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::engine) struct Books {
+    pub(in crate::engine) total: Counts,
+    /// As of the last sweep.
+    pub(in crate::engine) swept: Counts,
+    /// Until when its last refusal, real or in shadow, is a sign of trouble.
+    pub(in crate::engine) troubled_until: Nanos,
+    rolled: Counts,
+    rolled_at: Nanos,
+    arrivals: Steady,
+    answers: Steady,
+    failures: Steady,
+    calm_demand: Option<f64>,
+    last_failure: Nanos,
+    failing_since: Option<Nanos>,
+}
+
+impl Books {
+    pub(super) fn new(now: Nanos) -> Self {
+        Self { rolled_at: now, ..Self::default() }
+    }
+
+    /// Brings the rates up to date, at most once a second.
+    pub(super) fn roll(&mut self, now: Nanos, is_calm: bool) {
+        if now.saturating_sub(self.rolled_at) >= SECOND {
+            self.close(now);
+            self.calm_demand = is_calm.then_some(self.arrivals.mean).or(self.calm_demand);
+        }
+    }
+
+    /// The same for a reader, who wants a new route's first second too.
+    pub(in crate::engine) fn at(&self, now: Nanos) -> Self {
+        let mut books = self.clone();
+        if self.arrivals.seconds == 0.0 || now.saturating_sub(self.rolled_at) >= SECOND {
+            books.close(now);
+        }
+        books
+    }
+
+    /// In calls a second, as are the next two.
+    pub(in crate::engine) fn demand(&self) -> f64 {
+        self.arrivals.mean
+    }
+
+    pub(in crate::engine) fn calm_demand(&self) -> Option<f64> {
+        self.calm_demand
+    }
+
+    pub(in crate::engine) fn answer_rate(&self) -> f64 {
+        self.answers.mean
+    }
+
+    pub(in crate::engine) fn failure_share(&self) -> f64 {
+        if self.answers.mean > 0.0 { (self.failures.mean / self.answers.mean).min(1.0) } else { 0.0 }
+    }
+
+    pub(in crate::engine) fn failing_for(&self, now: Nanos) -> Option<Nanos> {
+        self.failing_since.map(|since| now.saturating_sub(since))
+    }
+
+    pub(in crate::engine) fn failed(&mut self, now: Nanos) {
+        (self.total.failed, self.last_failure) = (self.total.failed + 1, now);
+    }
+
+    fn close(&mut self, now: Nanos) {
+        let (new, span) =
+            (self.total.since(self.rolled), seconds(now.saturating_sub(self.rolled_at)).max(1.0));
+        self.arrivals.add(new.arrived, span);
+        self.answers.add(new.answered, span);
+        self.failures.add(new.failed, span);
+        let is_failing =
+            self.failure_share() >= FAILING && now.saturating_sub(self.last_failure) < FAILED_LATELY;
+        self.failing_since =
+            is_failing.then(|| self.failing_since.unwrap_or(self.rolled_at.max(now.saturating_sub(SECOND))));
+        (self.rolled, self.rolled_at) = (self.total, now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_ignores_clumps_and_follows_a_step() {
+        let mut rate = Steady::default();
+        let mut means =
+            |calls: &[u64]| Vec::from_iter(calls.iter().map(|calls| (rate.add(*calls, 1.0), rate.mean).1));
+        assert!(means(&[10, 0, 0, 0, 0].repeat(12))[15..].iter().all(|mean| (1.6..2.6).contains(mean)));
+        assert_eq!(means(&[800, 0]), [800.0, 0.0]);
+    }
+}

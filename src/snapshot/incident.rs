@@ -1,0 +1,182 @@
+//! What is kept of an overload.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::evidence::Evidence;
+
+/// A bottleneck, from when it was shown until it ended, with brief gaps joined. It displays as a
+/// sentence that says what happened.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Incident {
+    /// Counted from 1 in each layer.
+    pub(crate) number: u64,
+    #[cfg_attr(feature = "serde", serde(serialize_with = "super::units::date"))]
+    pub(crate) start: SystemTime,
+    pub(crate) seconds: f64,
+    pub(crate) is_over: bool,
+    pub(crate) is_shadow: bool,
+    pub(crate) kind: IncidentKind,
+    pub(crate) evidence: Evidence,
+    pub(crate) sentence: Arc<str>,
+    pub(crate) routes: Arc<[Arc<str>]>,
+    pub(crate) answered: u64,
+    pub(crate) delayed: u64,
+    pub(crate) refused: u64,
+    pub(crate) capacity: f64,
+    pub(crate) peak_demand: f64,
+    pub(crate) by_route: Arc<[IncidentRoute]>,
+    pub(crate) tenants: Arc<[IncidentTenant]>,
+}
+
+/// What brought an [`Incident`] about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum IncidentKind {
+    /// More calls came, most of all on the incident's first route.
+    DemandRose,
+    /// The routes could answer fewer calls than they had before.
+    CapacityFell,
+    /// A route's calls were not answered at all.
+    StoppedAnswering,
+}
+
+impl Incident {
+    /// When the bottleneck was shown.
+    pub fn start(&self) -> SystemTime {
+        self.start
+    }
+
+    /// How long it lasted, or has so far.
+    pub fn duration(&self) -> Duration {
+        Duration::try_from_secs_f64(self.seconds).unwrap_or_default()
+    }
+
+    /// Whether it has ended. If its routes are in trouble again within 5 s, it goes on.
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
+    /// Whether the layer was in shadow mode, so that the counts are what would have happened.
+    pub fn is_shadow(&self) -> bool {
+        self.is_shadow
+    }
+
+    /// What brought it about.
+    pub fn kind(&self) -> IncidentKind {
+        self.kind
+    }
+
+    /// Why calls were held back, for most of its time.
+    pub fn evidence(&self) -> Evidence {
+        self.evidence
+    }
+
+    /// All its routes. The first is the one whose demand rose most.
+    pub fn routes(&self) -> &[IncidentRoute] {
+        &self.by_route
+    }
+
+    /// How many calls were answered, with any status.
+    pub fn answered(&self) -> u64 {
+        self.answered
+    }
+
+    /// How many calls waited before they ran.
+    pub fn delayed(&self) -> u64 {
+        self.delayed
+    }
+
+    /// How many calls were refused.
+    pub fn refused(&self) -> u64 {
+        self.refused
+    }
+
+    /// The calls a second that its routes answered while they were full.
+    pub fn capacity(&self) -> f64 {
+        self.capacity
+    }
+
+    /// The most calls a second that they got, refused ones too.
+    pub fn peak_demand(&self) -> f64 {
+        self.peak_demand
+    }
+
+    /// Up to five tenants that sent the most calls, the heaviest first.
+    pub fn tenants(&self) -> &[IncidentTenant] {
+        &self.tenants
+    }
+}
+
+impl std::fmt::Display for Incident {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.sentence)
+    }
+}
+
+/// One route's part in an [`Incident`].
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct IncidentRoute {
+    pub(crate) name: Arc<str>,
+    pub(crate) answered: u64,
+    pub(crate) delayed: u64,
+    pub(crate) refused: u64,
+    pub(crate) demand_before: Option<f64>,
+    pub(crate) peak_demand: f64,
+    pub(crate) capacity: f64,
+}
+
+impl IncidentRoute {
+    /// The route's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How many of its calls were answered, with any status.
+    pub fn answered(&self) -> u64 {
+        self.answered
+    }
+
+    /// How many of its calls waited before they ran.
+    pub fn delayed(&self) -> u64 {
+        self.delayed
+    }
+
+    /// How many of its calls were refused.
+    pub fn refused(&self) -> u64 {
+        self.refused
+    }
+
+    /// Its calls a second before the trouble. `None` if it had never been calm.
+    pub fn demand_before(&self) -> Option<f64> {
+        self.demand_before
+    }
+
+    /// Its calls a second at the incident's peak.
+    pub fn peak_demand(&self) -> f64 {
+        self.peak_demand
+    }
+}
+
+/// A tenant that sent many of an [`Incident`]'s calls.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct IncidentTenant {
+    pub(crate) name: Arc<str>,
+    pub(crate) calls: u64,
+}
+
+impl IncidentTenant {
+    /// Its name, made safe for a log as a group's is.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// It sent at least this many. Among up to 32 tenants the count is exact.
+    pub fn calls(&self) -> u64 {
+        self.calls
+    }
+}

@@ -65,6 +65,10 @@ await page.waitForSelector("h1:text-is('No overload is seen')");
 assert.match(await page.textContent("main .sentence"), /^From .* were refused\.$/);
 assert.deepEqual(await routes(), ["/", "/about"]);
 
+await page.click("summary:text-is('State this in the settings')");
+await updates(1);
+assert.match(await page.innerText(".advice pre"), /match = "GET \/"[^]*size = [45]\n/);
+
 // Failures and hangs need no overload to show.
 const leave = new AbortController();
 const failing = setInterval(() => fetch(`${server}/broken`), 100);

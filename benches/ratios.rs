@@ -15,7 +15,7 @@ use calls::{Handler, call, exporting, requests, vegas};
 use futures::{FutureExt, StreamExt};
 use http::{Request, Response};
 use tower::{Layer, Service, service_fn};
-use tower_iss::{IssLayer, Priority, Tenant};
+use tower_iss::{IssConfig, IssConfigBuilder, IssLayer, Priority, RouteEntry, Tenant};
 
 const ROUNDS: usize = 201;
 const CALLS: usize = 10_000;
@@ -42,6 +42,19 @@ fn main() {
         || in_two_threads(|| net(&iss, &requests())),
     );
     compare("with a priority and a tenant / without", || net(&iss, &classed), || net(&iss, &plain));
+    for (name, last) in [
+        ("a priority", RouteEntry::new("/users/*").priority(Priority::Low)),
+        ("a cap", RouteEntry::new("/users/*").max_in_flight(1_000)),
+    ] {
+        let entries = (1..200)
+            .map(|number| RouteEntry::new(format!("GET /api/v2/kind-{number}/{{id}}")).max_in_flight(4));
+        let stated = IssLayer::new(
+            entries.chain([last]).fold(IssConfig::builder(), IssConfigBuilder::route).build().unwrap(),
+        );
+        let (stated, name) =
+            (stated.layer(Handler), format!("200 entries, two calls in five match {name} / none"));
+        compare(&name, || net(&stated, &plain), || net(&iss, &plain));
+    }
     let (exported, exporter) = exporting();
     compare(
         "with a Prometheus recorder / without",

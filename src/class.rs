@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(crate) const MOST_COST: u32 = 65_536;
+
 /// How much a call matters. Waiting calls of a lower priority are served last and shed first.
 ///
 /// Put one in a request's extensions, or return it in a [`Class`].
@@ -58,7 +60,7 @@ impl<T> std::ops::IndexMut<Priority> for ByPriority<T> {
     }
 }
 
-/// Whose call it is. Within a priority, tenants share the service's time equally.
+/// Whose call it is. Within a priority, tenants share the service's time by their weights.
 ///
 /// Put one in a request's extensions, or return it in a [`Class`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -162,6 +164,7 @@ pub struct Class {
     pub(crate) group: Option<Cow<'static, str>>,
     pub(crate) deadline: Option<Deadline>,
     pub(crate) exempt: bool,
+    pub(crate) cost: Option<u32>,
     /// Its slot is freed at the response head, though the layer holds streams.
     pub(crate) frees_early: bool,
 }
@@ -196,6 +199,13 @@ impl Class {
         self
     }
 
+    /// Sets the slots that the call takes of a threshold or a pool, such as by a batch's size, from 1
+    /// to 65,536. One that costs more than there are runs alone.
+    pub fn cost(mut self, slots: u32) -> Self {
+        self.cost = Some(slots.clamp(1, MOST_COST));
+        self
+    }
+
     /// Fills what this class leaves unset from `other`.
     pub(crate) fn or(self, other: Self) -> Self {
         Self {
@@ -204,6 +214,7 @@ impl Class {
             group: self.group.or(other.group),
             deadline: self.deadline.into_iter().chain(other.deadline).min(),
             exempt: self.exempt || other.exempt,
+            cost: self.cost.or(other.cost),
             frees_early: self.frees_early || other.frees_early,
         }
     }

@@ -76,6 +76,18 @@ impl IssHandle {
         self.shared.force_overload(on);
     }
 
+    /// Says how near its limit something is that calls put load on, such as replication lag. `level` is 1 at
+    /// the limit. Calls are refused at once from 0.8 if they are `Low`, 0.9 if `Normal`, 0.95 if `High`
+    /// and 1 if `Critical`. A level counts for 10 s, so report it again and again.
+    ///
+    /// # Errors
+    ///
+    /// If the level is not a finite number, or 16 other signals count already.
+    pub fn report_load(&self, name: &'static str, level: f64) -> Result<(), ConfigError> {
+        let wrong = || ConfigError::new(name, "a finite level, of one of at most 16 signals", level);
+        self.shared.report_load(name, level).then_some(()).ok_or_else(wrong)
+    }
+
     /// Refuses new calls and jobs from now on. The future ends when the accepted ones have,
     /// written-off calls too, so put a timeout around it. A call ends at its response's head, so give
     /// this to the server's graceful shutdown, which then finishes the bodies.

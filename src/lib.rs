@@ -33,6 +33,7 @@
 //! | `tonic-0_14` | `NamedService`, so that a wrapped service fits `add_service`; retries of `tonic::Request`; reads tonic's request bodies |
 //! | `reqwest-0_13` | the layer around a `reqwest::Client` |
 //! | `retry` | `RetryPolicy`, which retries only refusals |
+//! | `memory` | refusals as the process nears a limit on its memory |
 //! | `status-page` | `StatusPage`, which shows what is being shed and why |
 //! | `respond-async` | 202 and a ticket for requests with `Prefer: respond-async` |
 
@@ -79,7 +80,7 @@ mod time;
 
 pub use cache::{AddError, Cursor, TimedQueueCache};
 pub use class::{Class, Deadline, Priority, Tenant};
-pub use config::{ConfigError, IssConfig, IssConfigBuilder};
+pub use config::{ConfigError, IssConfig, IssConfigBuilder, RouteEntry};
 pub use context::{CallInfo, Carried, carry};
 pub use events::{
     Backup, Batches, CallRecord, Event, Events, Gap, ListenerBuilder, Missed, TooManyListeners,
@@ -119,5 +120,6 @@ pub use telemetry::LATENCY_BUCKETS;
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/operating.md")]
 #[doc = include_str!("../docs/seeing-why.md")]
+#[doc = include_str!("../docs/stating.md")]
 #[doc = include_str!("../docs/clients-and-chains.md")]
 struct Manual;

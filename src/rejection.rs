@@ -82,10 +82,18 @@ pub enum Reason {
     NoRuntime,
     /// [`IssHandle::force_overload`](crate::IssHandle::force_overload) is on.
     Forced,
+    /// Its route's entry has reached its `max_in_flight`.
+    RouteCap,
+    /// Its tenant has reached the tenants' `max_in_flight`.
+    TenantCap,
+    /// The process is near its limit on memory.
+    Memory,
+    /// A signal given to [`IssHandle::report_load`](crate::IssHandle::report_load) is near its limit.
+    Signal,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Backpressure,
         Self::QueueFull,
         Self::WaitedTooLong,
@@ -95,6 +103,10 @@ impl Reason {
         Self::Draining,
         Self::NoRuntime,
         Self::Forced,
+        Self::RouteCap,
+        Self::TenantCap,
+        Self::Memory,
+        Self::Signal,
     ];
 
     /// The value of the `reason` label in metrics.
@@ -109,6 +121,10 @@ impl Reason {
             Self::Draining => "draining",
             Self::NoRuntime => "no_runtime",
             Self::Forced => "forced",
+            Self::RouteCap => "route_cap",
+            Self::TenantCap => "tenant_cap",
+            Self::Memory => "memory",
+            Self::Signal => "signal",
         }
     }
 
@@ -124,6 +140,10 @@ impl Reason {
             Self::Draining => "shutting down",
             Self::NoRuntime => "jobs need a tokio runtime",
             Self::Forced => "overloaded, by order of an operator or a test",
+            Self::RouteCap => "too many calls of this route are running",
+            Self::TenantCap => "too many calls of this tenant are running",
+            Self::Memory => "overloaded, memory is short",
+            Self::Signal => "overloaded, something that it depends on is behind",
         }
     }
 }

@@ -63,6 +63,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         let options = self.options.as_deref();
         facts.exchange.outgoing = self.shared.is_client();
         M::read(request, Options::or_default(options), facts);
+        self.shared.rulebook().inspect(|book| facts.apply_rules(book));
         self.classifier.classify(request).into_iter().for_each(|class| facts.overrule(class));
         options.and_then(|options| facts.apply_options(options))
     }
@@ -76,7 +77,8 @@ impl<S, M, C, O> IssService<S, M, C, O> {
     /// Starts a call that needs no decision.
     #[inline(always)]
     pub(crate) fn begin_unasked(&self, facts: &Facts<'_>) -> Option<Unasked> {
-        self.needs_slot(facts).then(|| begin_unasked(&self.shared, &facts.applicant()))?
+        (self.needs_slot(facts) && !facts.is_counted())
+            .then(|| begin_unasked(&self.shared, &facts.applicant()))?
     }
 
     /// Gives a call that has begun its permit. For any other that needs a slot, asks the engine.

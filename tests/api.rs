@@ -154,6 +154,7 @@ signatures! {
         config: fn(&IssHandle) -> IssConfig;
         reconfigure: fn(&IssHandle, IssConfig) -> Result<(), ConfigError>;
         is_ready: fn(&IssHandle) -> bool;
+        report_load: fn(&IssHandle, &'static str, f64) -> Result<(), ConfigError>;
         drain: fn(&IssHandle) -> Drain;
         submit: fn(&IssHandle, Ready<u8>) -> Result<Ticket<u8>, Rejection>;
         submit_with_priority: fn(&IssHandle, Priority, Ready<u8>) -> Result<Ticket<u8>, Rejection>;
@@ -173,6 +174,7 @@ signatures! {
     }
     Snapshot {
         time: fn(&Snapshot) -> std::time::SystemTime;
+        signal: fn(&Snapshot, &str) -> Option<f64>;
         saturation: fn(&Snapshot) -> f64;
         incidents: fn(&Snapshot) -> &[Incident];
     }
@@ -186,6 +188,27 @@ signatures! {
         answered, delayed, refused: fn(&Incident) -> u64;
         capacity, peak_demand: fn(&Incident) -> f64;
         tenants: fn(&Incident) -> &[IncidentTenant];
+    }
+    Incident {
+        pool: fn(&Incident) -> Option<&str>;
+        settings: fn(&Incident) -> &str;
+    }
+    RouteEntry {
+        new: fn(String) -> RouteEntry;
+        pool: fn(RouteEntry, String) -> RouteEntry;
+        priority: fn(RouteEntry, Priority) -> RouteEntry;
+        max_in_flight: fn(RouteEntry, usize) -> RouteEntry;
+        max_wait: fn(RouteEntry, Duration) -> RouteEntry;
+        cost: fn(RouteEntry, u32) -> RouteEntry;
+        exempt: fn(RouteEntry, bool) -> RouteEntry;
+    }
+    Builder {
+        route: fn(Builder, RouteEntry) -> Builder;
+        pool_size: fn(Builder, String, usize) -> Builder;
+        tenant_weight: fn(Builder, String, f64) -> Builder;
+        tenant_max_in_flight: fn(Builder, usize) -> Builder;
+        memory_limit: fn(Builder, u64) -> Builder;
+        memory_limit_percent: fn(Builder, f64) -> Builder;
     }
     IncidentKind { DemandRose, CapacityFell, StoppedAnswering: IncidentKind; }
     IncidentRoute {
@@ -201,6 +224,7 @@ signatures! {
     RouteSnapshot { failing_for, stuck_for: fn(&RouteSnapshot) -> Option<Duration>; }
     BottleneckSnapshot {
         routes: fn(&BottleneckSnapshot) -> &[std::sync::Arc<str>];
+        pool: fn(&BottleneckSnapshot) -> Option<&str>;
         threshold: fn(&BottleneckSnapshot) -> usize;
     }
     GroupSnapshot {
@@ -215,6 +239,7 @@ signatures! {
     }
     Class {
         new: fn() -> Class;
+        cost: fn(Class, u32) -> Class;
         priority: fn(Class, Priority) -> Class;
         tenant: fn(Class, Tenant) -> Class;
         group: fn(Class, Cow<'static, str>) -> Class;

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use futures::future::Either;
 use http::{Request, Response};
 use tower::{Layer, Service, service_fn};
-use tower_iss::{Class, IssConfig, IssLayer, Tenant};
+use tower_iss::{Class, IssConfig, IssConfigBuilder, IssLayer, Priority, RouteEntry, Tenant};
 
 const HANG: u64 = 0;
 
@@ -36,7 +36,15 @@ fn growth(count: u64, mut step: impl FnMut(u64)) -> isize {
 
 #[test]
 fn a_call_admitted_at_once_allocates_nothing() {
-    for config in [IssConfig::default(), IssConfig::classic()] {
+    let entries = (0..200).map(|number| RouteEntry::new(format!("/kind-{number}/*")).max_in_flight(4));
+    let stated =
+        |last: RouteEntry| entries.clone().chain([last]).fold(IssConfig::builder(), IssConfigBuilder::route);
+    let (low, pooled) = (
+        stated(RouteEntry::new("/").priority(Priority::Low)),
+        stated(RouteEntry::new("/").pool("db").max_in_flight(2)).pool_size("db", 4),
+    );
+    for config in [IssConfig::default(), IssConfig::classic(), low.build().unwrap(), pooled.build().unwrap()]
+    {
         let layer = IssLayer::new(config);
         let mut plain = layer.layer(service_fn(work));
         let mut http =
@@ -64,8 +72,9 @@ async fn cancelled_waiters_leave_nothing_behind() {
 #[test]
 fn a_million_tenants_take_bounded_memory() {
     for overloaded in [false, true] {
-        let layer =
-            one_slot().classify(|number: &u64| Class::new().tenant(Tenant::new(format!("{number:07}"))));
+        let capped = one_slot().handle().config().into_builder().tenant_max_in_flight(1).build().unwrap();
+        let layer = IssLayer::new(capped)
+            .classify(|number: &u64| Class::new().tenant(Tenant::new(format!("{number:07}"))));
         let (mut service, mut live) = (layer.layer(service_fn(work)), std::collections::VecDeque::new());
         let mut call = |number| {
             live.push_back(service.call(number));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ConfigError, IssConfig, Policy, check};
+use super::{ConfigError, IssConfig, MemoryLimit, Policy, RouteEntry, check};
 
 /// Builds an [`IssConfig`]. Defaults are those of [`IssConfig::default`].
 #[derive(Clone, Debug)]
@@ -188,5 +188,36 @@ impl IssConfigBuilder {
     /// Refuses and delays nothing, and counts what would have been shed. Default: off.
     pub fn shadow(self, on: bool) -> Self {
         self.with(|config| config.shadow = on)
+    }
+
+    /// Adds an entry for some routes, up to 1,024. A request gets the first that matches it.
+    pub fn route(self, entry: RouteEntry) -> Self {
+        self.with(|config| config.routes.push(entry))
+    }
+
+    /// The slots of a pool that some entry names, which are never passed. Default: they are found as usual.
+    pub fn pool_size(self, name: impl Into<String>, slots: usize) -> Self {
+        self.with(|config| _ = config.pools.insert(name.into(), Some(slots)))
+    }
+
+    /// A tenant's share of a bottleneck, from 0.001 to 1,000, for up to 10,000 tenants. Default: 1.
+    pub fn tenant_weight(self, tenant: impl Into<String>, weight: f64) -> Self {
+        self.with(|config| _ = config.tenant_weights.insert(tenant.into(), weight))
+    }
+
+    /// The most calls of any one tenant that run at once. Default: no cap.
+    pub fn tenant_max_in_flight(self, calls: usize) -> Self {
+        self.with(|config| config.tenant_max_in_flight = Some(calls))
+    }
+
+    /// Refuses calls as the process nears this many bytes, or its container nears its own limit.
+    /// It needs the `memory` feature. Default: memory is not watched.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        self.with(|config| config.memory_limit = Some(MemoryLimit::Bytes(bytes)))
+    }
+
+    /// The same for a share of the container's limit, or of the machine's memory if there is none.
+    pub fn memory_limit_percent(self, percent: f64) -> Self {
+        self.with(|config| config.memory_limit = Some(MemoryLimit::Percent(percent)))
     }
 }

@@ -1,5 +1,6 @@
 //! The settings file, in any format that serde reads.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use serde::de::{self, Deserialize, Deserializer};
 use serde::{Serialize, Serializer};
 
 use super::span::Span;
+use super::tables::{Memory, Pool, Route, Tenants};
 use super::{ConfigError, IssConfig, Policy};
 
 /// A setting's type in the file.
@@ -36,6 +38,14 @@ macro_rules! settings_file {
             band: Option<Vec<Span>>,
             threshold_range: Option<Vec<usize>>,
             $(#[serde(skip_serializing_if = "Option::is_none")] $key: Option<written!($value $(as $text)?)>,)*
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            routes: Vec<Route>,
+            #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+            pools: BTreeMap<String, Pool>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            tenants: Option<Tenants>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            memory: Option<Memory>,
         }
 
         impl Serialize for IssConfig {
@@ -53,6 +63,10 @@ macro_rules! settings_file {
                     fixed_threshold,
                     threshold_range: Some(vec![self.threshold_min, self.threshold_max]),
                     $($key: Option::<$value>::from(self.$key).map(Into::into),)*
+                    routes: self.routes.iter().map(Route::of).collect(),
+                    pools: self.pools.iter().map(|(name, size)| (name.clone(), Pool { size: *size })).collect(),
+                    tenants: Tenants::of(self),
+                    memory: self.memory_limit.map(Memory::of),
                 }
                 .serialize(serializer)
             }
@@ -127,6 +141,18 @@ impl File {
             let [min, max] = *pair("threshold_range", range)?;
             builder = builder.threshold_range(min, max);
         }
+        let config = &mut builder.config;
+        config.routes = self
+            .routes
+            .iter()
+            .enumerate()
+            .map(|(index, route)| route.read(index))
+            .collect::<Result<_, _>>()?;
+        config.pools = self.pools.iter().map(|(name, pool)| (name.clone(), pool.size)).collect();
+        if let Some(Tenants { max_in_flight, weights }) = &self.tenants {
+            (config.tenant_max_in_flight, config.tenant_weights) = (*max_in_flight, weights.clone());
+        }
+        config.memory_limit = self.memory.as_ref().map(Memory::read).transpose()?;
         Ok(builder)
     }
 }

@@ -2,15 +2,24 @@
 
 mod builder;
 mod check;
+mod entry;
 #[cfg(feature = "serde")]
 mod file;
+mod pattern;
+mod rulebook;
 #[cfg(feature = "serde")]
 mod span;
+#[cfg(feature = "serde")]
+mod tables;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use builder::IssConfigBuilder;
 pub use check::ConfigError;
+pub use entry::RouteEntry;
+pub(crate) use pattern::Pattern;
+pub(crate) use rulebook::{Pool, Rule, Rulebook};
 
 pub(crate) const CLASSIC_CACHE_CAPACITY: usize = 16_384;
 pub(crate) const CLASSIC_CACHE_SPAN: Duration = Duration::from_secs(60);
@@ -61,6 +70,18 @@ pub struct IssConfig {
     pub(crate) report_interval: Duration,
     pub(crate) load_report: bool,
     pub(crate) shadow: bool,
+    pub(crate) routes: Vec<RouteEntry>,
+    /// With their sizes.
+    pub(crate) pools: BTreeMap<String, Option<usize>>,
+    pub(crate) tenant_weights: BTreeMap<String, f64>,
+    pub(crate) tenant_max_in_flight: Option<usize>,
+    pub(crate) memory_limit: Option<MemoryLimit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MemoryLimit {
+    Bytes(u64),
+    Percent(f64),
 }
 
 /// How the threshold is chosen.
@@ -105,6 +126,11 @@ impl Default for IssConfig {
             report_interval: Duration::from_secs(10),
             load_report: false,
             shadow: false,
+            routes: Vec::new(),
+            pools: BTreeMap::new(),
+            tenant_weights: BTreeMap::new(),
+            tenant_max_in_flight: None,
+            memory_limit: None,
         }
     }
 }
@@ -157,6 +183,11 @@ impl IssConfig {
     /// The name that metrics and reports carry.
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(DEFAULT_NAME)
+    }
+
+    /// Whether it states anything that a call must look up.
+    pub(crate) fn has_rules(&self) -> bool {
+        !self.routes.is_empty() || self.tenant_max_in_flight.is_some()
     }
 
     pub(crate) fn queue_capacity(&self) -> usize {

@@ -6,7 +6,7 @@ use super::hint::Hints;
 use super::ids::{GroupId, RouteId, TenantId};
 use super::notice::Notice;
 use super::patience::News;
-use super::queue::{Queue, Waiter};
+use super::queue::{Eligible, Line, Queue, Waiter};
 use super::routes::Address;
 use super::shadow::Shadow;
 use super::traffic::{Resolved, Traffic};
@@ -90,32 +90,49 @@ impl Engine {
         self.is_forced = is_forced;
     }
 
-    pub(crate) fn resolve(&mut self, address: &Address<'_>) -> Resolved {
-        self.traffic.resolve(address)
+    /// Takes in how near its limit the process's memory is, or with `None` that it is no longer watched.
+    #[cfg(feature = "memory")]
+    pub(crate) fn read_memory(&mut self, level: Option<f64>) {
+        let (now, running) = (self.traffic.now(), self.traffic.gates().running());
+        self.traffic.signals_mut().read_memory(now, level, running);
+    }
+
+    /// The same for a signal of the user's own. Tells whether it was taken.
+    pub(crate) fn report_load(&mut self, name: &'static str, level: f64) -> bool {
+        let now = self.traffic.now();
+        self.traffic.signals_mut().report(now, name, level)
+    }
+
+    /// `rule` is the key of the entry that matches the request.
+    pub(crate) fn resolve(&mut self, address: &Address<'_>, rule: Option<u64>) -> Resolved {
+        self.traffic.resolve(address, rule)
     }
 
     pub(crate) fn arrive(&mut self, call: &Call) -> Arrival {
         self.note_activity();
-        let is_expired = call.is_expired && !self.traffic.gates().config.shadow;
+        let (party, gates) = (call.party(), self.traffic.gates());
+        let (is_expired, signal) = (call.is_expired && !gates.config.shadow, gates.bar(call));
         let bars = [
             (self.is_draining, Reason::Draining),
             (self.is_forced, Reason::Forced),
             (is_expired, Reason::Deadline),
         ];
-        if let Some((_, reason)) = bars.into_iter().find(|(applies, _)| *applies) {
+        let bar = bars.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
+        if let Some(reason) = bar.or(signal.filter(|_| !gates.config.shadow)) {
             self.traffic.books_mut(call.route).total.arrived += 1;
             return Arrival::Refused(self.refuse(call, reason));
         }
-        self.traffic.arrived(call.route);
+        self.traffic.arrived(party);
         let gates = self.traffic.gates();
-        let (now, line, entry) =
-            (gates.now, gates.routes.get(call.route).bottleneck(), gates.entry(call.route));
+        let (now, line, entry) = (gates.now, gates.routes.get(call.route).bottleneck(), gates.admits(party));
         let expected = || gates.mean_of(call.route).unwrap_or(0);
         let latest_start = call.deadline.map_or(NEVER, |deadline| deadline.saturating_sub(expected()));
-        let expires = now.saturating_add(gates.max_wait()).min(latest_start);
-        let waiter = Waiter { call: *call, line, arrived: now, latest_start, expires };
+        let expires = now.saturating_add(gates.max_wait(party)).min(latest_start);
+        let is_newcomer = gates.routes.get(call.route).successes() == 0;
+        let waiter = Waiter { call: *call, line, is_newcomer, arrived: now, latest_start, expires };
         if gates.config.shadow {
-            let refusal = self.shadow.judge(&gates, call.route, expires);
+            let refusal =
+                signal.or_else(|| self.shadow.judge(&gates, party, expires)).inspect(|_| self.shadow.count());
             self.notices().extend(refusal.map(Notice::WouldRefuse));
             let books = self.traffic.books_mut(call.route);
             books.total.delayed += u64::from(entry.is_err() && refusal.is_none());
@@ -123,11 +140,11 @@ impl Engine {
                 (books.total.spared, books.troubled_until) =
                     (books.total.spared + 1, now.saturating_add(SECOND));
             }
-            entry.err().inspect(|_| self.traffic.held_back(call.route));
+            entry.err().inspect(|_| self.traffic.held_back(call.party()));
             return Arrival::Admitted(self.admit(&waiter, Entry::Ordinary));
         }
         match entry {
-            Ok(entry) if self.queue.len_of(line) == 0 => {
+            Ok(entry) if self.next_of(line, false).is_none() => {
                 if latest_start <= now
                     && gates.sheds(line)
                     && self.queue.is_losing(now, line, call, gates.lately(call.route))
@@ -190,7 +207,7 @@ impl Engine {
     /// Ends the wait of a call that can wait no longer.
     pub(crate) fn cut_short(&mut self, key: usize) {
         if let Some(waiter) = self.queue.get(key) {
-            let is_refused = self.traffic.gates().refuses_at_once(waiter.call.route);
+            let is_refused = self.traffic.gates().refuses_at_once(waiter.call.party());
             self.end_wait(&waiter, is_refused.then_some(Reason::QueueFull));
         }
     }
@@ -216,9 +233,13 @@ impl Engine {
             self.shadow.retain_lines(|id| bottlenecks.get(Some(id)).is_some());
         }
         for (line, ..) in self.queue.heads() {
-            let first =
-                self.traffic.gates().bottlenecks.get(line).and_then(|bottleneck| bottleneck.routes().next());
-            self.traffic.advance(first.unwrap_or(RouteId::OVERFLOW));
+            let gates = self.traffic.gates();
+            let members =
+                || gates.bottlenecks.get(line).into_iter().flat_map(|bottleneck| bottleneck.routes());
+            let restricted =
+                Vec::from_iter(members().skip(1).filter(|id| gates.routes.get(*id).is_restricted(now)));
+            let first = members().next().unwrap_or(RouteId::OVERFLOW);
+            restricted.into_iter().chain([first]).for_each(|id| self.traffic.advance(id));
         }
     }
 
@@ -239,13 +260,38 @@ impl Engine {
         let gates = self.traffic.gates();
         let is_open = |line| gates.config.shadow || gates.layer_entry().is_ok() && gates.line_is_open(line);
         let heads = self.queue.heads().filter(|(line, ..)| is_open(*line));
-        let head = heads.max_by_key(|(_, rank, last_served)| (*rank, std::cmp::Reverse(*last_served)));
-        match head.and_then(|(line, ..)| self.queue.next(line, gates.sheds(line))) {
-            Some(key) => self.grant(key),
+        let firsts = heads
+            .filter_map(|(line, _, last_served)| Some((self.next_of(line, gates.sheds(line))?, last_served)));
+        // A costly call that does not fit yet shuts its line, so that cheap ones cannot starve it.
+        let is_stuck = |waiter: &Waiter| self.queue.is_reserved(waiter) && self.lacks_slots(waiter);
+        let firsts = firsts.filter(|(waiter, _)| !is_stuck(waiter));
+        match firsts.max_by_key(|(waiter, last_served)| (waiter.call.rank(), std::cmp::Reverse(*last_served)))
+        {
+            Some((waiter, _)) if self.lacks_slots(&waiter) => self.queue.reserve(&waiter),
+            Some((waiter, _)) => self.grant(waiter),
             None if review_at <= gates.now => drop(self.review(overdue)),
             None => return false,
         }
         true
+    }
+
+    /// The waiter of a line whose turn it is, among those that no cap keeps out.
+    fn next_of(&self, line: Line, newest: bool) -> Option<Waiter> {
+        let gates = self.traffic.gates();
+        let (tenant, route) = (
+            |tenant| gates.config.shadow || gates.tenant_may_start(tenant),
+            |id| gates.config.shadow || gates.route_may_start(id),
+        );
+        self.queue.next(line, newest, Eligible { tenant: &tenant, route: &route })
+    }
+
+    fn lacks_slots(&self, &Waiter { call, line, .. }: &Waiter) -> bool {
+        let gates = self.traffic.gates();
+        let is_in_line = gates.routes.get(call.route).bottleneck() == line;
+        call.terms.slots() > 1
+            && is_in_line
+            && !gates.config.shadow
+            && gates.admits(call.party()) == Err(Reason::QueueFull)
     }
 
     pub(crate) fn review_if_due(&mut self, key: usize) {
@@ -257,7 +303,7 @@ impl Engine {
     /// Answers a waiter if its time is up, and otherwise says when to look again. Tells whether it still waits.
     fn review(&mut self, key: usize) -> bool {
         let Some(waiter) = self.follow_route(key) else { return false };
-        self.traffic.delayed(waiter.call.route, self.traffic.now() - waiter.arrived);
+        self.traffic.delayed(waiter.call.party(), self.traffic.now() - waiter.arrived);
         let wait = Wait::of(&waiter, &self.traffic.gates(), &self.queue);
         if wait.until > self.traffic.now() {
             self.queue.review_at(key, wait.review_at);
@@ -268,16 +314,15 @@ impl Engine {
     }
 
     /// Gives a slot to the waiter whose turn it is, unless it has run out of time or is in the wrong line.
-    fn grant(&mut self, key: usize) {
-        let Some(waiter) = self.queue.get(key) else { return };
+    fn grant(&mut self, waiter: Waiter) {
         self.traffic.restrict(waiter.call.route);
         let gates = self.traffic.gates();
         if gates.config.shadow {
             return self.serve(&waiter, Entry::Ordinary);
         }
-        let entry = gates.entry(waiter.call.route).ok();
+        let entry = gates.admits(waiter.call.party()).ok();
         match entry.filter(|_| gates.routes.get(waiter.call.route).bottleneck() == waiter.line) {
-            None => drop(self.review(key)),
+            None => drop(self.review(waiter.call.key)),
             Some(entry) => match Wait::of(&waiter, &gates, &self.queue) {
                 late if late.until < gates.now && late.refusal.is_some() => {
                     self.end_wait(&waiter, late.refusal)
@@ -290,9 +335,9 @@ impl Engine {
     /// Finds a place for a call that `obstacle` keeps out.
     fn defer(&mut self, waiter: Waiter, obstacle: Reason) -> Arrival {
         let (call, line, now) = (&waiter.call, waiter.line, waiter.arrived);
-        self.traffic.held_back(call.route);
+        self.traffic.held_back(call.party());
         if call.cannot_wait {
-            return match self.traffic.gates().refuses_at_once(call.route) {
+            return match self.traffic.gates().refuses_at_once(call.party()) {
                 true => Arrival::Refused(self.refuse(call, obstacle)),
                 false => Arrival::Admitted(self.admit(&waiter, Entry::Ordinary)),
             };
@@ -314,7 +359,9 @@ impl Engine {
         let is_bounded = may_wait && self.traffic.gates().config.queue_capacity.is_some();
         match wait.refusal {
             None if !is_bounded => Arrival::Admitted(self.admit(&waiter, Entry::Ordinary)),
-            Some(Reason::Deadline) if waiter.latest_start <= now && self.traffic.gates().max_wait() > 0 => {
+            Some(Reason::Deadline)
+                if waiter.latest_start <= now && self.traffic.gates().max_wait(call.party()) > 0 =>
+            {
                 Arrival::Refused(self.refuse(call, Reason::Deadline))
             }
             _ => {
@@ -333,12 +380,14 @@ impl Engine {
             gates.usual_of(id).is_some_and(|usual| call.computes_for > usual / COMPUTING_SHARE)
                 && self.queue.waiting_like(line, &call) / 2 >= gates.threshold_of(id)
                 && gates.sheds(line)
-                && matches!(gates.fate(id), Fate::Shed(_))
+                && matches!(gates.fate(call.party()), Fate::Shed(_))
         };
         obstacle == Reason::Ceiling
-            || route.paused_until(gates.now).is_some_and(|until| until - gates.now > gates.full_wait(id))
+            || route
+                .paused_until(gates.now)
+                .is_some_and(|until| until - gates.now > gates.full_wait(call.party()))
             || route.under_pressure(gates.now)
-                && gates.config.max_wait.is_none()
+                && gates.stated_wait(call.party()).is_none()
                 && gates.routes.waiters(id) >= gates.config.queue_capacity().div_ceil(PRESSED_SHARE)
             || is_wasteful()
     }
@@ -354,16 +403,18 @@ impl Engine {
             .victim(waiter.line, &waiter.call, |line| gates.sheds(line))
             .and_then(|key| self.queue.get(key));
         let line = victim.map_or(waiter.line, |victim| victim.line);
-        let first = self.queue.next(line, false).and_then(|key| self.queue.get(key));
+        let (tenant, route) =
+            (|tenant| gates.tenant_may_start(tenant), |id| gates.routes.full_cap(id).is_none());
+        let first = self.queue.next(line, false, Eligible { tenant: &tenant, route: &route });
         let may_go_in = |first: &Waiter| {
             gates.config.queue_capacity.is_none()
-                && matches!(gates.fate(first.call.route), Fate::Doubt | Fate::Spared | Fate::Queue)
+                && matches!(gates.fate(first.call.party()), Fate::Doubt | Fate::Spared | Fate::Queue)
         };
         match (first.filter(may_go_in), victim) {
             (Some(first), _) => {
                 // No wait can grow any longer now, so the backlog's age is counted from its start.
                 let age = gates.bottleneck(first.call.route).map_or(0, |own| gates.now - own.began());
-                self.traffic.delayed(first.call.route, age);
+                self.traffic.delayed(first.call.party(), age);
                 self.end_wait(&first, None);
             }
             (None, Some(victim)) => {
@@ -399,8 +450,11 @@ impl Engine {
     }
 
     fn serve(&mut self, waiter: &Waiter, entry: Entry) {
-        let Call { key, route, .. } = waiter.call;
-        let charge = self.queue.serve(key, self.traffic.gates().cost_of(route));
+        let (Call { key, route, tenant, .. }, gates) = (waiter.call, self.traffic.gates());
+        if let Some(reason) = gates.bar(&waiter.call).filter(|_| !gates.config.shadow) {
+            return self.end_wait(waiter, Some(reason));
+        }
+        let charge = self.queue.serve(key, gates.cost_of(route), gates.caps.weight(tenant));
         let slot = Slot { charge, ..self.admit(waiter, entry) };
         self.traffic.count_waiter(route, -1);
         self.traffic.books_mut(route).total.delayed += u64::from(slot.started > slot.arrived);
@@ -412,7 +466,7 @@ impl Engine {
         Slot {
             arrived,
             deadline: call.deadline.unwrap_or(NEVER),
-            ..self.traffic.admit(call.route, call.group, entry)
+            ..self.traffic.admit(call.party(), call.group, entry)
         }
     }
 
@@ -439,7 +493,7 @@ impl Engine {
     /// Notes a call that waited for a slot in vain.
     fn lost(&mut self, waiter: &Waiter) {
         self.count_loss(waiter);
-        self.traffic.tell_patience(waiter.call.route, News::GaveUp);
+        self.traffic.tell_patience(waiter.call.party(), News::GaveUp);
     }
 
     fn count_loss(&mut self, waiter: &Waiter) {

@@ -16,6 +16,7 @@ pub(crate) struct Call {
     pub(crate) group: Grouping,
     pub(crate) priority: Priority,
     pub(crate) tenant: Option<TenantId>,
+    pub(crate) terms: Terms,
     pub(crate) deadline: Option<Nanos>,
     /// Its deadline has passed, and the layer has been asked not to start such a call.
     pub(crate) is_expired: bool,
@@ -24,6 +25,35 @@ pub(crate) struct Call {
     pub(crate) cannot_wait: bool,
     /// How long recent calls have held their threads. Zero unless that is long.
     pub(crate) computes_for: Nanos,
+}
+
+/// What an entry or a classifier states for one call.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Terms {
+    /// The slots that it takes besides its first.
+    pub(crate) extra_slots: u32,
+    pub(crate) max_wait: Option<Nanos>,
+}
+
+impl Terms {
+    pub(super) fn slots(self) -> usize {
+        1 + self.extra_slots as usize
+    }
+}
+
+/// What the limits need to know of a call, whether it waits or runs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Party {
+    pub(super) route: RouteId,
+    pub(super) tenant: Option<TenantId>,
+    pub(super) terms: Terms,
+}
+
+impl Party {
+    /// A call of no special kind.
+    pub(super) fn of(route: RouteId) -> Self {
+        Self { route, tenant: None, terms: Terms::default() }
+    }
 }
 
 /// The group that a call is counted in.
@@ -47,7 +77,10 @@ pub(crate) struct Slot {
     pub(crate) is_overloaded: bool,
     pub(super) deadline: Nanos,
     pub(super) group: Grouping,
-    pub(super) entry: RouteEntry,
+    pub(super) entry: Receipt,
+    /// Only if it counts against a cap.
+    pub(super) tenant: Option<TenantId>,
+    pub(super) terms: Terms,
     /// The call's bucket in the whole layer's cache, where the settings ask for one.
     pub(super) layer_bucket: Option<BucketId>,
     /// Set for a call that had to wait.
@@ -55,6 +88,10 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
+    pub(super) fn party(&self) -> Party {
+        Party { route: self.entry.route, tenant: self.tenant, terms: self.terms }
+    }
+
     /// The slot of one of the calls that share this one.
     pub(crate) fn begun_at(self, started: Nanos) -> Self {
         Self { arrived: started, started, ..self }
@@ -63,7 +100,7 @@ impl Slot {
 
 /// What a route noted when it let a call in.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct RouteEntry {
+pub(super) struct Receipt {
     pub(super) route: RouteId,
     pub(super) bucket: BucketId,
     /// The route's calls that were running already.
@@ -81,6 +118,8 @@ pub(super) struct Charge {
     /// The route's usual latency, and what was charged.
     pub(super) usual: Nanos,
     pub(super) amount: Nanos,
+    /// By which its time counts: its slots over its tenant's weight.
+    pub(super) scale: f64,
     pub(super) as_stranger: bool,
 }
 
@@ -136,6 +175,10 @@ impl From<Outcome> for Ending {
 }
 
 impl Call {
+    pub(super) fn party(&self) -> Party {
+        Party { route: self.route, tenant: self.tenant, terms: self.terms }
+    }
+
     /// Calls of a higher rank are served first. Within a priority, first attempts outrank retries.
     pub(super) fn rank(&self) -> usize {
         2 * self.priority as usize + usize::from(!self.is_retry)

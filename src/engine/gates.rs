@@ -3,10 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use super::bottleneck::{Bottleneck, Bottlenecks, SLACK};
-use super::ids::RouteId;
+use super::call::{Call, Party};
+use super::caps::{CapId, Caps};
+use super::ids::{RouteId, TenantId};
 use super::limits::Limits;
 use super::queue::Line;
 use super::routes::Routes;
+use super::signals::Signals;
 use crate::config::IssConfig;
 use crate::rejection::Reason;
 use crate::snapshot::Levels;
@@ -57,6 +60,8 @@ pub(super) struct Gates<'a> {
     pub(super) epoch: Nanos,
     pub(super) config: &'a IssConfig,
     pub(super) limits: &'a Limits,
+    pub(super) caps: &'a Caps,
+    pub(super) signals: &'a Signals,
     pub(super) routes: &'a Routes,
     pub(super) bottlenecks: &'a Bottlenecks,
     pub(super) beside: Beside,
@@ -69,23 +74,70 @@ impl Gates<'_> {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.epoch.saturating_add(time))
     }
 
-    /// How a route's next call can get in, or what stands in its way.
+    /// How a call can get in, or what stands in its way.
+    pub(super) fn admits(&self, party: Party) -> Result<Entry, Reason> {
+        match self.full_cap(party) {
+            Some(cap) => Err(cap.reason()),
+            None if !self.fits_layer(party.terms.slots()) => self.layer_entry().and(Err(Reason::QueueFull)),
+            None => self.entry_for(party.route, party.terms.slots()),
+        }
+    }
+
+    /// The same for a route's next call of no special kind.
     pub(super) fn entry(&self, route: RouteId) -> Result<Entry, Reason> {
-        let (layer, own) = (self.layer_entry()?, self.route_entry(route)?);
-        let has_room = own == Entry::Trial
-            || self.slots_taken() < self.limits.least()
-            || self.routes.get(route).cap().is_none_or(|cap| self.routes.get(route).in_flight() < cap)
-                && self.bottleneck(route).is_none_or(|bottleneck| bottleneck.has_room(self.routes));
+        self.admits(Party::of(route))
+    }
+
+    fn entry_for(&self, id: RouteId, slots: usize) -> Result<Entry, Reason> {
+        let (layer, own, route) = (self.layer_entry()?, self.route_entry(id)?, self.routes.get(id));
+        let may_pass = own == Entry::Trial || self.slots_taken() < self.limits.least();
+        let has_room = (may_pass || route.cap().is_none_or(|cap| route.in_flight() < cap))
+            && self
+                .bottleneck(id)
+                .is_none_or(|own| may_pass && own.size().is_none() || own.has_room(slots, self.routes));
         if has_room { Ok(if own == Entry::Trial { own } else { layer }) } else { Err(Reason::QueueFull) }
     }
 
-    /// The same for the next waiter of a line. A restricted route has a line to itself.
+    /// A costly call needs all its slots of a stated threshold, or else to be alone.
+    fn fits_layer(&self, slots: usize) -> bool {
+        slots == 1 || self.slots_taken() + slots.min(self.limits.threshold()) <= self.limits.threshold()
+    }
+
+    /// The stated cap that keeps a call out.
+    pub(super) fn full_cap(&self, party: Party) -> Option<CapId> {
+        let tenant = party.tenant.filter(|tenant| self.caps.is_full(*tenant)).map(CapId::Tenant);
+        tenant.or_else(|| self.routes.full_cap(party.route).map(CapId::Entry))
+    }
+
+    /// Whether a route's waiters could take a slot of their line. If not, they are passed over.
+    pub(super) fn route_may_start(&self, id: RouteId) -> bool {
+        // Only in a pool does a route that is restricted by itself share its line.
+        let is_in_pool = self.routes.get(id).pool().is_some()
+            && self.bottleneck(id).is_some_and(|own| own.pool().is_some());
+        if is_in_pool { self.entry(id).is_ok() } else { self.routes.full_cap(id).is_none() }
+    }
+
+    pub(super) fn tenant_may_start(&self, tenant: Option<TenantId>) -> bool {
+        tenant.is_none_or(|tenant| !self.caps.is_full(tenant))
+    }
+
+    /// Why memory or a signal refuses a call now.
+    pub(super) fn bar(&self, call: &Call) -> Option<Reason> {
+        self.signals.bar(self.now, self.running() + 1, call.priority)
+    }
+
+    /// Whether any waiter of a line could find a slot.
     pub(super) fn line_is_open(&self, line: Line) -> bool {
         match self.bottlenecks.get(line) {
             Some(bottleneck) if bottleneck.routes().len() == 1 => {
                 bottleneck.routes().all(|id| self.entry(id).is_ok())
             }
-            Some(bottleneck) => bottleneck.has_room(self.routes) || self.slots_taken() < self.limits.least(),
+            Some(bottleneck) => {
+                bottleneck.has_room(1, self.routes)
+                    || self.slots_taken() < self.limits.least()
+                    || bottleneck.pool().is_some()
+                        && bottleneck.routes().any(|id| self.route_entry(id) == Ok(Entry::Trial))
+            }
             None => true,
         }
     }
@@ -120,22 +172,32 @@ impl Gates<'_> {
         }
     }
 
-    pub(super) fn fate(&self, id: RouteId) -> Fate {
-        let route = self.routes.get(id);
+    pub(super) fn fate(&self, party: Party) -> Fate {
+        let (id, route) = (party.route, self.routes.get(party.route));
         let barred = |reason, is_shed| if is_shed { Fate::Shed(reason) } else { Fate::Barred(reason) };
         let stated = |reason| barred(reason, self.limits.patience().refuses(self.now));
-        match (self.route_entry(id), self.layer_entry(), self.bottleneck(id)) {
+        if let Some(cap) = self.full_cap(party) {
+            return barred(cap.reason(), self.caps.refuses(self.now, cap));
+        }
+        let layer = self
+            .layer_entry()
+            .and_then(|entry| self.fits_layer(party.terms.slots()).then_some(entry).ok_or(Reason::QueueFull));
+        match (self.route_entry(id), layer, self.bottleneck(id)) {
             (Err(Reason::Backpressure), ..) => barred(Reason::Backpressure, route.is_deserted()),
             (Err(reason), ..) => Fate::Barred(reason),
             (_, Err(Reason::QueueFull), _) => stated(Reason::WaitedTooLong),
             (_, Err(reason), _) => stated(reason),
             (.., None) if self.limits.is_stated() => stated(Reason::WaitedTooLong),
             (.., None) => Fate::Doubt,
+            (.., Some(own)) if own.size().is_some() => barred(
+                Reason::WaitedTooLong,
+                own.patience().refuses(self.now) && !own.is_light(id, self.routes),
+            ),
             (.., Some(own)) if route.cap_is_proven() => {
                 barred(Reason::WaitedTooLong, own.patience().refuses(self.now))
             }
             // A client that has stated its wait would rather spend it than be turned down.
-            _ if route.cap().is_some() && self.config.max_wait.is_some() => Fate::Queue,
+            _ if route.cap().is_some() && self.stated_wait(party).is_some() => Fate::Queue,
             (.., Some(own)) if !own.has_queue() => Fate::Doubt,
             (.., Some(own)) if !own.delays(id) || own.is_light(id, self.routes) => Fate::Spared,
             (.., Some(own)) if own.patience().refuses(self.now) => Fate::Shed(Reason::WaitedTooLong),
@@ -144,8 +206,14 @@ impl Gates<'_> {
     }
 
     /// Whether a call that finds no slot and cannot wait is refused. If not, it goes in.
-    pub(super) fn refuses_at_once(&self, id: RouteId) -> bool {
-        self.layer_entry().is_err() || matches!(self.fate(id), Fate::Shed(_))
+    pub(super) fn refuses_at_once(&self, party: Party) -> bool {
+        let is_full =
+            |own: &Bottleneck| own.size().is_some() && !own.has_room(party.terms.slots(), self.routes);
+        self.layer_entry().is_err()
+            || !self.fits_layer(party.terms.slots())
+            || self.full_cap(party).is_some()
+            || self.bottleneck(party.route).is_some_and(is_full)
+            || matches!(self.fate(party), Fate::Shed(_))
     }
 
     /// Whether a line serves its newest calls first.
@@ -161,7 +229,7 @@ impl Gates<'_> {
     /// Whether a route's calls are being refused, or wait and may be.
     pub(super) fn is_overloaded(&self, id: RouteId) -> bool {
         let route = self.routes.get(id);
-        let may_refuse = || matches!(self.fate(id), Fate::Barred(_) | Fate::Shed(_));
+        let may_refuse = || matches!(self.fate(Party::of(id)), Fate::Barred(_) | Fate::Shed(_));
         route.is_shedding(self.now)
             || route.under_pressure(self.now)
             || self.routes.waiters(id) > 0 && may_refuse()
@@ -199,9 +267,17 @@ impl Gates<'_> {
         self.routes.get(id).latencies().usual_nanos().or(self.service_time).unwrap_or(MILLISECOND).max(1)
     }
 
-    #[inline]
-    pub(super) fn max_wait(&self) -> Nanos {
-        self.config.max_wait.map_or(LONGEST_WAIT, nanos)
+    /// The same with all its slots.
+    pub(super) fn work_of(&self, party: Party) -> f64 {
+        self.cost_of(party.route) as f64 * party.terms.slots() as f64
+    }
+
+    pub(super) fn stated_wait(&self, party: Party) -> Option<Nanos> {
+        party.terms.max_wait.or(self.config.max_wait.map(nanos))
+    }
+
+    pub(super) fn max_wait(&self, party: Party) -> Nanos {
+        self.stated_wait(party).unwrap_or(LONGEST_WAIT)
     }
 
     pub(super) fn burst(&self, id: RouteId) -> Nanos {
@@ -211,8 +287,8 @@ impl Gates<'_> {
     }
 
     /// The longest that a call waits for what will not end by itself.
-    pub(super) fn full_wait(&self, id: RouteId) -> Nanos {
-        self.config.max_wait.map_or_else(|| self.burst(id), nanos)
+    pub(super) fn full_wait(&self, party: Party) -> Nanos {
+        self.stated_wait(party).unwrap_or_else(|| self.burst(party.route))
     }
 
     /// How long a loss is remembered.
@@ -222,7 +298,10 @@ impl Gates<'_> {
 
     /// When time alone may next let a waiter of this line in.
     pub(super) fn next_change(&self, line: Line) -> Nanos {
-        let alone = self.bottlenecks.get(line).filter(|bottleneck| bottleneck.routes().len() == 1);
+        let alone = self
+            .bottlenecks
+            .get(line)
+            .filter(|bottleneck| bottleneck.routes().len() == 1 || bottleneck.pool().is_some());
         let own = alone
             .into_iter()
             .flat_map(Bottleneck::routes)
@@ -246,6 +325,14 @@ impl Gates<'_> {
         self.limits.reported(Some(held + free).filter(|calls| *calls > 0))
     }
 
+    /// The bottlenecks, but for the pools of a stated size that have room.
+    pub(super) fn holding(&self) -> impl Iterator<Item = &Bottleneck> {
+        let holds = |own: &&Bottleneck| {
+            own.size().is_none() || own.waiting(self.routes) > 0 || own.patience().sheds(self.now)
+        };
+        self.bottlenecks.iter().map(|(_, bottleneck)| bottleneck).filter(holds)
+    }
+
     pub(super) fn levels(&self, waiting: usize) -> Levels {
         Levels {
             threshold: self.threshold(),
@@ -253,7 +340,7 @@ impl Gates<'_> {
             waiting,
             pressure: self.under_pressure(),
             written_off: self.written_off(),
-            bottlenecks: self.bottlenecks.iter().count(),
+            bottlenecks: self.holding().count(),
             ..Levels::default()
         }
     }
@@ -292,7 +379,7 @@ impl Gates<'_> {
 
     #[inline]
     pub(super) fn slots_taken(&self) -> usize {
-        self.call_slots() + self.beside.job_slots
+        self.call_slots() + self.routes.totals().extra_slots + self.beside.job_slots
     }
 
     #[inline]

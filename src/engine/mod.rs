@@ -6,6 +6,7 @@
 mod admission;
 mod bottleneck;
 mod call;
+mod caps;
 mod gates;
 mod hint;
 mod ids;
@@ -18,6 +19,7 @@ mod record;
 mod report;
 mod routes;
 mod shadow;
+mod signals;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -25,7 +27,7 @@ mod view;
 mod wait;
 
 pub(crate) use admission::Engine;
-pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot};
+pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot, Terms};
 pub(crate) use gates::Beside;
 pub(crate) use ids::{GroupId, RouteId, TenantId};
 pub(crate) use notice::{Cause, Notice};

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
+use super::call::Party;
 use super::gates::{Fate, Gates};
-use super::ids::{BottleneckId, RouteId};
+use super::ids::BottleneckId;
 use super::queue::Line;
 use crate::rejection::Reason;
 use crate::time::Nanos;
@@ -33,15 +34,24 @@ impl Shadow {
         self.refused
     }
 
+    pub(super) fn count(&mut self) {
+        self.refused += 1;
+    }
+
     pub(super) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
         self.lines.retain(|line, _| line.is_none_or(&exists));
     }
 
-    /// Counts the call if it would have been refused, and says why.
-    pub(super) fn judge(&mut self, gates: &Gates<'_>, route: RouteId, expires: Nanos) -> Option<Reason> {
+    /// Why the call would have been refused.
+    pub(super) fn judge(&mut self, gates: &Gates<'_>, party: Party, expires: Nanos) -> Option<Reason> {
+        let route = party.route;
         let backlog = self.lines.entry(gates.routes.get(route).bottleneck()).or_default();
-        let reason = match gates.bottleneck(route) {
-            Some(bottleneck) if bottleneck.has_queue() && gates.layer_entry().is_ok() => {
+        match gates.bottleneck(route) {
+            Some(bottleneck)
+                if (bottleneck.has_queue() || bottleneck.size().is_some())
+                    && gates.layer_entry().is_ok()
+                    && gates.full_cap(party).is_none() =>
+            {
                 backlog.capacity = backlog.capacity.max(bottleneck.patience().done());
                 let done = backlog.capacity * gates.now.saturating_sub(backlog.at) as f64;
                 (backlog.work, backlog.at) = ((backlog.work - done).max(0.0), gates.now);
@@ -49,26 +59,24 @@ impl Shadow {
                 let is_shed = bottleneck.patience().sheds(gates.now)
                     && backlog.work > backlog.capacity * bottleneck.usual_latency() as f64
                     && 2.0 * gates.routes.get(route).demand() >= largest;
-                backlog.work += if is_shed { 0.0 } else { gates.cost_of(route) as f64 };
+                backlog.work += if is_shed { 0.0 } else { gates.work_of(party) };
                 is_shed.then_some(Reason::WaitedTooLong)
             }
-            _ => backlog.barred(gates, route, expires),
-        };
-        self.refused += u64::from(reason.is_some());
-        reason
+            _ => backlog.barred(gates, party, expires),
+        }
     }
 }
 
 impl Backlog {
     /// What a stated limit, pressure or a pause would have done with a call.
-    fn barred(&mut self, gates: &Gates<'_>, route: RouteId, expires: Nanos) -> Option<Reason> {
-        let Err(obstacle) = gates.entry(route) else {
+    fn barred(&mut self, gates: &Gates<'_>, party: Party, expires: Nanos) -> Option<Reason> {
+        let Err(obstacle) = gates.admits(party) else {
             self.full_since = None;
             return None;
         };
         let full_for = gates.now - *self.full_since.get_or_insert(gates.now);
         let would_wait = gates.slots_taken().saturating_sub(gates.threshold());
-        match gates.fate(route) {
+        match gates.fate(party) {
             Fate::Doubt | Fate::Spared | Fate::Queue => None,
             _ if obstacle == Reason::Ceiling
                 || expires <= gates.now

@@ -8,20 +8,26 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::ids::TenantId;
-use super::{Address, Arrival, Beside, Call, Ending, Engine, Grouping, Notice, RouteId, Slot};
+use super::{Address, Arrival, Beside, Call, Ending, Engine, Grouping, Notice, RouteId, Slot, Terms};
 use crate::class::Priority;
-use crate::config::{IssConfig, Policy};
+use crate::config::{IssConfig, Policy, RouteEntry};
 use crate::outcome::Outcome;
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
 fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
-    let route = engine.resolve(&Address { text: route, ..Address::default() }).route;
+    let route = engine
+        .resolve(
+            &Address { text: route, ..Address::default() },
+            Some(crate::hash::chain(0, route.as_bytes())),
+        )
+        .route;
     Call {
         key,
         route,
         group: Grouping::None,
         priority: Priority::Normal,
         tenant: None,
+        terms: Terms::default(),
         deadline: None,
         is_expired: false,
         is_retry: false,
@@ -58,6 +64,17 @@ fn random_config(rng: &mut SmallRng) -> IssConfig {
         builder.max_wait(Duration::from_millis(rng.random_range(0..4) * 300)).slow_start(rng.random());
     let builder =
         if rng.random_bool(0.3) { builder.cache_capacity(rng.random_range(5..40)) } else { builder };
+    let builder = match rng.random_range(0..4) {
+        0 => builder
+            .route(RouteEntry::new("/a").pool("db").max_in_flight(2))
+            .route(RouteEntry::new("/b").pool("db"))
+            .pool_size("db", 3),
+        1 => builder
+            .route(RouteEntry::new("/a").pool("db"))
+            .route(RouteEntry::new("/c").pool("db"))
+            .tenant_max_in_flight(2),
+        _ => builder,
+    };
     builder
         .write_off(rng.random_bool(0.7))
         .strict_fifo(rng.random())
@@ -81,7 +98,7 @@ impl Model {
                     is_retry: rng.random_bool(0.2),
                     cannot_wait: rng.random_bool(0.05),
                     deadline: rng.random_bool(0.2).then(|| now + rng.random_range(0..200) * MILLISECOND),
-                    ..call(engine, ["a", "b", "c"].choose(rng).unwrap(), self.arrived as usize)
+                    ..call(engine, ["/a", "/b", "/c"].choose(rng).unwrap(), self.arrived as usize)
                 };
                 let arrival = engine.arrive(&call);
                 self.read_notices(engine);
@@ -148,7 +165,10 @@ impl Model {
                 .get(key)
                 .is_some_and(|waiter| waiter.line == gates.routes.get(waiter.call.route).bottleneck())
         };
-        self.waiting.iter().any(|(key, route)| is_in_line(*key) && gates.entry(*route).is_ok())
+        self.waiting.keys().any(|key| {
+            is_in_line(*key)
+                && view.queue.get(*key).is_some_and(|waiter| gates.admits(waiter.call.party()).is_ok())
+        })
     }
 
     fn admit(&mut self, slot: Slot) {
@@ -183,7 +203,15 @@ impl Model {
         assert!(!self.could_run(engine), "a waiter sits beside free capacity");
     }
 
-    fn check_bounds(&self, config: &IssConfig) {
+    fn check_bounds(&self, engine: &Engine) {
+        let (view, config) = (engine.view(), engine.view().config());
+        let of = |names: &[&str]| {
+            self.running.iter().filter(|slot| names.contains(&&**view.route_name(slot.entry.route))).count()
+        };
+        let of_tenant =
+            |tenant| self.running.iter().filter(|slot| slot.tenant == Some(TenantId(tenant))).count();
+        assert!(config.shadow || (1..6).all(|tenant| of_tenant(tenant) <= 2));
+        assert!(config.shadow || config.pools.is_empty() || of(&["/a"]) <= 2 && of(&["/a", "/b"]) <= 3);
         let (running, most) = (
             self.running.len() + self.jobs,
             if let Policy::Fixed(calls) = config.policy { calls } else { usize::MAX },
@@ -206,7 +234,7 @@ fn slots_are_conserved_bounds_hold_and_no_waiter_sleeps_while_it_could_run() {
             model.sleep(&mut engine, until);
             // New settings may leave more calls than their bounds allow.
             if step < 1_200 {
-                model.check_bounds(engine.view().config());
+                model.check_bounds(&engine);
             } else if step % 200 == 0 {
                 engine.configure(random_config(&mut rng));
                 model.settle(&mut engine);

@@ -1,7 +1,8 @@
 //! The calls that run: what each takes when it begins, and frees and teaches when it ends.
 
 use super::bottleneck::{Bottlenecks, SLACK};
-use super::call::{Ending, Grouping, Slot};
+use super::call::{Ending, Grouping, Party, Slot, Terms};
+use super::caps::{CapId, Caps};
 use super::gates::{Beside, Entry, Gates};
 use super::ids::{GroupId, RouteId};
 use super::ledger::Ledger;
@@ -11,8 +12,9 @@ use super::patience::News;
 use super::record::Record;
 use super::report::{Cadence, Report};
 use super::routes::{Address, Answer, Books, Ended, Routes, Source};
+use super::signals::Signals;
 use crate::class::Tenant;
-use crate::config::{IssConfig, Policy};
+use crate::config::{IssConfig, Policy, Rulebook};
 use crate::outcome::Outcome;
 use crate::rejection::Reason;
 use crate::statistics::Sums;
@@ -34,6 +36,8 @@ pub(super) struct Traffic {
     epoch: Nanos,
     config: IssConfig,
     limits: Limits,
+    caps: Caps,
+    signals: Signals,
     routes: Routes,
     bottlenecks: Bottlenecks,
     ledger: Ledger,
@@ -54,6 +58,8 @@ macro_rules! gates {
             epoch: $traffic.epoch,
             config: &$traffic.config,
             limits: &$traffic.limits,
+            caps: &$traffic.caps,
+            signals: &$traffic.signals,
             routes: &$traffic.routes,
             bottlenecks: &$traffic.bottlenecks,
             beside: $traffic.beside,
@@ -64,10 +70,12 @@ macro_rules! gates {
 
 impl Traffic {
     pub(super) fn new(config: IssConfig, epoch: Nanos) -> Self {
-        Self {
+        let mut this = Self {
             now: 0,
             epoch,
             limits: Limits::new(&config),
+            caps: Caps::default(),
+            signals: Signals::default(),
             routes: Routes::new(&config),
             bottlenecks: Bottlenecks::default(),
             ledger: Ledger::new(&config),
@@ -78,7 +86,20 @@ impl Traffic {
             record: Record::default(),
             shedding_until: 0,
             config,
-        }
+        };
+        this.state_terms();
+        this
+    }
+
+    /// Applies what the settings state about routes, pools and tenants.
+    fn state_terms(&mut self) {
+        self.caps.configure(&self.config);
+        self.routes.set_rules(self.now, &Rulebook::new(&self.config));
+        self.bottlenecks.regather(self.now, &mut self.routes);
+    }
+
+    pub(super) fn signals_mut(&mut self) -> &mut Signals {
+        &mut self.signals
     }
 
     #[inline]
@@ -139,11 +160,12 @@ impl Traffic {
         self.ledger.configure(&config);
         self.routes.configure(self.now, &config, !self.config.slow_start);
         self.config = config;
+        self.state_terms();
         self.decided(Cause::Configured, None);
     }
 
-    pub(super) fn resolve(&mut self, address: &Address<'_>) -> Resolved {
-        let (route, key) = self.routes.resolve(self.now, address, &self.config);
+    pub(super) fn resolve(&mut self, address: &Address<'_>, rule: Option<u64>) -> Resolved {
+        let (route, key) = self.routes.resolve_under(self.now, address, rule, &self.config);
         let group = match address.source {
             _ if !address.is_group => Grouping::None,
             Source::Named => Grouping::Known(self.ledger.group(address.text)),
@@ -153,20 +175,21 @@ impl Traffic {
     }
 
     /// Notes a call that asks to run, and brings what could hold it back up to date.
-    pub(super) fn arrived(&mut self, id: RouteId) {
+    pub(super) fn arrived(&mut self, party: Party) {
+        let id = party.route;
         self.advance(id);
         self.routes.edit(id, |route| route.arrived(1));
         self.restrict(id);
         self.brake_if_due();
+        self.bottlenecks.place(self.now, id, &mut self.routes);
         self.bottlenecks.expel_hung(self.now, self.routes.get(id).bottleneck(), &mut self.routes);
-        let work = self.gates().cost_of(id) as f64;
-        self.tell_patience(id, News::Arrived { work });
+        self.tell_patience(party, News::Arrived { work: self.gates().work_of(party) });
     }
 
     /// Notes that a call has been delayed for this long, which may be longer than a burst.
-    pub(super) fn delayed(&mut self, id: RouteId, delay: Nanos) {
-        if delay >= self.gates().burst(id) {
-            self.tell_patience(id, News::Overdue);
+    pub(super) fn delayed(&mut self, party: Party, delay: Nanos) {
+        if delay >= self.gates().burst(party.route) {
+            self.tell_patience(party, News::Overdue);
         }
     }
 
@@ -175,14 +198,26 @@ impl Traffic {
         self.routes.edit(id, |route| route.deserted());
     }
 
-    /// Tells the patience of the route's bottleneck, and that of the stated limits.
-    pub(super) fn tell_patience(&mut self, id: RouteId, news: News) {
+    /// Tells the patience of the route's bottleneck, and that of each stated limit.
+    pub(super) fn tell_patience(&mut self, party: Party, news: News) {
         // A stated limit refuses at the stated wait, so that only a loss ends its patience.
-        let moves_stated = !matches!(news, News::Overdue) || self.config.max_wait.is_none();
-        let (now, route) = (self.now, self.routes.get(id));
+        let moves_stated = !matches!(news, News::Overdue) || self.gates().stated_wait(party).is_none();
+        let (now, route) = (self.now, self.routes.get(party.route));
+        let caps = [
+            route.stated_cap().map(|(key, _)| CapId::Entry(key)),
+            self.caps.counted(party.tenant).map(CapId::Tenant),
+        ];
+        for cap in caps.into_iter().flatten().filter(|_| moves_stated) {
+            self.caps.hear(now, cap, news, self.gates().usual_of(party.route).unwrap_or(0));
+        }
+        // The calls that a cap keeps out are no backlog of what lies behind it.
+        if !matches!(news, News::Answered { .. }) && self.gates().full_cap(party).is_some() {
+            return;
+        }
         if let Some(own) = self.bottlenecks.get_mut(route.bottleneck()) {
-            let (latency, has_queue) = (own.usual_latency(), own.has_queue() || route.cap_is_proven());
-            if moves_stated || route.cap().is_none() {
+            let (latency, has_queue) =
+                (own.usual_latency(), own.has_queue() || own.size().is_some() || route.cap_is_proven());
+            if moves_stated || route.cap().is_none() && own.size().is_none() {
                 own.patience_mut().hear(now, news, latency, has_queue);
             }
         }
@@ -193,9 +228,14 @@ impl Traffic {
         }
     }
 
-    pub(super) fn held_back(&mut self, id: RouteId) {
+    pub(super) fn held_back(&mut self, party: Party) {
+        let id = party.route;
+        if let Some(cap) = self.gates().full_cap(party) {
+            self.caps.watch(self.now, cap);
+            return self.tell_patience(party, News::Held);
+        }
         self.routes.edit(id, |route| route.held_a_call());
-        self.tell_patience(id, News::Held);
+        self.tell_patience(party, News::Held);
         let bottleneck = self.bottlenecks.get_mut(self.routes.get(id).bottleneck());
         bottleneck.into_iter().for_each(|bottleneck| bottleneck.held_a_call(self.now));
     }
@@ -229,11 +269,16 @@ impl Traffic {
         }
     }
 
-    pub(super) fn admit(&mut self, id: RouteId, group: Grouping, entry: Entry) -> Slot {
-        let (now, is_trial) = (self.now, entry == Entry::Trial);
+    pub(super) fn admit(&mut self, party: Party, group: Grouping, entry: Entry) -> Slot {
+        let (now, id, is_trial, tenant) =
+            (self.now, party.route, entry == Entry::Trial, self.caps.counted(party.tenant));
+        tenant.inspect(|tenant| self.caps.count(*tenant, 1));
         let is_overloaded = self.gates().is_overloaded(id);
         self.sequence += 1;
-        let entry = self.routes.edit(id, |route| route.admit(now, id, 1, is_trial));
+        let entry = self.routes.edit(id, |route| {
+            route.extra_slots += party.terms.extra_slots as usize;
+            route.admit(now, id, 1, is_trial)
+        });
         if let Some(bottleneck) = self.bottlenecks.get_mut(self.routes.get(id).bottleneck()) {
             bottleneck.count_calls(now, &self.routes);
         }
@@ -244,6 +289,8 @@ impl Traffic {
             deadline: NEVER,
             group,
             entry,
+            tenant,
+            terms: party.terms,
             layer_bucket: self.limits.cache_mut(false).map(|cache| {
                 let bucket = cache.admit(now, 1, is_trial);
                 // This call may have filled it, and no timer would tell.
@@ -271,6 +318,8 @@ impl Traffic {
             deadline: NEVER,
             group,
             entry,
+            tenant: None,
+            terms: Terms::default(),
             layer_bucket: None,
             is_overloaded: false,
             charge: None,
@@ -283,6 +332,7 @@ impl Traffic {
         let (id, started, ended) = (slot.entry.route, slot.started, ended.max(slot.started));
         let (latency, success) = (ended - started, ending.outcome == Outcome::Success);
         self.set_time(ended);
+        slot.tenant.inspect(|tenant| self.caps.count(*tenant, -1));
         let has_waiters = self.routes.waiters(id) > 0;
         // A queue that its routes share explains their timeouts, and its threshold deals with them.
         let may_stall =
@@ -308,7 +358,7 @@ impl Traffic {
         if success && counted && self.ledger.timed(group, started - slot.arrived, latency) {
             self.limits.group_closed();
         }
-        if !self.bottlenecks.is_empty() || self.limits.is_stated() {
+        if !self.bottlenecks.is_empty() || self.limits.is_stated() || self.caps.holds_calls() {
             self.answered(slot, release.answer);
         }
         if release.cause.is_some() || ending.pause.is_some() {
@@ -320,12 +370,15 @@ impl Traffic {
 
     /// Lets the end of a call teach patience, and the bottlenecks.
     fn answered(&mut self, slot: &Slot, answer: Option<Answer>) {
-        let (id, work) = (slot.entry.route, self.gates().cost_of(slot.entry.route) as f64);
+        let (id, work) = (slot.entry.route, self.gates().work_of(slot.party()));
         let has_given_up = answer.is_some_and(|answer| answer.ended == Ended::GaveUp);
-        self.tell_patience(id, if has_given_up { News::GaveUp } else { News::Answered { work } });
+        self.tell_patience(slot.party(), if has_given_up { News::GaveUp } else { News::Answered { work } });
         if let Some(answer) = answer.filter(|_| !self.bottlenecks.is_empty()) {
             let own = self.gates().usual_of(id).unwrap_or(0);
-            self.delayed(id, (slot.started - slot.arrived + answer.latency as Nanos).saturating_sub(own));
+            self.delayed(
+                slot.party(),
+                (slot.started - slot.arrived + answer.latency as Nanos).saturating_sub(own),
+            );
             self.bottlenecks.answered(
                 self.now,
                 self.epoch.wrapping_add(self.now),
@@ -380,6 +433,7 @@ impl Traffic {
     /// Brings every route and bottleneck up to date, and says when time may next change one.
     pub(super) fn sweep(&mut self) -> Nanos {
         let routes = self.routes.sweep(self.now);
+        self.caps.sweep(self.now);
         self.find_pressure();
         if self.bottlenecks.is_empty() {
             self.ledger.set_calm_time(self.routes.calm_latency());

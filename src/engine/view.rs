@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::call::{Call, Slot};
+use super::call::{Call, Party, Slot};
 use super::gates::Fate;
 use super::ids::{GroupId, RouteId};
 use super::queue::Queue;
@@ -106,7 +106,7 @@ impl<'a> View<'a> {
     /// Until when the layer counts as overloaded, unless something changes.
     pub(crate) fn overloaded_until(&self) -> Nanos {
         let gates = self.traffic.gates();
-        let may_refuse = |id| matches!(gates.fate(id), Fate::Barred(_) | Fate::Shed(_));
+        let may_refuse = |id| matches!(gates.fate(Party::of(id)), Fate::Barred(_) | Fate::Shed(_));
         let is_shut = |line| match gates.bottlenecks.get(line) {
             Some(bottleneck) => bottleneck.routes().next().is_some_and(may_refuse),
             None => gates.layer_entry().is_err(),
@@ -118,7 +118,7 @@ impl<'a> View<'a> {
 
     /// Until when a call may wait for the inner service to be ready.
     pub(crate) fn ready_by(&self, slot: &Slot) -> Nanos {
-        let max_wait = self.traffic.gates().max_wait();
+        let max_wait = self.traffic.gates().max_wait(slot.party());
         // A call that went in at the end of its wait still needs a moment.
         let from = if slot.started - slot.arrived < max_wait { slot.arrived } else { slot.started };
         if self.config().shadow { NEVER } else { from.saturating_add(max_wait).min(slot.deadline) }
@@ -140,6 +140,7 @@ impl<'a> View<'a> {
         !self.is_draining
             && !self.is_forced
             && !gates.limits.is_literal()
+            && gates.signals.bar(gates.now, gates.running() + calls, Priority::Low).is_none()
             && gates.running() + calls <= gates.limits.threshold().min(gates.limits.ceiling())
     }
 
@@ -202,6 +203,7 @@ impl<'a> View<'a> {
         Snapshot {
             time: gates.wall_clock(gates.now),
             totals: Totals { running: gates.running() - gates.beside.job_slots, ..ledger.totals() },
+            signals: gates.signals.levels(gates.now).collect(),
             incidents: self.traffic.record().incidents.list(&gates),
             levels: self.levels(),
             threshold_reason: self.traffic.cause().as_str(),
@@ -211,11 +213,7 @@ impl<'a> View<'a> {
             tally: ledger.tally().clone(),
             shadow_rejected: self.shadow.refused(),
             groups: ledger.groups(),
-            bottlenecks: gates
-                .bottlenecks
-                .iter()
-                .map(|(_, bottleneck)| describe(&gates, bottleneck))
-                .collect(),
+            bottlenecks: gates.holding().map(|bottleneck| describe(&gates, bottleneck)).collect(),
             routes: routes.collect(),
             decisions: self.traffic.record().decisions.list(),
         }

@@ -26,7 +26,7 @@ impl Wait {
         let Waiter { call, arrived, latest_start, expires, .. } = *waiter;
         let after = |span: Nanos| arrived.saturating_add(span).min(expires);
         let in_doubt = IN_DOUBT.min(latest_start.saturating_sub(arrived) / 2);
-        let (until, refusal) = match gates.fate(call.route) {
+        let (until, refusal) = match gates.fate(call.party()) {
             Fate::Doubt => (after(in_doubt), None),
             Fate::Spared => (after(in_doubt.min(gates.shared_latency(call.route))), None),
             Fate::Queue => (expires, (expires == latest_start).then_some(Reason::Deadline)),
@@ -51,11 +51,11 @@ fn while_shedding(waiter: &Waiter, reason: Reason, gates: &Gates<'_>, queue: &Qu
     let cost =
         (!gates.bottleneck(route).is_some_and(Bottleneck::has_long_queue)).then(|| gates.cost_of(route));
     if gates.config.strict_fifo {
-        gates.full_wait(route)
-    } else if reason != Reason::WaitedTooLong {
+        gates.full_wait(waiter.call.party())
+    } else if !matches!(reason, Reason::WaitedTooLong | Reason::RouteCap) {
         promptly
-    } else if queue.is_light(gates.now, waiter, cost, lately) {
-        gates.max_wait()
+    } else if queue.is_reserved(waiter) || queue.is_light(gates.now, waiter, cost, lately) {
+        gates.max_wait(waiter.call.party())
     } else if queue.is_losing(gates.now, waiter.line, &waiter.call, lately) {
         promptly
     } else {

@@ -5,11 +5,14 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Method;
+
 use super::hops;
 use super::options::Options;
 use crate::class::{Class, Deadline, Priority, Tenant};
+use crate::config::Rulebook;
 use crate::context::CallContext;
-use crate::engine::{Address, Ending, Source};
+use crate::engine::{Address, Ending, Source, Terms};
 use crate::load_report::LoadReport;
 use crate::outcome::Outcome;
 use crate::runtime::Applicant;
@@ -24,6 +27,11 @@ pub struct Facts<'a> {
     pub(crate) group: Option<Cow<'static, str>>,
     pub(crate) deadline: Option<Deadline>,
     pub(crate) exempt: bool,
+    pub(crate) terms: Terms,
+    rule: Option<u64>,
+    caps_tenants: bool,
+    /// The method and the path of an HTTP request.
+    pub(super) target: Option<(&'a Method, &'a str)>,
     pub(crate) is_expired: bool,
     pub(crate) address: Address<'a>,
     /// On a client: whether the scheme is https, and whether the inner service sends all calls to one place.
@@ -33,13 +41,30 @@ pub struct Facts<'a> {
 }
 
 impl Facts<'_> {
-    /// Puts what a classifier says before what the request does.
+    /// Puts what an entry of the settings says before what the request does.
+    #[inline]
+    pub(crate) fn apply_rules(&mut self, book: &Rulebook) {
+        self.caps_tenants = book.caps_tenants;
+        let Some(rule) = self.target.and_then(|(method, path)| book.find(method, path)) else { return };
+        self.terms = Terms { extra_slots: rule.cost.map_or(0, |cost| cost - 1), max_wait: rule.max_wait };
+        (self.priority, self.exempt) = (rule.priority.or(self.priority), self.exempt || rule.exempt);
+        self.rule = rule.binds_routes().then_some(rule.key);
+    }
+
+    /// Whether a stated limit must count it, however healthy its route is.
+    #[inline(always)]
+    pub(crate) fn is_counted(&self) -> bool {
+        self.rule.is_some() || self.terms.extra_slots > 0 || self.caps_tenants && self.tenant.is_some()
+    }
+
+    /// Puts what a classifier says before both.
     pub(crate) fn overrule(&mut self, class: Class) {
         self.priority = class.priority.or(self.priority);
         self.tenant = class.tenant.map(Cow::Owned).or(self.tenant.take());
         self.deadline = class.deadline.into_iter().chain(self.deadline).min();
         (self.group, self.exempt) = (class.group, self.exempt || class.exempt);
         self.exchange.frees_early = class.frees_early;
+        self.terms.extra_slots = class.cost.map_or(self.terms.extra_slots, |cost| cost - 1);
     }
 
     pub(super) fn set_deadline(&mut self, deadline: Deadline) {
@@ -86,6 +111,8 @@ impl Facts<'_> {
             address: self.group.as_deref().map_or(self.address, named),
             priority: self.priority.unwrap_or_default(),
             tenant: self.tenant.as_deref(),
+            terms: self.terms,
+            rule: self.rule,
             deadline: self.deadline,
             is_expired: self.is_expired,
             is_retry: false,

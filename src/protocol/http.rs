@@ -56,6 +56,7 @@ pub(super) fn read_head<'a>(head: Head<'a>, options: &Options, facts: &mut Facts
     let host = if authority.is_empty() { "" } else { authority.rsplit('@').next().unwrap_or_default() };
     facts.address =
         Address { source: Source::Path, host, method: method_name(method), text: path, is_group: false };
+    facts.target = Some((method, path));
     (facts.exchange.head, facts.exchange.get) = (method == Method::HEAD, method == Method::GET);
     if !fields.is_empty() {
         read_fields(facts, &head, options);

@@ -86,6 +86,8 @@ where
         let becomes_job = headers.get_all("prefer").iter().any(prefers_async)
             && !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
             && request.method() != Method::CONNECT
+            // A job would escape its pool and its caps.
+            && !facts.is_counted()
             && !shared.has_admitted(exchange.side())
             && would_defer(shared, &facts.applicant());
         if !becomes_job {

@@ -5,7 +5,7 @@ use super::permit::{Permit, Unasked};
 use super::shared::Shared;
 use super::waiter::Waiter;
 use crate::class::{Deadline, Priority, Tenant};
-use crate::engine::{Address, Arrival, Call, TenantId};
+use crate::engine::{Address, Arrival, Call, TenantId, Terms};
 use crate::local::{self, LocalArc};
 use crate::rejection::Rejection;
 use crate::telemetry::Signal;
@@ -17,6 +17,9 @@ pub(crate) struct Applicant<'a> {
     pub(crate) address: Address<'a>,
     pub(crate) priority: Priority,
     pub(crate) tenant: Option<&'a Tenant>,
+    pub(crate) terms: Terms,
+    /// The key of the entry that caps it or gives it a pool.
+    pub(crate) rule: Option<u64>,
     pub(crate) deadline: Option<Deadline>,
     /// Its deadline has passed, and it is not to start.
     pub(crate) is_expired: bool,
@@ -65,14 +68,15 @@ pub(super) fn ask(
     applicant: &Applicant<'_>,
 ) -> Admission {
     shared.start_exporting();
-    let Applicant { address, priority, tenant, deadline, is_expired, is_retry, cannot_wait } = *applicant;
+    let Applicant { address, priority, tenant, terms, rule, deadline, is_expired, is_retry, cannot_wait } =
+        *applicant;
     let (outside, subject) = (shared.outside(), Subject { priority, tenant: tenant.cloned() });
     let (shard, deadline) =
         (outside.shards.get(thread), deadline.map(|deadline| shared.clock().time_of(deadline.0)));
     let (key, arrival, route) = shared.update_at(now, |state| {
         state.collect_if_stale(outside.shards);
         shard.hand_in(&mut state.engine);
-        let resolved = state.engine.resolve(&address);
+        let resolved = state.engine.resolve(&address, rule);
         shard.learn(resolved);
         let (route, group, tenant) = (resolved.route, resolved.group, tenant.map(TenantId::from));
         let call = Call {
@@ -81,6 +85,7 @@ pub(super) fn ask(
             group,
             priority,
             tenant,
+            terms,
             deadline,
             is_expired,
             is_retry,
@@ -106,7 +111,7 @@ pub(super) fn ask(
 #[cfg(feature = "respond-async")]
 pub(crate) fn would_defer(shared: &Shared, applicant: &Applicant<'_>) -> bool {
     shared.update(|state| {
-        let route = state.engine.resolve(&applicant.address).route;
+        let route = state.engine.resolve(&applicant.address, applicant.rule).route;
         state.engine.view().would_defer(route)
     })
 }

@@ -9,6 +9,8 @@ mod drain;
 mod journal;
 #[cfg(test)]
 mod loom_tests;
+#[cfg(feature = "memory")]
+mod memory;
 mod permit;
 mod shard;
 mod shared;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::SystemTime;
 
+use arc_swap::{ArcSwap, Guard};
 use tokio::time::Instant;
 
 use super::clock::Clock;
@@ -14,7 +15,7 @@ use super::state::{Effect, Outside, State};
 use super::switches::Switches;
 use super::sync::{Mutex, MutexGuard, lock};
 use super::timer::{self, Driven, Errand};
-use crate::config::{ConfigError, IssConfig};
+use crate::config::{ConfigError, IssConfig, Rulebook};
 use crate::engine::{Engine, View};
 use crate::events::Hub;
 use crate::host::Host;
@@ -35,6 +36,9 @@ pub(crate) struct Shared {
     state: Apart<Mutex<State>>,
     shards: Shards,
     switches: Switches,
+    rulebook: ArcSwap<Rulebook>,
+    #[cfg(feature = "memory")]
+    memory: super::memory::Watch,
     telemetry: Telemetry,
     clock: Clock,
     /// The bytes of the bodies that have been read ahead.
@@ -54,7 +58,10 @@ impl Shared {
     pub(crate) fn new(config: IssConfig) -> Arc<Self> {
         let (epoch, telemetry) =
             (SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos), Telemetry::new(config.name()));
-        Arc::new_cyclic(|this| Self {
+        let this = Arc::new_cyclic(|this| Self {
+            rulebook: ArcSwap::from_pointee(Rulebook::new(&config)),
+            #[cfg(feature = "memory")]
+            memory: Default::default(),
             shards: Shards::new(),
             switches: Switches::new(&config),
             telemetry,
@@ -62,7 +69,35 @@ impl Shared {
             buffered: Arc::default(),
             this: this.clone(),
             state: Apart(Mutex::new(State::new(config, epoch))),
-        })
+        });
+        this.watch_memory();
+        this
+    }
+
+    /// `None` if it has nothing to say about any call.
+    #[inline]
+    pub(crate) fn rulebook(&self) -> Option<Guard<Arc<Rulebook>>> {
+        self.switches.has_rules().then(|| self.rulebook.load())
+    }
+
+    fn watch_memory(&self) {
+        #[cfg(feature = "memory")]
+        if self.read(|engine| engine.config().memory_limit.is_some()) {
+            let this = self.this.clone();
+            self.memory.start(move |measure| {
+                let Some(this) = this.upgrade() else { return false };
+                let level = this.read(|engine| engine.config().memory_limit).and_then(measure);
+                this.update(|state| {
+                    state.collect(&this.shards);
+                    state.engine.read_memory(level);
+                });
+                true
+            });
+        }
+    }
+
+    pub(crate) fn report_load(&self, name: &'static str, level: f64) -> bool {
+        self.update(|state| state.engine.report_load(name, level))
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -152,12 +187,15 @@ impl Shared {
                 config.name(),
             ));
         }
+        let rulebook = Arc::new(Rulebook::new(&config));
         self.update(|state| {
             state.collect(&self.shards);
+            self.rulebook.store(rulebook);
             self.switches.configure(&config);
             state.events.configure(&config);
             state.engine.configure(config);
         });
+        self.watch_memory();
         Ok(())
     }
 

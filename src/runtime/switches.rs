@@ -14,6 +14,7 @@ pub(super) struct Switches {
     layer_is_free: AtomicBool,
     /// Each route's key while its calls need no decision, and otherwise zero.
     free_routes: Box<[AtomicU64]>,
+    has_rules: AtomicBool,
     is_client: AtomicBool,
     is_shadow: AtomicBool,
     reports_load: AtomicBool,
@@ -27,6 +28,7 @@ impl Switches {
         Self {
             layer_is_free: AtomicBool::new(false),
             free_routes: (0..routes).map(|_| AtomicU64::new(0)).collect(),
+            has_rules: AtomicBool::new(config.has_rules()),
             is_shadow: AtomicBool::new(config.shadow),
             is_client: AtomicBool::new(config.client),
             reports_load: AtomicBool::new(config.load_report),
@@ -35,6 +37,7 @@ impl Switches {
     }
 
     pub(super) fn configure(&self, config: &IssConfig) {
+        self.has_rules.store(config.has_rules(), Relaxed);
         self.is_shadow.store(config.shadow, Relaxed);
         self.is_client.store(config.client, Relaxed);
         self.reports_load.store(config.load_report, Relaxed);
@@ -62,6 +65,11 @@ impl Switches {
     #[inline]
     pub(super) fn overloaded_until(&self) -> Nanos {
         self.overloaded_until.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn has_rules(&self) -> bool {
+        self.has_rules.load(Relaxed)
     }
 
     #[inline]

@@ -17,7 +17,7 @@ pub enum Evidence {
     Refusals,
     /// The server has asked this client for a pause.
     Pause,
-    /// A limit that you stated refuses calls, or the inner service is not ready. Only an incident has this.
+    /// A limit that you stated refuses calls, or the inner service is not ready.
     Limit,
 }
 

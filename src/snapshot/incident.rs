@@ -20,6 +20,8 @@ pub struct Incident {
     pub(crate) kind: IncidentKind,
     pub(crate) evidence: Evidence,
     pub(crate) sentence: Arc<str>,
+    pub(crate) settings: Arc<str>,
+    pub(crate) pool: Option<Arc<str>>,
     pub(crate) routes: Arc<[Arc<str>]>,
     pub(crate) answered: u64,
     pub(crate) delayed: u64,
@@ -72,6 +74,16 @@ impl Incident {
     /// Why calls were held back, for most of its time.
     pub fn evidence(&self) -> Evidence {
         self.evidence
+    }
+
+    /// The pool that the settings state for its routes, if any.
+    pub fn pool(&self) -> Option<&str> {
+        self.pool.as_deref()
+    }
+
+    /// Lines for the settings file that state what it found. Empty if its routes have no paths.
+    pub fn settings(&self) -> &str {
+        &self.settings
     }
 
     /// All its routes. The first is the one whose demand rose most.

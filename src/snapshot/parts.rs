@@ -14,6 +14,7 @@ use crate::time::Nanos;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct BottleneckSnapshot {
     pub(crate) routes: Vec<Arc<str>>,
+    pub(crate) pool: Option<Arc<str>>,
     pub(crate) evidence: Evidence,
     pub(crate) threshold: usize,
     pub(crate) in_flight: usize,
@@ -34,6 +35,11 @@ impl BottleneckSnapshot {
     /// The names of its routes.
     pub fn routes(&self) -> &[Arc<str>] {
         &self.routes
+    }
+
+    /// Its name, if it is a pool that the settings state.
+    pub fn pool(&self) -> Option<&str> {
+        self.pool.as_deref()
     }
 
     /// Why its calls are held back.

@@ -1,5 +1,6 @@
 //! What a snapshot says of the whole layer.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::counts::{Levels, Tally, Totals};
@@ -36,6 +37,7 @@ pub struct Snapshot {
     #[cfg_attr(feature = "serde", serde(skip))]
     #[cfg_attr(not(feature = "status-page"), expect(dead_code))]
     pub(crate) totals: Totals,
+    pub(crate) signals: BTreeMap<&'static str, f64>,
     pub(crate) incidents: Vec<Incident>,
     pub(crate) groups: Vec<GroupSnapshot>,
     pub(crate) bottlenecks: Vec<BottleneckSnapshot>,
@@ -57,6 +59,11 @@ impl Snapshot {
     /// Demand over capacity for the fullest bottleneck that has a queue, as in `iss_saturation`. Zero if there is none.
     pub fn saturation(&self) -> f64 {
         self.levels.saturation
+    }
+
+    /// How near its limit `"memory"`, or a signal of your own, is: 1 at the limit. `None` if it is not watched.
+    pub fn signal(&self, name: &str) -> Option<f64> {
+        self.signals.get(name).copied()
     }
 
     /// How many calls may run before any is held back: a stated threshold, or else the

@@ -40,6 +40,7 @@ pub(super) fn card(incident: &Incident, now: SystemTime, is_open: bool) -> Marku
                 h2 { (kind) ", and it is still under way" }
             }
             p.sentence { (incident) }
+            @if let Some(pool) = incident.pool() { p { "Its routes share the pool " code { bdi { (pool) } } "." } }
             @if !incident.tenants().is_empty() {
                 p {
                     "Tenants that sent the most:"
@@ -63,6 +64,13 @@ pub(super) fn card(incident: &Incident, now: SystemTime, is_open: bool) -> Marku
                     }
                 }
                 @if routes.len() > ROUTES_SHOWN { p { "And " (routes.len() - ROUTES_SHOWN) " more routes." } }
+            }
+            @if !incident.settings().is_empty() {
+                details.advice {
+                    summary { "State this in the settings" }
+                    p.note { "Paste it at the end of the file, in place of any entries that these routes have." }
+                    pre { (incident.settings()) }
+                }
             }
         }
     }

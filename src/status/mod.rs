@@ -7,5 +7,6 @@ mod routes;
 mod samples;
 mod service;
 mod state;
+mod stated;
 
 pub use service::StatusPage;

@@ -4,8 +4,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::incidents::{ago, card};
 use super::plot::{Chart, Series};
-use super::routes;
 use super::state::{State, Status};
+use super::{routes, stated};
 use crate::snapshot::sentence::{figure, time_of_day};
 use crate::snapshot::{Incident, RouteSnapshot};
 
@@ -56,6 +56,7 @@ pub(super) fn render(status: &Status) -> Markup {
                         }
                     }
                     section #all-routes { (routes::table(snapshot)) }
+                    section #stated { (stated::list(&status.settings, snapshot)) }
                 }
                 footer { a href="?format=json" { "The same as JSON" } }
                 script { (PreEscaped(include_str!("page.js"))) }
@@ -64,7 +65,7 @@ pub(super) fn render(status: &Status) -> Markup {
     }
 }
 
-fn header(Status { name, state, is_shadow, snapshot, .. }: &Status, last: Option<&Incident>) -> Markup {
+fn header(Status { name, state, settings, snapshot, .. }: &Status, last: Option<&Incident>) -> Markup {
     let count = |calls: usize| figure(calls as f64);
     html! {
         header #headline class=(state.tone()) {
@@ -73,7 +74,7 @@ fn header(Status { name, state, is_shadow, snapshot, .. }: &Status, last: Option
                 b { bdi { (name) } } " at " (time_of_day(snapshot.time())) " UTC: "
                 (figure(snapshot.routes().iter().map(RouteSnapshot::rate).sum())) " calls a second, "
                 (count(snapshot.totals.running)) " running and " (count(snapshot.waiting())) " waiting. "
-                @if *is_shadow {
+                @if settings.shadow {
                     (figure(snapshot.shadow_rejected() as f64)) " would have been refused since the start."
                 } @else {
                     (figure(snapshot.rejected_total() as f64)) " refused since the start."

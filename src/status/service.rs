@@ -54,7 +54,7 @@ impl StatusPage {
         Status {
             name: label(config.name()).into(),
             state,
-            is_shadow: config.shadow,
+            settings: config,
             snapshot,
             samples: self.samples.latest(),
         }

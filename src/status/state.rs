@@ -1,6 +1,7 @@
 //! What is wrong now, as far as the layer knows.
 
 use super::samples::Sample;
+use crate::config::IssConfig;
 use crate::snapshot::{RouteSnapshot, Snapshot};
 
 /// A route with this many calls written off is stuck in part, though its other calls are answered.
@@ -11,7 +12,7 @@ const MANY_OVERDUE: usize = 100;
 pub(super) struct Status {
     pub(super) name: String,
     pub(super) state: State,
-    pub(super) is_shadow: bool,
+    pub(super) settings: IssConfig,
     pub(super) snapshot: Snapshot,
     pub(super) samples: Vec<Sample>,
 }

@@ -31,6 +31,7 @@ mod shards;
 mod shutdown;
 mod slots;
 mod sockets;
+mod stated;
 mod status_page;
 mod streams;
 mod tonic_server;

@@ -77,7 +77,8 @@ impl Meter {
         if self.settling > 0.0 && self.changed < self.settles_by || self.sums.has_stalled(pace) {
             // Later calls count a little, in case the earlier ones never end.
             let is_earlier = answer.latency >= (self.changed - self.restarted) as f64;
-            self.settling = (self.settling - if is_earlier { 1.0 } else { 0.25 }).min(self.calls as f64);
+            self.settling =
+                (self.settling - answer.slots * if is_earlier { 1.0 } else { 0.25 }).min(self.calls as f64);
             self.sums = Sums::default();
             return None;
         }
@@ -99,7 +100,8 @@ impl Sums {
             && self.answers > 0.0
     }
 
-    fn add(&mut self, &Answer { ended, latency, usual, deviation }: &Answer) {
+    fn add(&mut self, &Answer { ended, latency, usual, deviation, slots }: &Answer) {
+        let (latency, usual) = (slots * latency, slots * usual);
         self.answers += 1.0;
         self.longest_gap =
             self.longest_gap.max(self.span - std::mem::replace(&mut self.last_answer, self.span));
@@ -154,7 +156,11 @@ mod tests {
         meter.set_level(0, 32, true);
         ends.take(100_000).find_map(|at| {
             meter.set_level(at * MILLISECOND, 32, true);
-            meter.answer(&Answer { ended, latency: 1.6 * USUAL, usual: USUAL, deviation }, USUAL, 1.6)
+            meter.answer(
+                &Answer { ended, latency: 1.6 * USUAL, usual: USUAL, deviation, slots: 1.0 },
+                USUAL,
+                1.6,
+            )
         })
     }
 

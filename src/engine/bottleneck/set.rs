@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::membership::shows;
 use super::single::Bottleneck;
+use crate::config::Pool;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
-use crate::engine::routes::{Answer, Ended, Routes};
+use crate::engine::routes::{Answer, Ended, Route, Routes};
 use crate::time::{MILLISECOND, NEVER, Nanos};
 
 /// The calls that free routes may hold beyond their allowances, between them, before the brake.
@@ -62,17 +63,77 @@ impl Bottlenecks {
                     && !routes.get(other).is_restricted(now)
             };
             let recent = self.iter().find(|(_, bottleneck)| {
-                now - bottleneck.began() < ONSET && bottleneck.routes().next().is_some_and(is_alike)
+                now - bottleneck.began() < ONSET
+                    && bottleneck.pool().is_none()
+                    && bottleneck.routes().next().is_some_and(is_alike)
             });
-            let id = recent.map(|(id, _)| id).unwrap_or_else(|| self.begin(now));
+            let id = self.home(route, routes).or(recent.map(|(id, _)| id)).unwrap_or_else(|| self.begin(now));
             self.join(now, route, id, true, routes);
         }
     }
 
-    /// Gives a route a bottleneck of its own. One that was under a threshold stays under one.
+    /// Keeps the routes of a pool in one bottleneck: always if it has a size, and else once any is in one.
+    fn gather(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
+        let (Some(pool), own) = (routes.get(route).pool().cloned(), routes.get(route).bottleneck()) else {
+            return;
+        };
+        let home = self.home(route, routes);
+        if home.is_none() && own.is_none() && pool.size.is_none() {
+            return;
+        }
+        // What has been found of it before it was stated is kept.
+        let found = own.filter(|own| {
+            pool.size.is_none() && self.get(Some(*own)).is_some_and(|own| own.pool().is_none())
+        });
+        let id = home.or(found).unwrap_or_else(|| self.begin(now));
+        if let Some(bottleneck) = self.by_id.get_mut(&id).filter(|_| home.is_none() || pool.size.is_some()) {
+            bottleneck.set_pool(Some(pool.clone()));
+            bottleneck.held_a_call(now);
+        }
+        if home.is_none() || own != home {
+            let is_apart = |other: &Route| other.pool() == Some(&pool) && other.bottleneck() != Some(id);
+            let apart = routes
+                .iter()
+                .filter(|(id, other)| is_apart(other) && (*id == route || is_in_use(*id, routes)));
+            Vec::from_iter(apart.map(|(id, _)| id))
+                .into_iter()
+                .for_each(|other| self.join(now, other, id, true, routes));
+        }
+    }
+
+    /// Brings every pool in line with new settings.
+    pub(in crate::engine) fn regather(&mut self, now: Nanos, routes: &mut Routes) {
+        for id in Vec::from_iter(routes.iter().map(|(id, _)| id)) {
+            self.place(now, id, routes);
+        }
+    }
+
+    /// The same for one route, whose entry may have changed.
+    pub(in crate::engine) fn place(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
+        let (stated, own) =
+            (routes.get(id).pool(), self.get(routes.get(id).bottleneck()).and_then(Bottleneck::pool));
+        if own.is_some_and(|own| {
+            own.size.is_some() && stated.is_none_or(|stated| stated.name != own.name || stated.size.is_none())
+        }) {
+            self.free(now, id, routes);
+        }
+        self.gather(now, id, routes);
+    }
+
+    /// The bottleneck of the route's pool, if there is one now.
+    fn home(&self, route: RouteId, routes: &Routes) -> Option<BottleneckId> {
+        let stated = routes.get(route).pool()?;
+        let is_home =
+            |pool: &Pool| pool.name == stated.name && (stated.size.is_some() || pool.size.is_none());
+        self.iter().find(|(_, bottleneck)| bottleneck.pool().is_some_and(is_home)).map(|(id, _)| id)
+    }
+
+    /// Gives a route a bottleneck of its own, unless it is in its pool's. One that was under a threshold stays under one.
     pub(in crate::engine) fn isolate(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
         let own = self.get(routes.get(route).bottleneck());
-        if own.is_none_or(|own| own.routes().len() > 1) {
+        if own.is_none_or(|own| {
+            own.routes().len() > 1 && (own.pool().is_none() || routes.get(route).pool().is_none())
+        }) {
             let (is_held, id) = (own.is_some(), self.begin(now));
             self.join(now, route, id, is_held, routes);
         }
@@ -119,10 +180,12 @@ impl Bottlenecks {
         let (route, own) = (routes.get(id), routes.get(id).bottleneck());
         let takes_it = |other: &Bottleneck| {
             other.has_threshold()
+                && (other.pool().is_none() || route.pool().is_none())
                 && other.routes().next().is_some_and(|first| !routes.get(first).is_restricted(now))
                 && shows(route.latencies(), other.delay_beside(id, routes))
         };
-        let may_move = route.latencies().is_late() && !route.is_restricted(now);
+        let is_in_pool = route.pool().is_some() && self.get(own).is_some_and(|own| own.pool().is_some());
+        let may_move = route.latencies().is_late() && !is_in_pool && !route.is_restricted(now);
         let older = self.iter().take_while(|(other, _)| may_move && Some(*other) != own);
         let alike = older.take(MOST_COMPARED).find(|(_, other)| takes_it(other)).map(|(other, _)| other);
         let pace = self.get(own).map_or(0, Bottleneck::usual_latency);
@@ -131,6 +194,7 @@ impl Bottlenecks {
             self.join(now, id, other, true, routes);
         } else if record.is_some_and(|record| record.is_apart(route.latencies(), pace as f64))
             && !route.piles_up()
+            && !is_in_pool
         {
             self.free(now, id, routes);
         }
@@ -145,7 +209,10 @@ impl Bottlenecks {
             self.by_id.values().filter(|bottleneck| bottleneck.idle_at() <= now && !is_needed(bottleneck));
         let freed = Vec::from_iter(idle.flat_map(Bottleneck::routes));
         self.causes.extend(freed.first().map(|route| (Cause::Headroom, Some(*route))));
-        freed.into_iter().for_each(|route| self.free(now, route, routes));
+        // A pool that is never idle must not keep every path that it has seen. Each joins again with its next call.
+        let pools = self.by_id.values().filter(|bottleneck| bottleneck.size().is_some());
+        let unused = Vec::from_iter(pools.flat_map(Bottleneck::routes).filter(|id| !is_in_use(*id, routes)));
+        freed.into_iter().chain(unused).for_each(|route| self.free(now, route, routes));
         self.by_id.values().map(Bottleneck::idle_at).filter(|at| *at > now).min().unwrap_or(NEVER)
     }
 
@@ -183,4 +250,9 @@ impl Bottlenecks {
             self.by_id.remove(&own);
         }
     }
+}
+
+fn is_in_use(id: RouteId, routes: &Routes) -> bool {
+    let route = routes.get(id);
+    route.stated_slots() + routes.waiters(id) > 0 || route.successes() > 0 && route.books.demand() > 0.01
 }

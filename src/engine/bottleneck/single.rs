@@ -6,6 +6,7 @@ use super::membership::{Member, shared_delay};
 use super::meter::Meter;
 use super::reading::{Demand, Reading};
 use super::threshold::Threshold;
+use crate::config::Pool;
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Cause;
 use crate::engine::patience::Patience;
@@ -27,6 +28,8 @@ const SETTLING: f64 = 0.75;
 
 #[derive(Debug)]
 pub(in crate::engine) struct Bottleneck {
+    /// What the settings state of it. With a size it needs no threshold.
+    pool: Option<Pool>,
     members: BTreeMap<RouteId, Member>,
     meter: Meter,
     last_reading: Reading,
@@ -46,6 +49,7 @@ impl Bottleneck {
         let mut meter = Meter::default();
         meter.restart(now, 0.0, now);
         Self {
+            pool: None,
             members: BTreeMap::new(),
             meter,
             last_reading: Reading::default(),
@@ -82,14 +86,38 @@ impl Bottleneck {
         self.threshold.is_some()
     }
 
-    pub(in crate::engine) fn has_room(&self, routes: &Routes) -> bool {
-        self.threshold.as_ref().is_none_or(|threshold| self.in_flight(routes) < threshold.calls())
+    pub(in crate::engine) fn pool(&self) -> Option<&Pool> {
+        self.pool.as_ref()
+    }
+
+    pub(in crate::engine) fn size(&self) -> Option<usize> {
+        self.pool.as_ref()?.size
+    }
+
+    pub(super) fn set_pool(&mut self, pool: Option<Pool>) {
+        self.pool = pool;
+        if self.size().is_some() {
+            self.threshold = None;
+        }
+    }
+
+    /// The slots that its calls take.
+    fn slots(&self, routes: &Routes) -> usize {
+        let of = if self.size().is_some() { Route::stated_slots } else { Route::slots };
+        self.routes().map(|id| of(routes.get(id))).sum()
+    }
+
+    /// A call that takes more slots than there are runs alone.
+    pub(in crate::engine) fn has_room(&self, slots: usize, routes: &Routes) -> bool {
+        let limit = self.size().or(self.threshold.as_ref().map(Threshold::calls));
+        limit.is_none_or(|limit| self.slots(routes) + slots.min(limit) <= limit)
     }
 
     /// The calls that may run, by whatever holds them back.
     pub(in crate::engine) fn threshold(&self, routes: &Routes) -> usize {
-        let cap = self.routes().next().and_then(|id| routes.get(id).cap());
-        let limits = self.threshold.iter().map(Threshold::calls).chain(cap);
+        let cap =
+            self.routes().next().filter(|_| self.members.len() == 1).and_then(|id| routes.get(id).cap());
+        let limits = self.threshold.iter().map(Threshold::calls).chain(cap).chain(self.size());
         limits.min().unwrap_or_else(|| self.in_flight(routes).max(1))
     }
 
@@ -168,8 +196,8 @@ impl Bottleneck {
         self.members.insert(id, Member::new(now, route.latencies()));
         self.weigh_members(routes);
         match &mut self.threshold {
-            Some(threshold) => threshold.widen(route.in_flight().max(1)),
-            None if is_held => self.start_at(now, route.in_flight() as f64),
+            Some(threshold) => threshold.widen(route.slots().max(1)),
+            None if is_held => self.start_at(now, self.slots(routes) as f64),
             None => {}
         }
         self.count_calls(now, routes);
@@ -177,7 +205,7 @@ impl Bottleneck {
 
     pub(super) fn remove(&mut self, now: Nanos, id: RouteId, routes: &Routes) {
         self.members.remove(&id);
-        let (own, others) = (routes.get(id).in_flight(), self.in_flight(routes));
+        let (own, others) = (routes.get(id).slots(), self.slots(routes));
         if self.threshold.as_mut().is_some_and(|threshold| threshold.narrow(own, others)) {
             self.meter.restart(now, 0.0, now);
         }
@@ -186,13 +214,13 @@ impl Bottleneck {
 
     /// Begins the search for a queue.
     pub(super) fn start_at(&mut self, now: Nanos, calls: f64) {
-        self.threshold = Some(Threshold::new(calls.max(1.0)));
+        self.threshold = self.size().is_none().then(|| Threshold::new(calls.max(1.0)));
         self.meter.restart(now, SETTLING * calls, NEVER);
     }
 
     /// Follows a change in its calls in flight.
     pub(in crate::engine) fn count_calls(&mut self, now: Nanos, routes: &Routes) {
-        let calls = self.in_flight(routes);
+        let calls = self.slots(routes);
         self.meter.set_level(
             now,
             calls,
@@ -243,7 +271,7 @@ impl Bottleneck {
 
     /// Has the meter wait until the calls in flight belong to the new threshold.
     fn settle(&mut self, now: Nanos, before: f64, routes: &Routes) {
-        let (running, after) = (self.in_flight(routes) as f64, self.threshold(routes) as f64);
+        let (running, after) = (self.slots(routes) as f64, self.threshold(routes) as f64);
         if after > 1.2 * before {
             // Behind a long queue that would take longer than waiters can be held.
             self.meter.restart(now, SETTLING * running, now.saturating_add(SECOND / 2 + self.usual as Nanos));

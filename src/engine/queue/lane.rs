@@ -1,4 +1,4 @@
-//! One priority's waiters at one bottleneck. Tenants share equally, and then routes do, by time used.
+//! One priority's waiters at one bottleneck. Tenants share by weight, and then routes do, by time used.
 
 use super::tenants::{FlowId, Position, Tenants};
 use crate::engine::call::{Call, Charge};
@@ -9,9 +9,17 @@ use crate::time::Nanos;
 /// A route that has been quiet may be this many calls behind the others' clocks.
 const SAVED_CALLS: u128 = 4;
 
+/// Which waiters may have a turn. A cap on some must not hold up the others.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct Eligible<'a> {
+    pub(in crate::engine) tenant: &'a dyn Fn(Option<TenantId>) -> bool,
+    pub(in crate::engine) route: &'a dyn Fn(RouteId) -> bool,
+}
+
 #[derive(Debug, Default)]
 struct Share {
     clock: u128,
+    is_newcomer: bool,
     waiting: usize,
     last_loss: Option<Nanos>,
 }
@@ -22,6 +30,8 @@ pub(super) struct Lane {
     shares: HashMap<RouteId, Share>,
     /// The clock of the route served last.
     clock: u128,
+    /// Routes that have had no success share this one, so that a flood of new paths gets one route's turns.
+    newcomers_clock: u128,
 }
 
 impl Lane {
@@ -52,8 +62,15 @@ impl Lane {
         self.tenants.waiting(self.tenants.find(call.tenant)).min(of_route)
     }
 
-    pub(super) fn push(&mut self, call: &Call, is_regular: bool, position: Position) -> FlowId {
-        self.shares.entry(call.route).or_default().waiting += 1;
+    pub(super) fn push(
+        &mut self,
+        call: &Call,
+        is_regular: bool,
+        is_newcomer: bool,
+        position: Position,
+    ) -> FlowId {
+        let share = self.shares.entry(call.route).or_default();
+        (share.waiting, share.is_newcomer) = (share.waiting + 1, is_newcomer);
         self.tenants.push(call.tenant, is_regular, position, call.key)
     }
 
@@ -63,12 +80,19 @@ impl Lane {
     }
 
     /// Takes a waiter out to run, and gives what its tenant was charged, and whether as a stranger.
-    pub(super) fn serve(&mut self, flow: FlowId, position: Position, usual: Nanos) -> (Nanos, bool) {
+    pub(super) fn serve(
+        &mut self,
+        flow: FlowId,
+        position: Position,
+        usual: Nanos,
+        weight: f64,
+    ) -> (Nanos, bool) {
         let share = self.shares.entry(position.0).or_default();
-        let began = share.clock.max(self.clock.saturating_sub(SAVED_CALLS * u128::from(usual)));
-        (self.clock, share.clock) = (self.clock.max(began), began + u128::from(usual));
+        let own = if share.is_newcomer { &mut self.newcomers_clock } else { &mut share.clock };
+        let began = (*own).max(self.clock.saturating_sub(SAVED_CALLS * u128::from(usual)));
+        (self.clock, *own) = (self.clock.max(began), began + u128::from(usual));
         share.waiting -= 1;
-        let amount = ((usual as f64 * self.tenants.costliness(flow)) as Nanos).max(1);
+        let amount = ((usual as f64 * self.tenants.costliness(flow) / weight) as Nanos).max(1);
         (amount, self.tenants.serve(flow, position, amount))
     }
 
@@ -82,11 +106,22 @@ impl Lane {
     }
 
     /// The waiter that gets the next slot. While calls are shed it is the newest, whose caller is still there.
-    pub(super) fn next(&self, sheds: bool) -> Option<usize> {
-        let flow = self.tenants.next(sheds)?;
-        let route =
-            self.tenants.routes(flow).min_by_key(|route| self.shares.get(route).map(|share| share.clock))?;
-        self.tenants.end(flow, route, sheds)
+    pub(super) fn next(&self, sheds: bool, eligible: Eligible<'_>) -> Option<usize> {
+        // So that no flow is looked at while a cap holds them all.
+        self.shares.iter().find(|(route, share)| share.waiting > 0 && (eligible.route)(**route))?;
+        let clock = |share: &Share| if share.is_newcomer { self.newcomers_clock } else { share.clock };
+        self.tenants.in_turn(sheds).filter(|flow| (eligible.tenant)(self.tenants.name(*flow))).find_map(
+            |flow| {
+                let routes = self.tenants.routes(flow).filter(|route| (eligible.route)(*route));
+                self.tenants.end(
+                    flow,
+                    routes.min_by_key(|route| {
+                        (self.shares.get(route).map(clock), self.tenants.oldest(flow, *route))
+                    })?,
+                    sheds,
+                )
+            },
+        )
     }
 
     /// The waiter that gives up its place in a full queue, to a `rival` of this lane or to any call.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::lane::Lane;
+use super::lane::{Eligible, Lane};
 use super::regulars::Regulars;
 use super::tenants::{FlowId, Position};
 use crate::engine::call::{Call, Charge};
@@ -16,6 +16,8 @@ pub(in crate::engine) type Line = Option<BottleneckId>;
 pub(in crate::engine) struct Waiter {
     pub(in crate::engine) call: Call,
     pub(in crate::engine) line: Line,
+    /// Its route has had no success yet.
+    pub(in crate::engine) is_newcomer: bool,
     pub(in crate::engine) arrived: Nanos,
     /// The last moment at which the call can start and still meet its deadline.
     pub(in crate::engine) latest_start: Nanos,
@@ -35,6 +37,8 @@ struct Seat {
 #[derive(Debug, Default)]
 struct Lanes {
     by_rank: BTreeMap<usize, Lane>,
+    /// A costly waiter whose turn has come. It keeps that until enough slots are free.
+    reserved: Option<usize>,
     len: usize,
     last_served: u64,
 }
@@ -110,8 +114,21 @@ impl Queue {
         self.reviews.first().copied()
     }
 
-    pub(in crate::engine) fn next(&self, line: Line, sheds: bool) -> Option<usize> {
-        self.lines.get(&line)?.occupied().next_back()?.1.next(sheds)
+    pub(in crate::engine) fn next(&self, line: Line, sheds: bool, eligible: Eligible<'_>) -> Option<Waiter> {
+        let lanes = self.lines.get(&line)?;
+        let next = self.get(lanes.occupied().rev().find_map(|(_, lane)| lane.next(sheds, eligible))?)?;
+        let keeps_turn = |Waiter { call, .. }: &Waiter| {
+            call.rank() >= next.call.rank() && (eligible.route)(call.route) && (eligible.tenant)(call.tenant)
+        };
+        lanes.reserved.and_then(|key| self.get(key)).filter(keeps_turn).or(Some(next))
+    }
+
+    pub(in crate::engine) fn reserve(&mut self, waiter: &Waiter) {
+        self.lines.entry(waiter.line).or_default().reserved = Some(waiter.call.key);
+    }
+
+    pub(in crate::engine) fn is_reserved(&self, waiter: &Waiter) -> bool {
+        self.lines.get(&waiter.line).is_some_and(|lanes| lanes.reserved == Some(waiter.call.key))
     }
 
     /// The waiter that gives up its place in a full queue to this call, if there is one.
@@ -144,7 +161,7 @@ impl Queue {
         self.serial += 1;
         let (position, is_regular) =
             ((call.route, self.serial), call.tenant.is_some_and(|tenant| self.regulars.contains(tenant)));
-        let flow = self.lane_mut(line, call.rank(), 1).push(&call, is_regular, position);
+        let flow = self.lane_mut(line, call.rank(), 1).push(&call, is_regular, waiter.is_newcomer, position);
         self.seats.resize(self.seats.len().max(call.key + 1), None);
         self.seats[call.key] = Some(Seat { waiter, flow, position, review_at: NEVER });
         self.reviews.insert((NEVER, call.key));
@@ -166,13 +183,14 @@ impl Queue {
     }
 
     /// Takes a waiter out to run, and charges it for a call of `usual` length.
-    pub(in crate::engine) fn serve(&mut self, key: usize, usual: Nanos) -> Option<Charge> {
+    pub(in crate::engine) fn serve(&mut self, key: usize, usual: Nanos, weight: f64) -> Option<Charge> {
         let Seat { waiter: Waiter { call, line, .. }, flow, position, .. } = self.unseat(key)?;
-        let lane = call.rank();
-        let (amount, as_stranger) = self.lane_mut(line, lane, -1).serve(flow, position, usual);
+        let (lane, slots) = (call.rank(), call.terms.slots() as Nanos);
+        let (amount, as_stranger) =
+            self.lane_mut(line, lane, -1).serve(flow, position, usual.saturating_mul(slots), weight);
         self.serial += 1;
         self.lines.entry(line).or_default().last_served = self.serial;
-        Some(Charge { line, lane, flow, usual, amount, as_stranger })
+        Some(Charge { line, lane, flow, usual, amount, scale: slots as f64 / weight, as_stranger })
     }
 
     pub(in crate::engine) fn settle(&mut self, charge: &Charge, used: Option<Nanos>) {
@@ -192,6 +210,9 @@ impl Queue {
     fn unseat(&mut self, key: usize) -> Option<Seat> {
         let seat = self.seats.get_mut(key)?.take()?;
         self.reviews.remove(&(seat.review_at, key));
+        self.lines
+            .get_mut(&seat.waiter.line)
+            .and_then(|lanes| lanes.reserved.take_if(|reserved| *reserved == key));
         Some(seat)
     }
 

@@ -5,4 +5,5 @@ mod lines;
 mod regulars;
 mod tenants;
 
+pub(super) use lane::Eligible;
 pub(super) use lines::{Line, Queue, Waiter};

@@ -5,6 +5,7 @@
 //! flood of invented names gets one tenant's share between them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use slab::Slab;
 
@@ -117,8 +118,9 @@ impl Tenants {
         let clock = self.clock;
         self.stranger_clock = self.stranger_clock.max(clock);
         self.edit(id, |flow| {
-            flow.clock = flow.clock.max(clock);
-            flow.since = if flow.waiters.is_empty() { position.1 } else { flow.since };
+            if flow.waiters.is_empty() {
+                (flow.clock, flow.since) = (flow.clock.max(clock), position.1);
+            }
             flow.waiters.insert(position, key)
         });
         if is_regular {
@@ -137,6 +139,11 @@ impl Tenants {
     pub(super) fn end(&self, id: FlowId, route: RouteId, newest: bool) -> Option<usize> {
         let mut waiters = self.flows.get(id)?.waiters.range((route, 0)..=(route, u64::MAX));
         if newest { waiters.next_back() } else { waiters.next() }.map(|(_, key)| *key)
+    }
+
+    /// The number of that oldest one, in the order of arrival.
+    pub(super) fn oldest(&self, id: FlowId, route: RouteId) -> Option<u64> {
+        self.flows.get(id)?.waiters.range((route, 0)..).next().map(|((_, number), _)| *number)
     }
 
     pub(super) fn remove(&mut self, id: FlowId, position: Position) {
@@ -165,14 +172,22 @@ impl Tenants {
         lost > 0.0 && lost >= FLOODING * self.most_losses.at(now, lately)
     }
 
-    /// The flow whose turn it is.
-    pub(super) fn next(&self, newest_stranger: bool) -> Option<FlowId> {
-        let stranger = if newest_stranger { self.stranger_turns.last() } else { self.stranger_turns.first() };
-        match (self.turns.first(), stranger) {
-            (Some((clock, id)), Some(_)) if *clock < self.stranger_clock => Some(*id),
-            (_, Some((_, id))) => Some(*id),
-            (known, None) => known.map(|(_, id)| *id),
-        }
+    /// The flows with waiters, in the order of their turns.
+    pub(super) fn in_turn(&self, newest_stranger: bool) -> impl Iterator<Item = FlowId> {
+        let mut strangers = self.stranger_turns.iter();
+        let strangers =
+            std::iter::from_fn(
+                move || if newest_stranger { strangers.next_back() } else { strangers.next() },
+            );
+        let known = |clocks: (Bound<_>, Bound<_>)| self.turns.range(clocks).map(|(_, id)| *id);
+        let between = (self.stranger_clock, 0);
+        known((Unbounded, Excluded(between)))
+            .chain(strangers.map(|(_, id)| *id))
+            .chain(known((Included(between), Unbounded)))
+    }
+
+    pub(super) fn name(&self, id: FlowId) -> Option<TenantId> {
+        self.flows.get(id)?.tenant
     }
 
     /// Takes a waiter out to run, and charges its flow `amount`. Tells whether it was a stranger's.
@@ -200,11 +215,12 @@ impl Tenants {
 
     /// Replaces a charge with the time used, if that is known.
     pub(super) fn settle(&mut self, charge: &Charge, used: Option<Nanos>) {
-        let used = used.unwrap_or(charge.amount).max(1);
+        let used = used.map_or(charge.amount, |used| (used as f64 * charge.scale) as Nanos).max(1);
         let corrected = |clock: u128| (clock + u128::from(used)).saturating_sub(charge.amount.into());
         self.edit(charge.flow, |flow| {
             flow.clock = corrected(flow.clock);
-            let (before, latest) = (flow.costliness.unwrap_or(1.0), used as f64 / charge.usual as f64);
+            let (before, latest) =
+                (flow.costliness.unwrap_or(1.0), used as f64 / charge.scale / charge.usual as f64);
             flow.costliness = Some(before + (latest - before) / COST_MEMORY);
             flow.charged_calls = flow.charged_calls.saturating_sub(1);
         });

@@ -72,7 +72,7 @@ impl Exporter {
         self.names.get(name).cloned()
     }
 
-    /// That of its busiest route when it was first seen, for as long as it lasts.
+    /// Its pool's name, or that of its busiest route when it was first seen, for as long as it lasts.
     fn label_of(&mut self, gates: &Gates<'_>, trouble: &Trouble) -> Option<Arc<str>> {
         if let Some(label) = self.labels.get(&trouble.line) {
             return Some(label.clone());
@@ -80,7 +80,8 @@ impl Exporter {
         let demand = |id: &RouteId| gates.routes.get(*id).demand();
         let busiest = trouble.routes.iter().copied().max_by(|a, b| demand(a).total_cmp(&demand(b)))?;
         let numbered = (1..=UNNAMED).map(|number| format!("unnamed-{number}").into());
-        let mut labels = self.route_label(gates, busiest).into_iter().chain(numbered);
+        let mut labels =
+            trouble.pool.clone().or_else(|| self.route_label(gates, busiest)).into_iter().chain(numbered);
         let label = labels.find(|label| self.labels.values().all(|taken| taken != label))?;
         Some(self.labels.entry(trouble.line).or_insert(label).clone())
     }

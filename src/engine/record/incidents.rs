@@ -73,6 +73,7 @@ impl Incidents {
         }
         let story = self.open.entry(number).or_insert_with(|| Story::begin(gates));
         later.into_iter().for_each(|later| story.merge(later));
+        story.pool = trouble.pool.clone().or(story.pool.take());
         for id in &trouble.routes {
             story.include(gates, *id);
             self.of_route.insert(*id, number);

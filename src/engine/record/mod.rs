@@ -1,5 +1,6 @@
 //! What is kept to explain the engine. No decision depends on it.
 
+mod advice;
 mod decisions;
 mod figures;
 mod incidents;

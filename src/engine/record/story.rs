@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::advice;
 use super::senders::Senders;
 use crate::engine::gates::Gates;
 use crate::engine::ids::RouteId;
@@ -30,6 +31,9 @@ struct Part {
     before: Option<f64>,
     /// Its usual latency, by which its calls count as work.
     cost: f64,
+    /// The same as last seen, in seconds, and what an entry for it would match.
+    latency: f64,
+    pattern: Option<String>,
 }
 
 #[derive(Debug)]
@@ -42,6 +46,7 @@ pub(super) struct Story {
     /// How long each kind of evidence has held.
     evidence: [Nanos; Evidence::ALL.len()],
     parts: BTreeMap<Arc<str>, Part>,
+    pub(super) pool: Option<Arc<str>>,
     pub(super) senders: Senders,
     /// The time that its counts have covered while it was full, and in the open window.
     full: Nanos,
@@ -59,6 +64,7 @@ impl Story {
             is_shadow: gates.config.shadow,
             evidence: Default::default(),
             parts: BTreeMap::new(),
+            pool: None,
             senders: Senders::default(),
             full: 0,
             window: 0,
@@ -74,7 +80,18 @@ impl Story {
         }
         let Counts { refused, spared, .. } = books.total.since(books.swept);
         let (before, cost, none) = (books.calm_demand(), gates.cost_of(id) as f64, Counts::default());
-        let new = Part { id, seen: none, all: none, full: none, window: 0, peak: 0.0, before, cost };
+        let new = Part {
+            id,
+            seen: none,
+            all: none,
+            full: none,
+            window: 0,
+            peak: 0.0,
+            before,
+            cost,
+            latency: 0.0,
+            pattern: gates.routes.pattern(id),
+        };
         let part = self.parts.entry(name.clone()).or_insert(new);
         (part.id, part.seen) = (id, books.total);
         part.all.add(Counts { refused, spared, ..none });
@@ -111,6 +128,9 @@ impl Story {
             part.all.add(*new);
             part.full.add(if is_full { *new } else { Counts::default() });
             part.window += new.arrived;
+            if is_full || part.latency == 0.0 {
+                part.latency = seconds(gates.usual_of(part.id).unwrap_or(0));
+            }
         }
         evidence.into_iter().for_each(|evidence| self.evidence[evidence as usize] += elapsed.max(1));
         (self.until, self.window) = (gates.now, self.window + elapsed);
@@ -153,6 +173,16 @@ impl Story {
         }
     }
 
+    /// By Little's law: a hung route may keep three times what it needed, and a pool has what it used.
+    fn settings(&self, evidence: Evidence, number: u64) -> String {
+        let patterns = self.parts.values().filter_map(|part| part.pattern.as_deref());
+        if evidence == Evidence::Unanswered {
+            return advice::cap(patterns, 3.0 * self.sum(|part| part.latency * part.before.unwrap_or(0.0)));
+        }
+        let pool = self.pool.as_deref().map_or_else(|| format!("pool-{number}"), Into::into);
+        advice::pool(patterns, &pool, self.sum(|part| part.latency * self.rate(part, |calls| calls.answered)))
+    }
+
     pub(super) fn tell(&self, gates: &Gates<'_>, number: u64) -> Incident {
         let has_peak = self.sum(|part| part.peak) > 0.0;
         let mut parts = Vec::from_iter(&self.parts);
@@ -186,6 +216,8 @@ impl Story {
             kind: self.kind(evidence),
             evidence,
             sentence: Arc::default(),
+            settings: self.settings(evidence, number).into(),
+            pool: self.pool.clone(),
             routes: by_route.iter().map(|route| route.name.clone()).collect(),
             answered: count(|route| route.answered),
             delayed: count(|route| route.delayed),

@@ -1,5 +1,7 @@
 //! Where calls are held back now, and on what evidence.
 
+use std::sync::Arc;
+
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::gates::Gates;
 use crate::engine::ids::RouteId;
@@ -11,6 +13,7 @@ use crate::time::Nanos;
 /// A bottleneck that has been shown, or the routes that the whole layer's limits refuse.
 pub(super) struct Trouble {
     pub(super) line: Line,
+    pub(super) pool: Option<Arc<str>>,
     pub(super) evidence: Evidence,
     pub(super) routes: Vec<RouteId>,
 }
@@ -20,7 +23,12 @@ pub(super) fn all(gates: &Gates<'_>) -> Vec<Trouble> {
         let evidence =
             Some(evidence(gates, bottleneck)).filter(|evidence| *evidence != Evidence::Suspected)?;
         let routes = bottleneck.routes().filter(|id| evidence != Evidence::Queue || bottleneck.delays(*id));
-        Some(Trouble { line: Some(line), evidence, routes: routes.collect() })
+        Some(Trouble {
+            line: Some(line),
+            pool: bottleneck.pool().map(|pool| pool.name.clone()),
+            evidence,
+            routes: routes.collect(),
+        })
     });
     let is_limited = |id: RouteId, route: &Route| {
         gates.now < route.books.troubled_until
@@ -28,7 +36,7 @@ pub(super) fn all(gates: &Gates<'_>) -> Vec<Trouble> {
     };
     let routes = gates.routes.iter().filter(|(id, route)| is_limited(*id, route)).map(|(id, _)| id).collect();
     shown
-        .chain([Trouble { line: None, evidence: Evidence::Limit, routes }])
+        .chain([Trouble { line: None, pool: None, evidence: Evidence::Limit, routes }])
         .filter(|trouble| !trouble.routes.is_empty())
         .collect()
 }
@@ -38,6 +46,7 @@ pub(in crate::engine) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) ->
     let busiest = members().max_by(|a, b| a.demand().total_cmp(&b.demand())).map(Route::latencies);
     BottleneckSnapshot {
         routes: bottleneck.routes().map(|id| gates.routes.name(id).clone()).collect(),
+        pool: bottleneck.pool().map(|pool| pool.name.clone()),
         evidence: evidence(gates, bottleneck),
         threshold: bottleneck.threshold(gates.routes),
         in_flight: bottleneck.in_flight(gates.routes),
@@ -50,12 +59,19 @@ pub(in crate::engine) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) ->
 }
 
 pub(super) fn evidence(gates: &Gates<'_>, bottleneck: &Bottleneck) -> Evidence {
-    // A route that is restricted by itself has a bottleneck to itself.
-    match bottleneck.routes().next().map(|id| gates.routes.get(id)) {
+    let members = || bottleneck.routes().map(|id| gates.routes.get(id));
+    // Calls wait for a pool by chance, without anything being wrong.
+    let is_overrun = |size: usize| {
+        bottleneck.patience().sheds(gates.now)
+            || bottleneck.waiting(gates.routes) > 4 * size
+            || members().any(|route| gates.now < route.books.troubled_until)
+    };
+    match members().find(|route| route.is_restricted(gates.now)) {
         Some(route) if route.under_pressure(gates.now) => Evidence::Unanswered,
         Some(route) if route.pause_ends(gates.now).is_some() => Evidence::Pause,
         Some(route) if route.cap_is_proven() => Evidence::Refusals,
         _ if bottleneck.has_queue() => Evidence::Queue,
+        _ if bottleneck.size().is_some_and(is_overrun) => Evidence::Limit,
         _ => Evidence::Suspected,
     }
 }

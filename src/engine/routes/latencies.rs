@@ -22,6 +22,7 @@ pub(in crate::engine) struct Answer {
     pub(in crate::engine) usual: f64,
     /// Of the usual latencies, as a share of their mean.
     pub(in crate::engine) deviation: f64,
+    pub(in crate::engine) slots: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,6 +115,7 @@ impl Latencies {
             latency: latency as f64,
             usual: self.usual,
             deviation: self.deviation,
+            slots: 1.0,
         })
     }
 

@@ -150,6 +150,28 @@ impl Address<'_> {
     }
 }
 
+/// A route's name as the pattern of an entry.
+pub(super) fn pattern(name: &str, source: Source) -> Option<String> {
+    let (before, path) = name.split_at(name.find('/')?);
+    let method = match before.split_once(' ') {
+        Some((method, _host)) => method,
+        None if source == Source::Method => "",
+        None => "GET",
+    };
+    let segments = path.split('/').map(|segment| match segment {
+        _ if segment.starts_with("{*") => "*",
+        _ if segment.contains('{')
+            && (segment == "{}" || !segment.starts_with('{') || !segment.ends_with('}')) =>
+        {
+            "{id}"
+        }
+        _ => segment,
+    });
+    let segments = Vec::from_iter(segments);
+    let rest = if source == Source::Path && segments.len() > MOST_SEGMENTS { "/*" } else { "" };
+    Some(format!("{method} {}{rest}", segments.join("/")).trim_start().into())
+}
+
 /// Probes are too rare to stand out among a parameter's values, and must never share their route.
 fn is_probe(word: &[u8]) -> bool {
     matches!(

@@ -1,5 +1,7 @@
 //! One kind of call: its statistics, its running calls, and what holds it back by itself.
 
+use std::sync::Arc;
+
 use super::books::Books;
 use super::cap::{Attempt, Cap};
 use super::cursors::{CacheSettings, Cursors};
@@ -7,8 +9,8 @@ use super::latencies::{Answer, Ended, FIRST_CALLS, Latencies};
 use super::pause::Pause;
 use super::rates::Rates;
 use super::timeouts::Timeouts;
-use crate::config::{IssConfig, Policy};
-use crate::engine::call::{Ending, RouteEntry, Slot};
+use crate::config::{IssConfig, Policy, Pool, Rule};
+use crate::engine::call::{Ending, Receipt, Slot};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::outcome::Outcome;
@@ -39,6 +41,10 @@ pub(in crate::engine) struct Release {
 #[derive(Debug)]
 pub(in crate::engine) struct Route {
     pub(in crate::engine) books: Books,
+    /// The entry that caps it or gives it a pool.
+    pub(super) rule: Option<Arc<Rule>>,
+    /// The slots that its running calls take besides one each.
+    pub(in crate::engine) extra_slots: usize,
     cursors: Cursors,
     latencies: Latencies,
     rates: Rates,
@@ -72,6 +78,8 @@ impl Route {
     pub(super) fn new(now: Nanos, config: &IssConfig) -> Self {
         let mut this = Self {
             books: Books::new(now),
+            rule: None,
+            extra_slots: 0,
             cursors: Cursors::new(CacheSettings::for_route(config)),
             latencies: Latencies::default(),
             rates: Rates::new(now),
@@ -128,6 +136,27 @@ impl Route {
     #[inline]
     pub(in crate::engine) fn written_off(&self) -> usize {
         self.cursors.written_off()
+    }
+
+    /// The slots that its calls take of a threshold that is found.
+    #[inline]
+    pub(in crate::engine) fn slots(&self) -> usize {
+        if self.in_flight() > 0 { self.in_flight() + self.extra_slots } else { 0 }
+    }
+
+    /// The same of a limit that is stated, where a written-off call keeps its own.
+    pub(in crate::engine) fn stated_slots(&self) -> usize {
+        self.in_flight() + self.written_off() + self.extra_slots
+    }
+
+    pub(in crate::engine) fn pool(&self) -> Option<&Pool> {
+        self.rule.as_ref()?.pool.as_ref()
+    }
+
+    /// Its entry's key and `max_in_flight`.
+    #[inline]
+    pub(in crate::engine) fn stated_cap(&self) -> Option<(u64, usize)> {
+        self.rule.as_ref().and_then(|rule| Some((rule.key, rule.max_in_flight?)))
     }
 
     pub(in crate::engine) fn successes(&self) -> u64 {
@@ -208,7 +237,7 @@ impl Route {
     /// Whether its calls can do without a decision.
     #[inline]
     pub(super) fn is_free(&self, now: Nanos) -> bool {
-        self.successes > 0 && self.bottleneck.is_none() && !self.is_restricted(now)
+        self.successes > 0 && self.bottleneck.is_none() && self.rule.is_none() && !self.is_restricted(now)
     }
 
     /// Whether pressure, a pause or a cap applies to it.
@@ -318,14 +347,14 @@ impl Route {
         route: RouteId,
         calls: u32,
         trial: bool,
-    ) -> RouteEntry {
+    ) -> Receipt {
         let (beside, is_early) = (self.in_flight() as u32, self.early_places > 0 && calls == 1);
         self.cap.admitted(beside, calls);
         self.early_places -= u32::from(is_early);
         if beside == 0 {
             self.silent_since = now;
         }
-        RouteEntry { route, bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
+        Receipt { route, bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
     }
 
     /// With `may_stall`, callers who all time out put it under pressure.
@@ -342,6 +371,7 @@ impl Route {
         let (success, usual) = (ending.outcome == Outcome::Success, self.latencies.usual_nanos());
         let counted =
             self.cursors.release(now, entry.bucket, success.then_some(latency), usual.unwrap_or(latency));
+        self.extra_slots = self.extra_slots.saturating_sub(slot.terms.extra_slots as usize);
         self.early_places += u32::from(entry.is_early && !success);
         self.books.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
         if ending.is_fault() {
@@ -358,7 +388,11 @@ impl Route {
         }
         // A caller whose time went on waiting here says nothing about the service.
         let has_timed_out = ended == Ended::GaveUp && latency >= waited;
-        let answer = self.latencies.answer(ended, latency).filter(|_| counted);
+        let answer = self
+            .latencies
+            .answer(ended, latency)
+            .filter(|_| counted)
+            .map(|answer| Answer { slots: slot.terms.slots() as f64, ..answer });
         let cause = match ending.outcome {
             Outcome::Success => self.succeeded(now, entry, *started, counted),
             Outcome::Cancelled => {
@@ -382,7 +416,7 @@ impl Route {
     pub(in crate::engine) fn count_successes(
         &mut self,
         now: Nanos,
-        entry: &RouteEntry,
+        entry: &Receipt,
         successes: Sums,
     ) -> bool {
         let calls = successes.count() as u32;
@@ -402,7 +436,7 @@ impl Route {
     }
 
     #[inline]
-    fn succeeded(&mut self, now: Nanos, entry: &RouteEntry, started: Nanos, counted: bool) -> Option<Cause> {
+    fn succeeded(&mut self, now: Nanos, entry: &Receipt, started: Nanos, counted: bool) -> Option<Cause> {
         let (latency, was_measured) = (now.saturating_sub(started), self.latencies.is_measured());
         (self.successes, self.is_succeeding) = (self.successes + 1, true);
         self.pause.succeeded(started);
@@ -448,8 +482,9 @@ impl Route {
             now.saturating_sub(self.last_on_time) > SLOWER_AFTER
                 && self.rates.served() < 1.25 * self.rates.calm()
         };
-        self.bottleneck.is_none()
-            && self.excess() <= 1
+        let is_within_pool =
+            self.pool().and_then(|pool| pool.size).is_some_and(|size| self.in_flight() < size);
+        (self.bottleneck.is_none() && self.excess() <= 1 || is_within_pool)
             && (!self.latencies.is_late() || !self.latencies.is_well_known() || is_slower())
     }
 
@@ -469,7 +504,7 @@ impl Route {
     }
 
     #[inline]
-    fn attempt(&self, ended: Nanos, entry: &RouteEntry, started: Nanos) -> Attempt {
+    fn attempt(&self, ended: Nanos, entry: &Receipt, started: Nanos) -> Attempt {
         Attempt { started, ended, level: entry.beside, running: self.in_flight() }
     }
 

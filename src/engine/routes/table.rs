@@ -7,9 +7,9 @@ use slab::Slab;
 
 use super::books::Books;
 use super::folding::{self, Frequent};
-use super::naming::{Address, Parameters, Segment, Source};
+use super::naming::{self, Address, Parameters, Segment, Source};
 use super::route::Route;
-use crate::config::IssConfig;
+use crate::config::{IssConfig, Rule, Rulebook};
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Notice;
 use crate::hash::HashMap;
@@ -36,7 +36,9 @@ struct Entry {
     frequent: Frequent,
     last_used: Nanos,
     waiters: usize,
-    is_guessed: bool,
+    source: Source,
+    /// Whether the next call may change its rule.
+    may_adopt: bool,
     is_unproven: bool,
     /// What the runtime was last told.
     is_free: bool,
@@ -56,6 +58,7 @@ pub(in crate::engine) struct Totals {
     pub(in crate::engine) written_off: usize,
     pub(in crate::engine) allowance: usize,
     pub(in crate::engine) excess: usize,
+    pub(in crate::engine) extra_slots: usize,
 }
 
 impl Totals {
@@ -65,6 +68,7 @@ impl Totals {
         self.written_off = apply(self.written_off, route.written_off());
         self.allowance = apply(self.allowance, route.allowance());
         self.excess = apply(self.excess, route.excess());
+        self.extra_slots = apply(self.extra_slots, route.extra_slots);
     }
 }
 
@@ -78,6 +82,9 @@ pub(in crate::engine) struct Routes {
     hand: usize,
     parameters: Arc<Parameters>,
     totals: Totals,
+    /// The running calls of each entry that has a cap.
+    capped: HashMap<u64, usize>,
+    rules: HashMap<u64, Arc<Rule>>,
     notices: Vec<Notice>,
 }
 
@@ -90,6 +97,8 @@ impl Routes {
             hand: 0,
             parameters: Arc::default(),
             totals: Totals::default(),
+            capped: HashMap::default(),
+            rules: HashMap::default(),
             notices: Vec::new(),
         };
         this.insert(0, 0, &Address { text: "other", ..Address::default() }, config);
@@ -131,7 +140,7 @@ impl Routes {
     /// The name again, unless it was guessed from what a client sent.
     pub(in crate::engine) fn label(&self, id: RouteId) -> Option<&Arc<str>> {
         let entry = self.entry(id);
-        (!entry.is_guessed && entry.claimed_name.is_none()).then_some(&entry.name)
+        (entry.source != Source::Path && entry.claimed_name.is_none()).then_some(&entry.name)
     }
 
     pub(in crate::engine) fn books_mut(&mut self, id: RouteId) -> &mut Books {
@@ -166,9 +175,16 @@ impl Routes {
     pub(in crate::engine) fn edit<T>(&mut self, id: RouteId, change: impl FnOnce(&mut Route) -> T) -> T {
         let index = self.index(id);
         let route = &mut self.entries[index].route;
-        self.totals.count(route, usize::wrapping_sub);
+        let mut count = |route: &Route, apply: fn(usize, usize) -> usize| {
+            self.totals.count(route, apply);
+            if let Some((key, _)) = route.stated_cap() {
+                let running = self.capped.entry(key).or_default();
+                *running = apply(*running, route.in_flight() + route.written_off());
+            }
+        };
+        count(route, usize::wrapping_sub);
         let result = change(route);
-        self.totals.count(route, usize::wrapping_add);
+        count(route, usize::wrapping_add);
         result
     }
 
@@ -199,12 +215,7 @@ impl Routes {
     }
 
     /// Finds or makes the route of a request, and gives its key too.
-    pub(in crate::engine) fn resolve(
-        &mut self,
-        now: Nanos,
-        address: &Address<'_>,
-        config: &IssConfig,
-    ) -> (RouteId, u64) {
+    fn resolve(&mut self, now: Nanos, address: &Address<'_>, config: &IssConfig) -> (RouteId, u64) {
         let key = address.key(&self.parameters);
         if let Some(id) = self.by_key.get(&key).copied() {
             self.count_value(id, address);
@@ -226,6 +237,66 @@ impl Routes {
             self.edit(id, |route| route.pause(now, until));
         }
         (id, key)
+    }
+
+    /// Gives each route the new rule for its pattern. Its next call may bring another.
+    pub(in crate::engine) fn set_rules(&mut self, now: Nanos, book: &Rulebook) {
+        let binding = book.rules().iter().filter(|rule| rule.binds_routes());
+        self.rules = binding.map(|rule| (rule.key, rule.clone())).collect();
+        for id in self.ids() {
+            self.set_rule(now, id, self.get(id).rule.as_ref().map(|rule| rule.key));
+        }
+        self.entries.iter_mut().for_each(|(_, entry)| entry.may_adopt = true);
+        self.capped.retain(|key, _| self.rules.contains_key(key));
+    }
+
+    /// The same as `resolve`, for a request that the rule with this key matches. All calls of a route have
+    /// one rule, so those that a narrower pattern picks out get a route of their own, named by it.
+    pub(in crate::engine) fn resolve_under(
+        &mut self,
+        now: Nanos,
+        address: &Address<'_>,
+        rule: Option<u64>,
+        config: &IssConfig,
+    ) -> (RouteId, u64) {
+        let (mut id, mut key) = self.resolve(now, address, config);
+        let (rule, entry) = (rule.and_then(|key| self.rules.get(&key)).cloned(), self.entry(id));
+        let (wanted, own) =
+            (rule.as_ref().map(|rule| rule.key), entry.route.rule.as_ref().map(|rule| rule.key));
+        if wanted.is_none() && own.is_none() {
+            return (id, key);
+        }
+        let may_adopt = (entry.may_adopt || own.is_none())
+            && rule.as_ref().is_none_or(|rule| rule.pattern.covers(&entry.name));
+        if wanted != own && !may_adopt || id == RouteId::OVERFLOW {
+            let text = rule.as_ref().map_or("other calls", |rule| &rule.pattern.path);
+            (id, key) = self.resolve(
+                now,
+                &Address { source: Source::Named, text, is_group: false, ..*address },
+                config,
+            );
+        }
+        self.set_rule(now, id, wanted.filter(|_| id != RouteId::OVERFLOW));
+        (id, key)
+    }
+
+    fn set_rule(&mut self, now: Nanos, id: RouteId, key: Option<u64>) {
+        let (index, rule) = (self.index(id), key.and_then(|key| self.rules.get(&key)).cloned());
+        self.entries[index].may_adopt = false;
+        self.edit(id, |route| route.rule = rule);
+        self.publish(now, id);
+    }
+
+    /// The key of the route's entry, if as many of its calls run as it allows.
+    pub(in crate::engine) fn full_cap(&self, id: RouteId) -> Option<u64> {
+        let (key, cap) = self.get(id).stated_cap()?;
+        self.capped.get(&key).is_some_and(|running| *running >= cap).then_some(key)
+    }
+
+    /// What an entry for the route would match, if it has a path.
+    pub(in crate::engine) fn pattern(&self, id: RouteId) -> Option<String> {
+        let entry = self.entry(id);
+        naming::pattern(&entry.name, entry.source)
     }
 
     /// Notes a success, which shows that the route is real, and may show a parameter in its path.
@@ -314,7 +385,8 @@ impl Routes {
             frequent: Frequent::default(),
             last_used: now,
             waiters: 0,
-            is_guessed: address.source == Source::Path,
+            source: address.source,
+            may_adopt: true,
             is_unproven: address.source != Source::Named,
             is_free: false,
         }) as u16)

@@ -1,5 +1,7 @@
 //! The future of one call.
 
+mod stage;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -9,11 +11,11 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::context::CallContext;
-use crate::outcome::Outcome;
+pub(crate) use self::stage::{Deferred, Stage};
+use self::stage::{StageParts, StageProjection};
 use crate::protocol::{Additions, Auto, Exchange, HeadVerdict, Judge, Protocol, Unset};
 use crate::runtime::{Permit, Step, run};
-use crate::stage::{Stage, StageParts, StageProjection};
+use crate::words::{CallContext, Outcome};
 
 pin_project! {
     /// The future of an [`IssService`](crate::IssService). Dropping it frees its slot or its place.

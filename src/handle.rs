@@ -1,15 +1,22 @@
 //! Watching and controlling a layer from outside.
 
+mod listener;
+#[cfg(test)]
+mod loom_tests;
+mod reader;
+pub(crate) mod ticket;
+
 use std::fmt;
 use std::sync::Arc;
 
-use crate::class::Priority;
+pub use self::listener::{Backup, Batches, Events, ListenerBuilder};
+pub use self::reader::TooManyListeners;
+pub use self::ticket::{JobError, JobState, Ticket};
 use crate::config::{ConfigError, IssConfig};
-use crate::events::{Events, ListenerBuilder};
-use crate::jobs::{self, Terms, Ticket};
-use crate::rejection::Rejection;
+use crate::jobs::Terms;
 use crate::runtime::{Drain, Shared};
 use crate::snapshot::Snapshot;
+use crate::words::{Priority, Rejection};
 
 /// Watches and controls an [`IssLayer`](crate::IssLayer). It is cheap to clone, and outlives the layer.
 ///
@@ -116,7 +123,7 @@ impl IssHandle {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        jobs::submit(self.shared.clone(), Terms { priority, ..Terms::default() }, job)
+        ticket::submit(self.shared.clone(), Terms { priority, store_is_full: None }, None, job)
     }
 
     /// A record of each call admitted from now on, in the order of admission.

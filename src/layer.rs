@@ -10,19 +10,16 @@ use http::{HeaderName, Request, Response};
 use http_body::Body;
 use tower_layer::Layer;
 
-use crate::class::Class;
 use crate::config::IssConfig;
 use crate::handle::IssHandle;
-use crate::local::LocalArc;
-use crate::outcome::Outcome;
+use crate::protocol::http::problem_details;
 use crate::protocol::{
     Auto, Both, BufferedBody, Buffering, Classifier, Classify, HoldStreams, Judge, Options, OutcomeRule,
-    RefusalBuilder, Unset, WithBodies, WithErrors, WithHttpErrors, problem_details,
+    RefusalBuilder, Unset, WithBodies, WithErrors, WithHttpErrors,
 };
-use crate::readiness::Readiness;
-use crate::rejection::Rejection;
-use crate::runtime::Shared;
+use crate::runtime::{LocalArc, Shared};
 use crate::service::IssService;
+use crate::words::{Class, Outcome, Rejection};
 
 /// Keeps the services that it wraps alive under overload.
 ///
@@ -292,15 +289,7 @@ impl<S, M, C: Clone, O: Clone> Layer<S> for IssLayer<M, C, O> {
 
     fn layer(&self, inner: S) -> Self::Service {
         let Self { shared, options, classifier, rule, .. } = self.clone();
-        IssService {
-            inner,
-            shared,
-            options,
-            classifier,
-            rule,
-            readiness: Readiness::default(),
-            mode: PhantomData,
-        }
+        IssService::new(inner, shared, options, classifier, rule)
     }
 }
 

@@ -44,58 +44,39 @@
     warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable, clippy::todo)
 )]
 
-mod cache;
-mod class;
 mod config;
-mod context;
 mod engine;
 mod events;
 mod future;
 mod handle;
-mod hash;
-mod host;
 mod jobs;
 mod layer;
-mod load_report;
-mod local;
-mod ordered;
-mod outcome;
+mod mechanisms;
 mod protocol;
-mod readiness;
-mod rejection;
 #[cfg(feature = "respond-async")]
 mod respond_async;
 #[cfg(feature = "retry")]
 mod retry;
 mod runtime;
-mod scope;
 mod service;
 mod snapshot;
-mod stage;
-mod statistics;
 #[cfg(feature = "status-page")]
 mod status;
 mod telemetry;
-mod time;
+mod words;
 
-pub use cache::{AddError, Cursor, TimedQueueCache};
-pub use class::{Class, Deadline, Priority, Tenant};
 pub use config::{ConfigError, IssConfig, IssConfigBuilder, RouteEntry};
-pub use context::{CallInfo, Carried, carry};
-pub use events::{
-    Backup, Batches, CallRecord, Event, Events, Gap, ListenerBuilder, Missed, TooManyListeners,
-};
+pub use events::{CallRecord, Event, Gap, Missed};
 pub use future::ResponseFuture;
-pub use handle::IssHandle;
-pub use jobs::{JobError, JobState, Ticket};
+pub use handle::{
+    Backup, Batches, Events, IssHandle, JobError, JobState, ListenerBuilder, Ticket, TooManyListeners,
+};
 pub use layer::{HttpIssLayer, IssLayer};
-pub use ordered::{Delivery, OrderedBuffer};
-pub use outcome::Outcome;
+pub use mechanisms::{AddError, Cursor, Delivery, OrderedBuffer, ServiceStatistics, TimedQueueCache};
 pub use protocol::{
     Auto, BufferedBody, Classifier, HeldBody, HoldStreams, OutcomeRule, PlainRequest, Unset, WithBodies,
     WithErrors, WithHttpErrors,
 };
-pub use rejection::{Reason, Rejection};
 #[cfg(feature = "respond-async")]
 pub use respond_async::{RespondAsyncFuture, RespondAsyncLayer, RespondAsyncService};
 #[cfg(feature = "retry")]
@@ -106,10 +87,10 @@ pub use snapshot::{
     BottleneckSnapshot, Decision, Evidence, GroupSnapshot, Incident, IncidentKind, IncidentRoute,
     IncidentTenant, RouteSnapshot, Snapshot,
 };
-pub use statistics::ServiceStatistics;
 #[cfg(feature = "status-page")]
 pub use status::StatusPage;
 pub use telemetry::LATENCY_BUCKETS;
+pub use words::{CallInfo, Carried, Class, Deadline, Outcome, Priority, Reason, Rejection, Tenant, carry};
 
 /// Compiles the code in the manual.
 #[cfg(doctest)]

@@ -1,5 +1,7 @@
 //! The service that the layer makes.
 
+mod readiness;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -10,15 +12,15 @@ use std::time::Duration;
 use tower::load::Load;
 use tower_service::Service;
 
-use crate::context::{CallContext, Entered};
-use crate::future::ResponseFuture;
-use crate::local::LocalArc;
+use self::readiness::Readiness;
+use crate::future::{Deferred, ResponseFuture, Stage};
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
-use crate::readiness::Readiness;
-use crate::runtime::{Admission, Applicant, Permit, Shared, Step, Unasked, arrive, begin_unasked, run};
-use crate::stage::{Deferred, Stage};
+use crate::runtime::{
+    Admission, Applicant, LocalArc, Permit, Shared, Step, Unasked, arrive, begin_unasked, run,
+};
+use crate::words::{CallContext, Entered};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
 ///
@@ -31,11 +33,22 @@ pub struct IssService<S, M = Auto, C = Unset, O = Unset> {
     pub(crate) options: Option<LocalArc<Options>>,
     pub(crate) classifier: C,
     pub(crate) rule: O,
-    pub(crate) readiness: Readiness<S>,
-    pub(crate) mode: PhantomData<fn() -> M>,
+    readiness: Readiness<S>,
+    mode: PhantomData<fn() -> M>,
 }
 
 impl<S, M, C, O> IssService<S, M, C, O> {
+    #[inline]
+    pub(crate) fn new(
+        inner: S,
+        shared: LocalArc<Shared>,
+        options: Option<LocalArc<Options>>,
+        classifier: C,
+        rule: O,
+    ) -> Self {
+        Self { inner, shared, options, classifier, rule, readiness: Readiness::default(), mode: PhantomData }
+    }
+
     /// The inner service.
     pub fn get_ref(&self) -> &S {
         &self.inner

@@ -15,6 +15,8 @@ mod tables;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::words::{DEFAULT_GRPC_CODE, DEFAULT_HTTP_STATUS};
+
 pub use builder::IssConfigBuilder;
 pub use check::ConfigError;
 pub use entry::RouteEntry;
@@ -112,8 +114,8 @@ impl Default for IssConfig {
             cache_span: None,
             cache_buckets: 10,
             write_off: true,
-            http_status: 503,
-            grpc_code: 14,
+            http_status: DEFAULT_HTTP_STATUS,
+            grpc_code: DEFAULT_GRPC_CODE.into(),
             client: false,
             slow_start: false,
             max_pushback: Duration::from_secs(30),

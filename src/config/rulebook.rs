@@ -1,14 +1,15 @@
 //! The routes' entries, ready to be matched against each request.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use http::Method;
 
 use super::IssConfig;
 use super::pattern::Pattern;
-use crate::class::Priority;
-use crate::hash::{HashMap, chain};
-use crate::time::{Nanos, nanos};
+use crate::words::{Nanos, Priority, nanos};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pool {
@@ -69,7 +70,7 @@ impl Rulebook {
                 size: config.pools.get(name).copied().flatten(),
             };
             this.rules.push(Arc::new(Rule {
-                key: chain(0, entry.pattern.as_bytes()),
+                key: FixedState::default().hash_one(&entry.pattern),
                 pattern,
                 priority: entry.priority,
                 max_wait: entry.max_wait.map(nanos),

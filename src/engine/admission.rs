@@ -12,12 +12,9 @@ use super::shadow::Shadow;
 use super::traffic::{Resolved, Traffic};
 use super::view::View;
 use super::wait::Wait;
-use crate::class::Tenant;
 use crate::config::IssConfig;
-use crate::outcome::Outcome;
-use crate::rejection::{Reason, Rejection};
-use crate::statistics::Sums;
-use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::mechanisms::Sums;
+use crate::words::{MILLISECOND, NEVER, Nanos, Outcome, Reason, Rejection, SECOND, Tenant};
 
 /// Each arrival looks at this many of the oldest waiters, since timers tick only once a millisecond.
 const REVIEWS_PER_ARRIVAL: usize = 4;

@@ -1,11 +1,8 @@
 //! A call as the engine sees it: what it asks for, what it is given, and how it ends.
 
 use super::ids::{BottleneckId, GroupId, RouteId, TenantId};
-use crate::cache::BucketId;
-use crate::class::Priority;
-use crate::outcome::Outcome;
-use crate::rejection::{Reason, Rejection};
-use crate::time::Nanos;
+use crate::mechanisms::BucketId;
+use crate::words::{Nanos, Outcome, Priority, Reason, Rejection};
 
 /// A call that asks for a slot.
 #[derive(Clone, Copy, Debug)]

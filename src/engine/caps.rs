@@ -1,12 +1,11 @@
 //! The stated caps on each entry's and each tenant's running calls, and the tenants' weights.
 
+use foldhash::HashMap;
+
 use super::ids::TenantId;
 use super::patience::{News, Patience};
-use crate::class::Tenant;
 use crate::config::IssConfig;
-use crate::hash::HashMap;
-use crate::rejection::Reason;
-use crate::time::{Nanos, SECOND};
+use crate::words::{Nanos, Reason, SECOND, Tenant};
 
 /// Any further cap that holds calls back refuses them only at the end of their wait.
 const MOST_WATCHED: usize = 4_096;

@@ -11,9 +11,8 @@ use super::queue::Line;
 use super::routes::Routes;
 use super::signals::Signals;
 use crate::config::IssConfig;
-use crate::rejection::Reason;
 use crate::snapshot::Levels;
-use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
+use crate::words::{MILLISECOND, NEVER, Nanos, Reason, SECOND, nanos};
 
 /// The defaults of `max_wait` and of `burst`, which is also at least this many usual latencies.
 const LONGEST_WAIT: Nanos = 60 * SECOND;

@@ -1,7 +1,7 @@
 //! Small names for what the engine keeps.
 
-use crate::class::Tenant;
-use crate::hash;
+use super::hash;
+use crate::words::Tenant;
 
 /// A route's place in the table. It is used again once the route has been forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

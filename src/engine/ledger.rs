@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::call::{Ending, Grouping};
 use super::ids::GroupId;
-use crate::class::label;
 use crate::config::IssConfig;
-use crate::hash::HashMap;
-use crate::outcome::Outcome;
-use crate::rejection::Reason;
+use crate::mechanisms::{ServiceStatistics, Sums};
 use crate::snapshot::{GroupSnapshot, Tally, Totals};
-use crate::statistics::{ServiceStatistics, Sums};
-use crate::time::{Nanos, seconds};
+use crate::words::{Nanos, Outcome, Reason, label, seconds};
 
 const OTHER: &str = "other";
 /// The calls that the share of failures covers.

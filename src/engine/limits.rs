@@ -4,7 +4,7 @@ use super::notice::Cause;
 use super::patience::Patience;
 use super::routes::{CacheSettings, Cursors};
 use crate::config::{IssConfig, Policy};
-use crate::time::{Nanos, nanos};
+use crate::words::{Nanos, nanos};
 
 /// What is reported as the threshold while nothing is known.
 const ADAPTIVE_START: usize = 10_000;

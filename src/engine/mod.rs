@@ -8,6 +8,7 @@ mod bottleneck;
 mod call;
 mod caps;
 mod gates;
+mod hash;
 mod hint;
 mod ids;
 mod ledger;

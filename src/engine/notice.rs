@@ -3,8 +3,8 @@
 use super::call::{Refusal, Slot};
 use super::ids::RouteId;
 use super::report::Report;
-use crate::rejection::Reason;
 use crate::snapshot::{BottleneckSnapshot, Figures, Incident};
+use crate::words::Reason;
 
 #[derive(Debug)]
 pub(crate) enum Notice {

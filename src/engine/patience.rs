@@ -3,7 +3,7 @@
 //! A load test, a batch and a burst all fill a queue, but their backlog does not go on growing. So
 //! shedding needs a backlog that grows, and that is either old or losing its callers.
 
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::words::{MILLISECOND, Nanos, SECOND};
 
 /// A window lasts at least this long and one latency, and until it has this many calls or is a second long.
 const SHORTEST_WINDOW: Nanos = 125 * MILLISECOND;

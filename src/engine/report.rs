@@ -1,6 +1,6 @@
 //! When the threshold is re-evaluated, and when that is reported.
 
-use crate::time::Nanos;
+use crate::words::Nanos;
 
 const DIRECT_CALLS_PER_REEVALUATION: u64 = 20;
 const REEVALUATIONS_PER_REPORT: u32 = 5;

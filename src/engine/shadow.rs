@@ -9,8 +9,7 @@ use super::call::Party;
 use super::gates::{Fate, Gates};
 use super::ids::BottleneckId;
 use super::queue::Line;
-use crate::rejection::Reason;
-use crate::time::Nanos;
+use crate::words::{Nanos, Reason};
 
 #[derive(Debug, Default)]
 pub(super) struct Shadow {

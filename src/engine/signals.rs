@@ -4,9 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::class::Priority;
-use crate::rejection::Reason;
-use crate::time::{Nanos, SECOND};
+use crate::words::{Nanos, Priority, Reason, SECOND};
 
 const MARKS: [f64; Priority::ALL.len()] = [0.8, 0.9, 0.95, 1.0];
 /// Each priority gets this much more room above the memory that stays with nothing in flight.

@@ -9,18 +9,12 @@ use rand::{Rng, SeedableRng};
 
 use super::ids::TenantId;
 use super::{Address, Arrival, Beside, Call, Ending, Engine, Grouping, Notice, RouteId, Slot, Terms};
-use crate::class::Priority;
-use crate::config::{IssConfig, Policy, RouteEntry};
-use crate::outcome::Outcome;
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::config::{IssConfig, Policy, RouteEntry, Rulebook};
+use crate::words::{MILLISECOND, Nanos, Outcome, Priority, SECOND};
 
 fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
-    let route = engine
-        .resolve(
-            &Address { text: route, ..Address::default() },
-            Some(crate::hash::chain(0, route.as_bytes())),
-        )
-        .route;
+    let rule = Rulebook::new(engine.view().config()).find(&http::Method::GET, route).map(|rule| rule.key);
+    let route = engine.resolve(&Address { text: route, ..Address::default() }, rule).route;
     Call {
         key,
         route,

@@ -13,12 +13,9 @@ use super::record::Record;
 use super::report::{Cadence, Report};
 use super::routes::{Address, Answer, Books, Ended, Routes, Source};
 use super::signals::Signals;
-use crate::class::Tenant;
 use crate::config::{IssConfig, Policy, Rulebook};
-use crate::outcome::Outcome;
-use crate::rejection::Reason;
-use crate::statistics::Sums;
-use crate::time::{NEVER, Nanos, SECOND, nanos};
+use crate::mechanisms::Sums;
+use crate::words::{NEVER, Nanos, Outcome, Reason, SECOND, Tenant, nanos};
 
 /// A request's route and group.
 #[derive(Clone, Copy, Debug)]

@@ -10,11 +10,9 @@ use super::record::describe;
 use super::routes::Parameters;
 use super::shadow::Shadow;
 use super::traffic::Traffic;
-use crate::class::Priority;
 use crate::config::IssConfig;
-use crate::load_report::LoadReport;
-use crate::snapshot::{Levels, RouteSnapshot, Snapshot, Totals};
-use crate::time::{NEVER, Nanos};
+use crate::snapshot::{Levels, LoadReport, RouteSnapshot, Snapshot, Totals};
+use crate::words::{NEVER, Nanos, Priority};
 
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {

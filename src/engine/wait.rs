@@ -3,8 +3,7 @@
 use super::bottleneck::Bottleneck;
 use super::gates::{Fate, Gates};
 use super::queue::{Queue, Waiter};
-use crate::rejection::Reason;
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::words::{MILLISECOND, Nanos, Reason, SECOND};
 
 /// The longest wait while no queue has been shown.
 const IN_DOUBT: Nanos = SECOND;

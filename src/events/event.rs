@@ -4,9 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::class::{Priority, Tenant};
-use crate::outcome::Outcome;
-use crate::time::Nanos;
+use crate::words::{Nanos, Outcome, Priority, Tenant};
 
 /// An entry in the ordered stream of calls.
 #[derive(Clone, Debug, PartialEq, Eq)]

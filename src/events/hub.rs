@@ -7,13 +7,13 @@ use slab::Slab;
 
 use super::event::{CallRecord, Event};
 use super::log::{Bookmark, Log, Origin};
-use crate::cache::Cursor;
 use crate::config::IssConfig;
-use crate::time::{NEVER, Nanos};
+use crate::mechanisms::Cursor;
+use crate::words::{NEVER, Nanos};
 
-pub(super) const MAX_LISTENERS: usize = 4_096;
+pub(crate) const MAX_LISTENERS: usize = 4_096;
 /// Each of these costs every call a little time.
-pub(super) const MAX_LOSSLESS: usize = 64;
+pub(crate) const MAX_LOSSLESS: usize = 64;
 
 /// What a listener and its backups have in common.
 #[derive(Debug)]
@@ -29,12 +29,12 @@ struct Subscription {
 
 /// A reader's side of its subscription.
 #[derive(Debug)]
-pub(super) struct Progress {
-    pub(super) subscription: usize,
-    pub(super) reader: u64,
-    pub(super) bookmark: Option<Bookmark>,
+pub(crate) struct Progress {
+    pub(crate) subscription: usize,
+    pub(crate) reader: u64,
+    pub(crate) bookmark: Option<Bookmark>,
     /// The last position that needs an acknowledgement. `None` where reading is enough.
-    pub(super) owed: Option<u64>,
+    pub(crate) owed: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -116,11 +116,11 @@ impl Hub {
     }
 
     /// Lets go of a few records that nobody may read any more, and tells whether there are more.
-    pub(super) fn tidy(&mut self, now: Nanos) -> bool {
+    pub(crate) fn tidy(&mut self, now: Nanos) -> bool {
         self.log.tidy(now)
     }
 
-    pub(super) fn subscribe(&mut self, origin: Origin, lossless: bool) -> Option<usize> {
+    pub(crate) fn subscribe(&mut self, origin: Origin, lossless: bool) -> Option<usize> {
         if self.subscriptions.len() >= MAX_LISTENERS || lossless && self.log.lossless() >= MAX_LOSSLESS {
             return None;
         }
@@ -128,7 +128,7 @@ impl Hub {
         Some(self.subscriptions.insert(Subscription { cursor, resume, read: 0, reader: 0 }))
     }
 
-    pub(super) fn unsubscribe(&mut self, key: usize) {
+    pub(crate) fn unsubscribe(&mut self, key: usize) {
         self.subscriptions
             .try_remove(key)
             .into_iter()
@@ -136,7 +136,7 @@ impl Hub {
     }
 
     /// Makes a new reader the subscription's only one, and gives its number.
-    pub(super) fn take_over(&mut self, key: usize) -> u64 {
+    pub(crate) fn take_over(&mut self, key: usize) -> u64 {
         self.last_reader += 1;
         let former = self
             .subscriptions
@@ -146,7 +146,7 @@ impl Hub {
         self.last_reader
     }
 
-    pub(super) fn acknowledge(&mut self, key: usize, position: u64) {
+    pub(crate) fn acknowledge(&mut self, key: usize, position: u64) {
         let Some(subscription) = self.subscriptions.get_mut(key) else { return };
         let position = position.min(subscription.read);
         if position >= subscription.resume.next {
@@ -156,7 +156,7 @@ impl Hub {
     }
 
     /// Copies up to `most` events into `ready`. `false` says that the stream has ended.
-    pub(super) fn fetch(
+    pub(crate) fn fetch(
         &mut self,
         now: Nanos,
         progress: &mut Progress,
@@ -190,12 +190,12 @@ impl Hub {
     }
 
     /// Parks a reader that has seen every event so far. Hands back the waker that this replaces.
-    pub(super) fn park(&mut self, reader: u64, waker: Waker) -> Option<Waker> {
+    pub(crate) fn park(&mut self, reader: u64, waker: Waker) -> Option<Waker> {
         self.position = self.log.position();
         self.parked.insert(reader, waker)
     }
 
-    pub(super) fn unpark(&mut self, reader: u64) -> Option<Waker> {
+    pub(crate) fn unpark(&mut self, reader: u64) -> Option<Waker> {
         self.parked.remove(&reader)
     }
 }

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::event::{CallRecord, Event, Gap, Missed};
-use crate::cache::{Cursor, TimedQueueCache};
 use crate::config::IssConfig;
-use crate::ordered::{Delivery, OrderedBuffer};
-use crate::time::{NEVER, Nanos, nanos};
+use crate::mechanisms::{Cursor, Delivery, OrderedBuffer, TimedQueueCache};
+use crate::words::{NEVER, Nanos, nanos};
 
 /// The most records that wait behind a call that has not ended.
 const GAP_BOUND: usize = 10_000;
@@ -18,7 +17,7 @@ const RECORDS_PER_TURN: usize = 32;
 
 /// A listener's place in the log.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Bookmark {
+pub(crate) struct Bookmark {
     pub(super) next: u64,
     /// How many gap events came before `next`, so that they are not counted as missed records.
     gaps_before: Option<u64>,
@@ -26,7 +25,7 @@ pub(super) struct Bookmark {
 
 /// Where a listener begins.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     Newest,
     Oldest,
     At(u64),

@@ -1,12 +1,9 @@
-//! The ordered stream of calls: the log, who reads it, and what they receive.
+//! The ordered stream of calls under the layer's lock: the log, and its subscriptions.
 
 mod event;
 mod hub;
-mod listener;
 mod log;
-mod reader;
 
 pub use event::{CallRecord, Event, Gap, Missed};
-pub(crate) use hub::Hub;
-pub use listener::{Backup, Batches, Events, ListenerBuilder};
-pub use reader::TooManyListeners;
+pub(crate) use hub::{Hub, MAX_LISTENERS, MAX_LOSSLESS, Progress};
+pub(crate) use log::Origin;

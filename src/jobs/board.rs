@@ -2,13 +2,12 @@
 
 use std::task::{Poll, Waker};
 
-use super::id::{JobId, Terms};
+use foldhash::HashMap;
+
+use super::id::{JobId, Lender, Terms};
 use super::schedule::Schedule;
 use crate::engine::{Engine, View};
-use crate::hash::HashMap;
-use crate::rejection::{Reason, Rejection};
-use crate::scope::Lender;
-use crate::time::Nanos;
+use crate::words::{Nanos, Reason, Rejection};
 
 /// What holds back a job's task until the job's turn.
 #[derive(Debug)]
@@ -50,7 +49,7 @@ impl Jobs {
         Some(self.gates.insert(job, Gate::Open).and_then(Gate::into_waker))
     }
 
-    pub(super) fn submit(&mut self, terms: Terms, engine: &mut Engine) -> Result<JobId, Rejection> {
+    pub(crate) fn submit(&mut self, terms: Terms, engine: &mut Engine) -> Result<JobId, Rejection> {
         let view = engine.view();
         if view.is_draining() {
             return Err(engine.reject_job(Reason::Draining, None));
@@ -66,11 +65,11 @@ impl Jobs {
     }
 
     /// Offers a holder's slot to a job that it awaits. Gives the holder's name as a lender.
-    pub(super) fn lend(&mut self, lender: Option<Lender>, job: JobId) -> Option<Lender> {
+    pub(crate) fn lend(&mut self, lender: Option<Lender>, job: JobId) -> Option<Lender> {
         self.schedule.lend(lender, job)
     }
 
-    pub(super) fn no_longer_awaited(&mut self, job: JobId) {
+    pub(crate) fn no_longer_awaited(&mut self, job: JobId) {
         self.schedule.loans().withdraw(job);
     }
 
@@ -80,12 +79,12 @@ impl Jobs {
     }
 
     /// The refusal for a job that finds no place.
-    pub(super) fn full(&self, engine: &mut Engine) -> Rejection {
+    pub(crate) fn full(&self, engine: &mut Engine) -> Rejection {
         engine.reject_job(Reason::QueueFull, self.schedule.estimate(engine.view().now(), 1))
     }
 
     /// Swaps `waker` for the one that the job's task left before.
-    pub(super) fn poll_gate(&mut self, job: JobId, waker: &mut Option<Waker>) -> Poll<()> {
+    pub(crate) fn poll_gate(&mut self, job: JobId, waker: &mut Option<Waker>) -> Poll<()> {
         match self.gates.get_mut(&job) {
             Some(Gate::Open) => return Poll::Ready(()),
             Some(Gate::Closed(registered)) => std::mem::swap(registered, waker),
@@ -96,12 +95,12 @@ impl Jobs {
     }
 
     /// A waiting job's position, and its estimated wait.
-    pub(super) fn place(&self, job: JobId, now: Nanos) -> Option<(usize, Option<Nanos>)> {
+    pub(crate) fn place(&self, job: JobId, now: Nanos) -> Option<(usize, Option<Nanos>)> {
         self.schedule.position(job).map(|position| (position, self.schedule.estimate(now, position)))
     }
 
     /// Ends a job, waiting or running, and hands back its waker.
-    pub(super) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> Option<Waker> {
+    pub(crate) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> Option<Waker> {
         if self.schedule.end(engine.view().now(), job, completed) {
             engine.job_ended();
         }

@@ -1,22 +1,42 @@
 //! A job's name, and what it is submitted with.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::class::Priority;
-use crate::scope::Side;
+use crate::words::Priority;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct JobId {
-    pub(super) serial: u64,
-    pub(super) priority: Priority,
+pub(crate) struct JobId {
+    pub(crate) serial: u64,
+    pub(crate) priority: Priority,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Terms {
     pub(crate) priority: Priority,
-    /// Set for a job that is a deferred call.
-    pub(crate) side: Option<Side>,
+
     /// While this is set there is no room for the job's result, so it starts only for a drain.
     pub(crate) store_is_full: Option<Arc<AtomicBool>>,
+}
+
+/// A holder's name among those that lend their slots. A call gets one when it first awaits a ticket.
+/// Jobs sort before calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Lender(NonZeroU64);
+
+impl Lender {
+    const FIRST_CALL: u64 = 1 << 63;
+
+    pub(crate) fn job(serial: u64) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(serial))
+    }
+
+    pub(crate) fn call(serial: u64) -> Self {
+        Self::job(Self::FIRST_CALL | serial)
+    }
+
+    pub(crate) fn is_job(self) -> bool {
+        self.0.get() < Self::FIRST_CALL
+    }
 }

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::id::JobId;
-use crate::hash::HashMap;
-use crate::scope::Lender;
+use foldhash::HashMap;
+
+use super::id::{JobId, Lender};
 
 #[derive(Debug, Default)]
 struct Loan {

@@ -1,15 +1,10 @@
-//! Background jobs: their order, the gates that their tasks wait at, and the tickets that follow them.
+//! Background jobs under the layer's lock: their order, their slots, and the gates that their tasks wait at.
 
 mod board;
 mod id;
 mod loans;
 mod schedule;
-mod ticket;
 mod waiting;
 
 pub(crate) use board::Jobs;
-pub(crate) use id::Terms;
-#[cfg(feature = "respond-async")]
-pub(crate) use ticket::refuse;
-pub(crate) use ticket::submit;
-pub use ticket::{JobError, JobState, Ticket};
+pub(crate) use id::{JobId, Lender, Terms};

@@ -5,15 +5,14 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::id::{JobId, Terms};
+use foldhash::HashMap;
+
+use super::id::{JobId, Lender, Terms};
 use super::loans::Loans;
 use super::waiting::Waiting;
-use crate::class::{ByPriority, Priority};
 use crate::engine::{JobRoom, View};
-use crate::hash::HashMap;
-use crate::scope::Lender;
-use crate::statistics::ServiceStatistics;
-use crate::time::Nanos;
+use crate::mechanisms::ServiceStatistics;
+use crate::words::{ByPriority, Nanos, Priority};
 
 #[derive(Debug)]
 pub(super) struct Schedule {

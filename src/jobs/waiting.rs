@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::hash::HashMap;
+use foldhash::HashMap;
 
 /// More jobs than a process lives to see: a million a second for nine years.
 const SERIALS: u64 = 1 << 48;

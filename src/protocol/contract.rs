@@ -1,12 +1,12 @@
 //! What a mode must be able to do with a service's requests and answers.
 
-use super::discard::Discard;
-use super::exchange::{Additions, Departure, Exchange, Facts, HeadVerdict, Verdict};
+use super::bodies::discard::Discard;
+use super::bodies::upload::{Budget, Upload};
+use super::exchange::{Additions, Departure, Exchange, HeadVerdict, Verdict};
+use super::facts::Facts;
 use super::options::Options;
-use super::upload::{Budget, Upload};
-use crate::outcome::Outcome;
-use crate::rejection::Rejection;
 use crate::runtime::Permit;
+use crate::words::{Outcome, Rejection};
 
 /// How a layer's mode treats a service with these request, response and error types. Sealed.
 #[diagnostic::on_unimplemented(

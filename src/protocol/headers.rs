@@ -2,37 +2,38 @@
 
 use std::time::{Duration, SystemTime};
 
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::class::{Priority, Tenant};
+use crate::words::{Priority, Tenant};
 
 /// Sets a header, unless the text is no header value or the map is full.
-pub(super) fn set(fields: &mut HeaderMap, name: &HeaderName, text: String) {
+pub(crate) fn set(fields: &mut HeaderMap, name: &HeaderName, text: String) {
     drop(HeaderValue::try_from(text).map(|value| fields.try_insert(name, value)));
 }
 
 /// Decimal digits and nothing else. A number too large to hold counts as the largest.
-pub(super) fn number(text: &[u8]) -> Option<u64> {
+pub(crate) fn number(text: &[u8]) -> Option<u64> {
     let append = |number: u64, digit: &u8| number.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
     (!text.is_empty() && text.iter().all(u8::is_ascii_digit)).then(|| text.iter().fold(0, append))
 }
 
-pub(super) fn priority(value: &HeaderValue) -> Option<Priority> {
+pub(crate) fn priority(value: &HeaderValue) -> Option<Priority> {
     let name = value.as_bytes().trim_ascii();
     Priority::ALL.into_iter().find(|priority| name.eq_ignore_ascii_case(priority.as_str().as_bytes()))
 }
 
-pub(super) fn tenant(value: &HeaderValue) -> Option<Tenant> {
+pub(crate) fn tenant(value: &HeaderValue) -> Option<Tenant> {
     let name = value.as_bytes().trim_ascii();
     (!name.is_empty()).then(|| Tenant::new(String::from_utf8_lossy(name)))
 }
 
-pub(super) fn milliseconds(value: &HeaderValue) -> Option<Duration> {
+pub(crate) fn milliseconds(value: &HeaderValue) -> Option<Duration> {
     number(value.as_bytes().trim_ascii()).map(Duration::from_millis)
 }
 
 /// Seconds or a date, as in RFC 9110, section 10.2.3. A date that has passed means now.
-pub(super) fn retry_after(value: &HeaderValue) -> Option<Duration> {
+pub(crate) fn retry_after(value: &HeaderValue) -> Option<Duration> {
     let text = value.to_str().ok()?.trim_ascii();
     let until_date =
         || Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
@@ -61,4 +62,8 @@ pub(crate) fn preference(value: &HeaderValue, name: &str) -> Option<Option<u64>>
         };
         is_named.then(|| unquoted(parts.next()?.trim_ascii()))
     })
+}
+
+pub(crate) fn content_length(fields: &HeaderMap) -> Option<u64> {
+    number(fields.get(CONTENT_LENGTH)?.as_bytes())
 }

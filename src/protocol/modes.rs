@@ -6,17 +6,20 @@ use ::http::{Request, Response};
 use http_body::Body;
 use tower::BoxError;
 
-use super::body::HeldBody;
+use super::bodies::discard::Discard;
+use super::bodies::held::HeldBody;
+use super::bodies::known;
+use super::bodies::upload::{Budget, Upload};
 use super::contract::Protocol;
-use super::discard::Discard;
-use super::exchange::{Additions, Departure, Exchange, Facts, HeadVerdict, Verdict};
+use super::exchange::{Additions, Departure, Exchange, HeadVerdict, Verdict};
+use super::facts::Facts;
+use super::headers;
+use super::hops::attempts;
+use super::http::{self, dress, refusal};
 use super::options::Options;
 use super::plain::{self, PlainRequest};
-use super::refusal::{dress, refusal};
-use super::upload::{Budget, Upload};
-use super::{attempts, http, known_bodies};
-use crate::rejection::Rejection;
 use crate::runtime::Permit;
+use crate::words::Rejection;
 
 /// The default mode. HTTP and gRPC calls are refused with a response, and a [`PlainRequest`] with an error.
 #[derive(Debug)]
@@ -58,15 +61,15 @@ macro_rules! http_requests {
         }
 
         fn can_wait(request: &Request<ReqBody>) -> bool {
-            known_bodies::can_wait(request)
+            known::can_wait(request)
         }
 
         fn buffer(request: &mut Request<ReqBody>, budget: &Budget) -> Option<Upload> {
-            known_bodies::buffer(request, budget)
+            known::buffer(request, budget)
         }
 
         fn discard(request: &mut Request<ReqBody>) -> Option<Discard> {
-            known_bodies::discard(request)
+            known::discard(request)
         }
 
         fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
@@ -275,7 +278,7 @@ where
     }
 
     fn hold(response: &mut Self::Response, permit: Permit, head: HeadVerdict) {
-        let length = http::content_length(response.headers());
+        let length = headers::content_length(response.headers());
         response.body_mut().hold(permit, head, length);
     }
 }

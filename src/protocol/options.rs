@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, Response};
 
-use crate::rejection::Rejection;
+use crate::words::Rejection;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -42,6 +42,17 @@ impl Options {
         };
         options.unwrap_or(&NONE)
     }
+
+    /// Whether `authority` is one of the hosts, if any are named. A host with no port has any, and an
+    /// authority its scheme's.
+    pub(crate) fn names(&self, authority: &str, is_secure: bool) -> Option<bool> {
+        let (hosts, (host, port)) = (self.hosts.as_ref()?, split_port(authority));
+        let port = port.unwrap_or(if is_secure { "443" } else { "80" });
+        let matches = |(name, only): (&str, Option<&str>)| {
+            name.eq_ignore_ascii_case(host) && only.is_none_or(|only| only == port)
+        };
+        Some(!host.is_empty() && hosts.iter().map(|named| split_port(named)).any(matches))
+    }
 }
 
 #[derive(Clone)]
@@ -57,4 +68,9 @@ impl fmt::Debug for RefusalBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("RefusalBuilder")
     }
+}
+
+fn split_port(authority: &str) -> (&str, Option<&str>) {
+    let parts = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+    parts.map_or((authority, None), |(host, port)| (host, Some(port)))
 }

@@ -7,7 +7,7 @@ use tower::load_shed::error::Overloaded;
 use tower::timeout::error::Elapsed;
 
 use super::exchange::Verdict;
-use crate::rejection::Rejection;
+use crate::words::Rejection;
 
 /// Marks a request type that is refused with an error which downcasts to [`Rejection`].
 ///
@@ -49,7 +49,7 @@ plain_requests!(
 /// How deep an error's sources are searched.
 const MAX_SOURCES: usize = 8;
 
-pub(super) fn judge_error(error: &(dyn Error + 'static)) -> Verdict {
+pub(crate) fn judge_error(error: &(dyn Error + 'static)) -> Verdict {
     let mut sources = std::iter::successors(Some(error), |error| (*error).source()).take(MAX_SOURCES);
     let overload = sources.find_map(|error| {
         let pause = error.downcast_ref::<Rejection>().map(|rejection| rejection.retry_after);
@@ -75,6 +75,6 @@ fn is_reset(error: &(dyn Error + 'static)) -> bool {
 }
 
 /// A refusal that comes out of a service is that of a call which it made, and so after it has run.
-pub(super) fn forbid_retry(error: &mut (dyn Error + Send + Sync + 'static)) {
+pub(crate) fn forbid_retry(error: &mut (dyn Error + Send + Sync + 'static)) {
     error.downcast_mut::<Rejection>().into_iter().for_each(|rejection| rejection.is_final = true);
 }

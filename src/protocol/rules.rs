@@ -6,11 +6,9 @@ use bytes::Bytes;
 use http::Request;
 use http_body::Body;
 
-use super::upload::{self, Budget, BufferedBody, Upload};
-use crate::class::Class;
-use crate::local::LocalArc;
-use crate::outcome::Outcome;
-use crate::runtime::{Permit, Step};
+use super::bodies::upload::{self, Budget, BufferedBody, Upload};
+use crate::runtime::{LocalArc, Permit, Step};
+use crate::words::{Class, Outcome};
 
 /// Stands for a classifier or an outcome rule that has not been given.
 #[derive(Clone, Copy, Debug)]

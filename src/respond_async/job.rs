@@ -12,14 +12,16 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use http_body::Body;
 use tower_service::Service;
 
-use super::replies;
-use super::store::{Claim, Id, Reply, Store, header_bytes};
-use crate::class::{Deadline, Priority, Tenant};
-use crate::context::carry;
-use crate::jobs::{self, Terms};
-use crate::protocol::{Discard, Exchange, refusal, unmark_refused};
+use super::replies::{self, Id, Reply};
+use super::store::{Claim, Store, header_bytes};
+use crate::handle::ticket;
+use crate::jobs::Terms;
+use crate::protocol::hops::attempts::unmark_refused;
+use crate::protocol::http::refusal;
+use crate::protocol::{Discard, Exchange};
 use crate::runtime::Shared;
-use crate::scope::Side;
+use crate::runtime::scope::Side;
+use crate::words::{Deadline, Priority, Tenant, carry};
 
 /// How long a client has to send its body.
 const UPLOAD_TIME: Duration = Duration::from_secs(60);
@@ -31,7 +33,7 @@ enum Unbuffered {
 }
 
 pub(super) fn no_room(shared: &Shared) -> Reply {
-    refusal(jobs::refuse(shared), Exchange::default())
+    refusal(ticket::refuse(shared), Exchange::default())
 }
 
 /// Gives a reply to a request whose body has not been read to its end.
@@ -86,8 +88,8 @@ where
         let reply = answer(service, request, claim.limits.response_bytes).await;
         claim.finish(reply);
     };
-    let terms = Terms { priority, side: Some(Side::Server), store_is_full: Some(store.full_flag()) };
-    let ticket = match jobs::submit(shared.clone(), terms, carry(job)) {
+    let terms = Terms { priority, store_is_full: Some(store.full_flag()) };
+    let ticket = match ticket::submit(shared.clone(), terms, Some(Side::Server), carry(job)) {
         Ok(ticket) => ticket,
         Err(rejection) => return refusal(rejection, Exchange::default()),
     };

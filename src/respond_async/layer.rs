@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tower_layer::Layer;
 
-use super::RespondAsyncService;
-use super::store::{Limits, Store};
+use super::limits::Limits;
+use super::service::RespondAsyncService;
+use super::store::Store;
 use crate::config::ConfigError;
 use crate::layer::IssLayer;
 use crate::protocol::{Auto, Unset, WithBodies};

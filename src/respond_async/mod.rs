@@ -2,6 +2,7 @@
 
 mod job;
 mod layer;
+mod limits;
 mod replies;
 mod service;
 mod store;

@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, LOCATION, RETRY_AFTER};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 
-use super::store::{Id, Limits, Reply};
+use super::limits::Limits;
+
+/// 128 random bits.
+pub(super) type Id = u128;
+
+pub(super) type Reply = Response<Bytes>;
 
 /// Clients are asked to poll at least this often, since an estimate can be too long.
 const LONGEST_POLL_SECS: u64 = 30;

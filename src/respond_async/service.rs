@@ -15,16 +15,17 @@ use pin_project_lite::pin_project;
 use tower::load::Load;
 use tower_service::Service;
 
-use super::store::{Id, Limits, Reply, Store};
-use super::{job, replies};
-use crate::class::Tenant;
-use crate::context::{CallContext, carry};
+use super::job;
+use super::limits::Limits;
+use super::replies::{self, Id, Reply};
+use super::store::Store;
 use crate::future::ResponseFuture;
-use crate::protocol::{
-    Auto, Classify, Exchange, Facts, Judge, RefusalBuilder, Unset, dress, preference, prefers_async,
-};
+use crate::protocol::headers::{preference, prefers_async};
+use crate::protocol::http::dress;
+use crate::protocol::{Auto, Classify, Exchange, Facts, Judge, RefusalBuilder, Unset};
 use crate::runtime::would_defer;
 use crate::service::IssService;
+use crate::words::{CallContext, Tenant, carry};
 
 /// A longer `wait` is cut to this, since proxies give up on a silent request.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);

@@ -6,45 +6,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, StatusCode};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
-use super::replies;
-use crate::class::Tenant;
-use crate::jobs::Ticket;
+use super::limits::Limits;
+use super::replies::{self, Id, Reply};
+use crate::handle::Ticket;
 use crate::runtime::Shared;
-
-const MIB: usize = 1 << 20;
-
-/// 128 random bits.
-pub(super) type Id = u128;
-pub(super) type Reply = Response<Bytes>;
-
-#[derive(Clone, Debug)]
-pub(super) struct Limits {
-    /// With a slash at its end.
-    pub(super) prefix: String,
-    pub(super) request_bytes: usize,
-    pub(super) response_bytes: usize,
-    pub(super) stored_bytes: usize,
-    pub(super) tickets: usize,
-    pub(super) lifetime: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            prefix: "/_iss/jobs/".into(),
-            request_bytes: 2 * MIB,
-            response_bytes: 16 * MIB,
-            stored_bytes: 256 * MIB,
-            tickets: 10_000,
-            lifetime: Duration::from_secs(600),
-        }
-    }
-}
+use crate::words::Tenant;
 
 pub(super) struct Store {
     contents: Mutex<Contents>,
@@ -156,7 +126,8 @@ impl Store {
         self.is_full.store(contents.result_bytes >= contents.most_bytes, Relaxed);
         drop(contents);
         expiry.as_ref().inspect(|expiry| expiry.abort());
-        self.shared.look_again();
+        // A job may have been waiting for the room.
+        self.shared.update_jobs(|_, _| ());
         Some(entry)
     }
 

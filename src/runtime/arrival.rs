@@ -1,15 +1,13 @@
 //! A call's arrival: through its thread's shard if it needs no decision, and otherwise under the lock.
 
 use super::calls::Subject;
+use super::local::{self, LocalArc};
 use super::permit::{Permit, Unasked};
 use super::shared::Shared;
 use super::waiter::Waiter;
-use crate::class::{Deadline, Priority, Tenant};
 use crate::engine::{Address, Arrival, Call, TenantId, Terms};
-use crate::local::{self, LocalArc};
-use crate::rejection::Rejection;
 use crate::telemetry::Signal;
-use crate::time::Nanos;
+use crate::words::{Deadline, Nanos, Priority, Rejection, Tenant};
 
 /// All that admission needs to know about a request.
 #[derive(Clone, Copy, Debug, Default)]

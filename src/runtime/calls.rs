@@ -4,9 +4,8 @@ use std::task::Waker;
 
 use slab::Slab;
 
-use crate::class::{Priority, Tenant};
 use crate::engine::{Refusal, Slot};
-use crate::rejection::Rejection;
+use crate::words::{Priority, Rejection, Tenant};
 
 /// What a call's record says besides its times and its group.
 #[derive(Debug, Default)]

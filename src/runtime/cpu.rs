@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Context;
 
-use crate::time::{MILLISECOND, Nanos};
+use crate::words::{MILLISECOND, Nanos};
 
 /// A call that holds its thread for longer than this adds to the credit, and any other takes from it.
 const SLOW: Nanos = 20_000;

@@ -5,13 +5,12 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use slab::Slab;
 
 use crate::engine::{Address, Ending, Engine, Grouping, MOST_ROUTES, Parameters, Resolved, Slot, TenantId};
-use crate::hash::ByHash;
-use crate::outcome::Outcome;
-use crate::statistics::Sums;
-use crate::time::Nanos;
+use crate::mechanisms::Sums;
+use crate::words::{Nanos, Outcome};
 
 /// Calls of one route that began in one batch, and hold their cursors in one bucket.
 #[derive(Debug)]
@@ -62,7 +61,7 @@ pub(super) struct Journal {
     entries: Vec<Entry>,
     batch: u64,
     last_tenant: Option<TenantId>,
-    routes: ByHash<Known>,
+    routes: HashMap<u64, Known>,
     parameters: Arc<Parameters>,
 }
 
@@ -97,7 +96,7 @@ impl Journal {
             entries: Vec::with_capacity(2 * len),
             batch: 0,
             last_tenant: None,
-            routes: ByHash::default(),
+            routes: HashMap::default(),
             parameters: Arc::default(),
         }
     }

@@ -7,11 +7,11 @@ mod clock;
 mod cpu;
 mod drain;
 mod journal;
-#[cfg(test)]
-mod loom_tests;
+mod local;
 #[cfg(feature = "memory")]
 mod memory;
 mod permit;
+pub(crate) mod scope;
 mod shard;
 mod shared;
 mod state;
@@ -26,6 +26,7 @@ pub(crate) use arrival::would_defer;
 pub(crate) use arrival::{Admission, Applicant, arrive, begin_unasked};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
+pub(crate) use local::LocalArc;
 pub(crate) use permit::{Permit, Step, Unasked, run};
 pub(crate) use shared::Shared;
 pub(crate) use waiter::Waiter;

@@ -5,15 +5,14 @@ use std::task::Context;
 use super::alarm::Alarm;
 use super::cpu::CpuWatch;
 use super::journal::Noted;
+use super::local::{self, Lease, LocalArc};
+use super::scope::{Holder, Scope, Side};
 use super::shard::{Due, Shard};
 use super::shared::Shared;
 use crate::engine::{Ending, GroupId, Grouping, Refusal, Slot};
-use crate::local::{self, Lease, LocalArc};
-use crate::outcome::Outcome;
-use crate::rejection::Rejection;
-use crate::scope::{Holder, Lender, Scope, Side};
+use crate::jobs::Lender;
 use crate::telemetry::Signal;
-use crate::time::Nanos;
+use crate::words::{Nanos, Outcome, Rejection};
 
 /// A call that has begun in a shard, and is owed a permit. Unlike that, it can stay in registers.
 #[derive(Clone, Copy, Debug)]

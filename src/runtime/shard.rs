@@ -7,11 +7,11 @@ use std::sync::OnceLock;
 
 use super::cpu::CpuWatch;
 use super::journal::{Journal, Noted};
+use super::local::THREADS;
 use super::switches::Switches;
 use super::sync::BriefLock;
 use crate::engine::{Address, Ending, Engine, Resolved, Slot, TenantId};
-use crate::local::THREADS;
-use crate::time::{MILLISECOND, Nanos};
+use crate::words::{MILLISECOND, Nanos};
 
 /// A batch is due this long after the last one, or when the engine would take this many steps for it.
 const BATCH_SPAN: Nanos = MILLISECOND;

@@ -10,6 +10,7 @@ use arc_swap::{ArcSwap, Guard};
 use tokio::time::Instant;
 
 use super::clock::Clock;
+use super::scope::{self, Side};
 use super::shard::{Shard, Shards};
 use super::state::{Effect, Outside, State};
 use super::switches::Switches;
@@ -18,13 +19,10 @@ use super::timer::{self, Driven, Errand};
 use crate::config::{ConfigError, IssConfig, Rulebook};
 use crate::engine::{Engine, View};
 use crate::events::Hub;
-use crate::host::Host;
 use crate::jobs::Jobs;
-use crate::load_report::LoadReport;
-use crate::scope::{self, Side};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{LoadReport, Snapshot};
 use crate::telemetry::{Telemetry, contain};
-use crate::time::{NEVER, Nanos, nanos};
+use crate::words::{NEVER, Nanos, nanos};
 
 /// How many effects are taken out at each turn of the lock, so that none needs an allocation.
 const EFFECTS_PER_TURN: usize = 4;
@@ -125,6 +123,10 @@ impl Shared {
         &self.buffered
     }
 
+    pub(crate) fn telemetry(&self) -> &Telemetry {
+        &self.telemetry
+    }
+
     pub(crate) fn shared_name(&self) -> Arc<str> {
         self.telemetry.name().clone()
     }
@@ -199,12 +201,6 @@ impl Shared {
         Ok(())
     }
 
-    /// Starts any job that a change outside the layer has made ready.
-    #[cfg(feature = "respond-async")]
-    pub(crate) fn look_again(&self) {
-        self.update(|_| ());
-    }
-
     /// Registers the metrics at the first request, by when the recorder has been installed.
     #[inline]
     pub(crate) fn start_exporting(&self) {
@@ -219,6 +215,23 @@ impl Shared {
     /// after unlocking.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         self.update_at(self.clock.now(), change)
+    }
+
+    /// The same for the jobs.
+    pub(crate) fn update_jobs<T>(&self, change: impl FnOnce(&mut Jobs, &mut Engine) -> T) -> T {
+        self.start_exporting();
+        self.update(|state| change(&mut state.jobs, &mut state.engine))
+    }
+
+    /// The same for the events. `change` is given the time too.
+    pub(crate) fn update_events<T>(&self, change: impl FnOnce(&mut Hub, Nanos) -> T) -> T {
+        self.update(|state| {
+            let result = change(&mut state.events, state.engine.view().now());
+            if state.events.next_time() != NEVER {
+                state.depend_on_timer();
+            }
+            result
+        })
     }
 
     pub(super) fn update_at<T>(&self, now: Nanos, change: impl FnOnce(&mut State) -> T) -> T {
@@ -321,31 +334,5 @@ impl Driven for Shared {
             let waker = lock(&self.state.0).calls.swap_waker(key, None);
             waker.into_iter().for_each(|waker| contain(|| waker.wake()));
         }
-    }
-}
-
-impl Host<Jobs> for Shared {
-    fn change(&self, change: &mut dyn FnMut(&mut Jobs, &mut Engine)) {
-        self.start_exporting();
-        self.update(|state| change(&mut state.jobs, &mut state.engine));
-    }
-
-    fn telemetry(&self) -> &Telemetry {
-        &self.telemetry
-    }
-}
-
-impl Host<Hub> for Shared {
-    fn change(&self, change: &mut dyn FnMut(&mut Hub, &mut Engine)) {
-        self.update(|state| {
-            change(&mut state.events, &mut state.engine);
-            if state.events.next_time() != NEVER {
-                state.depend_on_timer();
-            }
-        });
-    }
-
-    fn telemetry(&self) -> &Telemetry {
-        &self.telemetry
     }
 }

@@ -13,10 +13,9 @@ use crate::config::IssConfig;
 use crate::engine::{Arrival, Beside, Call, Ending, Engine, GroupId, Notice, Refusal, Report, Slot};
 use crate::events::{CallRecord, Hub};
 use crate::jobs::Jobs;
-use crate::outcome::Outcome;
 use crate::snapshot::{Levels, Snapshot};
 use crate::telemetry::{Signal, Telemetry};
-use crate::time::{MILLISECOND, NEVER, Nanos};
+use crate::words::{MILLISECOND, NEVER, Nanos, Outcome};
 
 /// The most waiters, jobs and readers that one turn of the lock answers.
 const STEPS_PER_TURN: usize = 32;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::sync::{AtomicBool, AtomicU64};
 use crate::config::IssConfig;
 use crate::engine::{MOST_ROUTES, Resolved, RouteId};
-use crate::time::Nanos;
+use crate::words::Nanos;
 
 /// Relaxed loads are enough. Whoever turns a switch off then locks each shard, and a shard's calls
 /// read the switches under its lock.

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use tokio::runtime::{Handle, Id};
 use tokio::time::{Instant, sleep_until};
 
-use crate::time::{NEVER, Nanos};
+use crate::words::{NEVER, Nanos};
 
 /// What the timer drives.
 pub(super) trait Driven: Send + Sync {

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::local::{self, LocalArc};
 use super::permit::Permit;
 use super::shared::Shared;
-use crate::local::{self, LocalArc};
-use crate::outcome::Outcome;
-use crate::rejection::{Reason, Rejection};
 use crate::telemetry::log;
+use crate::words::{Outcome, Reason, Rejection};
 
 /// A place in the queue. Dropping it gives up the place, or passes on a slot that came too late.
 #[derive(Debug)]

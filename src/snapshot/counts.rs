@@ -1,7 +1,6 @@
 //! The figures that snapshots, metrics and load reports share.
 
-use crate::outcome::Outcome;
-use crate::rejection::Reason;
+use crate::words::{Outcome, Reason};
 
 /// Counts of calls since the layer was made.
 #[derive(Clone, Debug, Default)]

@@ -4,6 +4,7 @@ mod counts;
 mod evidence;
 mod figures;
 mod incident;
+mod load_report;
 mod parts;
 pub(crate) mod sentence;
 #[cfg(feature = "serde")]
@@ -14,5 +15,6 @@ pub(crate) use counts::{Levels, Tally, Totals};
 pub use evidence::Evidence;
 pub(crate) use figures::{BottleneckFigures, Figures};
 pub use incident::{Incident, IncidentKind, IncidentRoute, IncidentTenant};
+pub(crate) use load_report::LoadReport;
 pub use parts::{BottleneckSnapshot, Decision, GroupSnapshot, RouteSnapshot};
 pub use whole::Snapshot;

@@ -5,9 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::counts::Tally;
 use super::evidence::Evidence;
-use crate::outcome::Outcome;
-use crate::rejection::Reason;
-use crate::time::Nanos;
+use crate::words::{Nanos, Outcome, Reason};
 
 /// Routes that share a queue, or one that has stopped answering or is refusing calls.
 #[derive(Clone, Debug)]

@@ -4,12 +4,10 @@ use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
-use crate::outcome::Outcome;
-use crate::rejection::Reason;
-use crate::time::{self, Nanos};
+use crate::words::{self, Nanos, Outcome, Reason};
 
 pub(super) fn millis<S: Serializer>(span: &Option<Nanos>, serializer: S) -> Result<S::Ok, S::Error> {
-    span.map(time::millis).serialize(serializer)
+    span.map(words::millis).serialize(serializer)
 }
 
 pub(crate) fn date<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {

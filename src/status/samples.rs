@@ -9,8 +9,8 @@ use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
 use crate::handle::IssHandle;
-use crate::outcome::Outcome;
 use crate::snapshot::Snapshot;
+use crate::words::Outcome;
 
 /// One a second.
 const MOST_SAMPLES: usize = 1_800;

@@ -15,8 +15,8 @@ use tower_service::Service;
 use super::page::render;
 use super::samples::Samples;
 use super::state::{State, Status};
-use crate::class::label;
 use crate::handle::IssHandle;
+use crate::words::label;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
 

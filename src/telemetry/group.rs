@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::instruments::{Counter, Description, Histogram, Seconds};
 use super::renewable::Renewable;
 use crate::engine::GroupId;
-use crate::outcome::Outcome;
-use crate::time::Nanos;
+use crate::words::{Nanos, Outcome};
 
 const CALLS: Description =
     ("iss_group_calls_total", "A group's calls that were not refused, by how they ended.");

@@ -2,9 +2,8 @@
 
 use super::contain::contain;
 use crate::engine::Report;
-use crate::rejection::{Reason, Rejection};
 use crate::snapshot::{BottleneckSnapshot, Incident};
-use crate::time::{Nanos, millis};
+use crate::words::{Nanos, Reason, Rejection, millis};
 
 /// A sentence names this many routes.
 const NAMED: usize = 5;

@@ -21,10 +21,8 @@ use names::Name;
 use renewable::Renewable;
 
 use crate::engine::{Cause, GroupId, Report};
-use crate::outcome::Outcome;
-use crate::rejection::Reason;
 use crate::snapshot::{BottleneckSnapshot, Figures, Incident, Levels};
-use crate::time::Nanos;
+use crate::words::{Nanos, Outcome, Reason};
 
 /// Histogram buckets for the `iss_*_seconds` metrics, from 100 µs to a minute.
 ///

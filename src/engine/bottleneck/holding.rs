@@ -3,7 +3,7 @@
 
 use super::reading::{Demand, FLAT, Reading, SURE, keep};
 use crate::engine::notice::Cause;
-use crate::time::SECOND;
+use crate::words::SECOND;
 
 /// The latency that it aims at, over the baseline, until calls are shed.
 const LOOSE: f64 = 3.0;

@@ -1,7 +1,7 @@
 //! Which routes share a queue. A queue delays all of its calls alike, so it goes by their delays.
 
 use crate::engine::routes::{Answer, Latencies};
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::words::{MILLISECOND, Nanos, SECOND};
 
 /// The standard errors by which a delay, or the lack of one, must stand out.
 const SURE: f64 = 3.0;

@@ -2,7 +2,7 @@
 
 use super::reading::Reading;
 use crate::engine::routes::{Answer, Ended};
-use crate::time::{MILLISECOND, Nanos};
+use crate::words::{MILLISECOND, Nanos};
 
 const FEWEST_ANSWERS: f64 = 8.0;
 /// A reading ends when its work is known to this relative error, or to half of it if that is as brief as the next.
@@ -142,7 +142,7 @@ impl Sums {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::NEVER;
+    use crate::words::NEVER;
 
     const USUAL: f64 = 20.0 * MILLISECOND as f64;
 

@@ -8,7 +8,7 @@ use crate::config::Pool;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::routes::{Answer, Ended, Route, Routes};
-use crate::time::{MILLISECOND, NEVER, Nanos};
+use crate::words::{MILLISECOND, NEVER, Nanos};
 
 /// The calls that free routes may hold beyond their allowances, between them, before the brake.
 pub(in crate::engine) const SLACK: usize = 16;

@@ -11,7 +11,7 @@ use crate::engine::ids::RouteId;
 use crate::engine::notice::Cause;
 use crate::engine::patience::Patience;
 use crate::engine::routes::{Answer, Route, Routes};
-use crate::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::words::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// A bottleneck ends when it has held back no call for this long, and for three latencies.
 const IDLE: Nanos = 3 * SECOND / 2;

@@ -1,10 +1,11 @@
 //! One priority's waiters at one bottleneck. Tenants share by weight, and then routes do, by time used.
 
+use foldhash::HashMap;
+
 use super::tenants::{FlowId, Position, Tenants};
 use crate::engine::call::{Call, Charge};
 use crate::engine::ids::{RouteId, TenantId};
-use crate::hash::HashMap;
-use crate::time::Nanos;
+use crate::words::Nanos;
 
 /// A route that has been quiet may be this many calls behind the others' clocks.
 const SAVED_CALLS: u128 = 4;

@@ -7,7 +7,7 @@ use super::regulars::Regulars;
 use super::tenants::{FlowId, Position};
 use crate::engine::call::{Call, Charge};
 use crate::engine::ids::{BottleneckId, TenantId};
-use crate::time::{NEVER, Nanos};
+use crate::words::{NEVER, Nanos};
 
 /// A bottleneck's line, or with `None` the whole layer's.
 pub(in crate::engine) type Line = Option<BottleneckId>;

@@ -7,12 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
+use foldhash::HashMap;
 use slab::Slab;
 
 use crate::engine::call::Charge;
 use crate::engine::ids::{RouteId, TenantId};
-use crate::hash::HashMap;
-use crate::time::Nanos;
+use crate::words::Nanos;
 
 /// How many served tenants are remembered. One that is forgotten is a stranger again.
 const REMEMBERED: usize = 4_096;

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::story::Story;
 use super::trouble::Trouble;
-use crate::class::Tenant;
 use crate::engine::gates::Gates;
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Notice;
 use crate::snapshot::{Evidence, Incident};
-use crate::time::{NEVER, Nanos, SECOND};
+use crate::words::{NEVER, Nanos, SECOND, Tenant};
 
 const KEPT: usize = 100;
 /// Trouble that comes back to a route within this long is the same incident.

@@ -15,7 +15,7 @@ pub(super) use trouble::describe;
 
 use super::gates::Gates;
 use super::notice::Notice;
-use crate::time::Nanos;
+use crate::words::Nanos;
 
 #[derive(Debug, Default)]
 pub(super) struct Record {

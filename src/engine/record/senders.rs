@@ -1,7 +1,7 @@
 //! The tenants that send the most calls, in bounded memory (Metwally's space-saving summary).
 
-use crate::class::{Tenant, label};
 use crate::snapshot::IncidentTenant;
+use crate::words::{Tenant, label};
 
 const COUNTED: usize = 32;
 const NAMED: usize = 5;

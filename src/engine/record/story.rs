@@ -9,7 +9,7 @@ use crate::engine::gates::Gates;
 use crate::engine::ids::RouteId;
 use crate::engine::routes::{Counts, MOST_ROUTES};
 use crate::snapshot::{Evidence, Incident, IncidentKind, IncidentRoute};
-use crate::time::{Nanos, SECOND, seconds};
+use crate::words::{Nanos, SECOND, seconds};
 
 /// A peak is taken over a second or more: until this many calls have come, or this long.
 const CALLS_IN_A_PEAK: u64 = 400;

@@ -8,7 +8,7 @@ use crate::engine::ids::RouteId;
 use crate::engine::queue::Line;
 use crate::engine::routes::{Latencies, Route};
 use crate::snapshot::{BottleneckSnapshot, Evidence};
-use crate::time::Nanos;
+use crate::words::Nanos;
 
 /// A bottleneck that has been shown, or the routes that the whole layer's limits refuse.
 pub(super) struct Trouble {

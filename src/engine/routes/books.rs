@@ -1,6 +1,6 @@
 //! What a route's calls have come to, for an operator. No decision depends on it.
 
-use crate::time::{Nanos, SECOND, seconds};
+use crate::words::{Nanos, SECOND, seconds};
 
 /// A rate is the mean of about this many calls, within this range of seconds.
 const CALLS_IN_A_MEAN: f64 = 300.0;

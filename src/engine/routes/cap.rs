@@ -3,7 +3,7 @@
 //! Such a service stays quick, so latency shows nothing.
 
 use super::refusals::Refusals;
-use crate::time::{MILLISECOND, NEVER, Nanos};
+use crate::words::{MILLISECOND, NEVER, Nanos};
 
 const SLOW_START: usize = 8;
 /// A higher cap is tried after this many successes or this long. A failed try costs one refusal.

@@ -1,9 +1,9 @@
 //! Running calls as cursors in the cache's histogram: pressure, write-off and trial calls.
 
 use super::cutoff::Cutoff;
-use crate::cache::{BucketId, Histogram, Shape};
 use crate::config::{CLASSIC_CACHE_CAPACITY, CLASSIC_CACHE_SPAN, IssConfig, Policy};
-use crate::time::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
+use crate::mechanisms::{BucketId, Histogram, Shape};
+use crate::words::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
 
 /// A call is not given up on before this many others have ended around it, unless slots run out.
 const OVERTAKERS: usize = 64;

@@ -1,6 +1,6 @@
 //! The slow-call cutoff: how long an ordinary call can take.
 
-use crate::time::{Nanos, SECOND};
+use crate::words::{Nanos, SECOND};
 
 /// With a step halfway up to each longer call, this leaves about one call in 200 above the mark.
 const DECAY: f64 = 0.999;

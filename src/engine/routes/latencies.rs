@@ -1,7 +1,7 @@
 //! A route's usual and present latencies, and whether its calls have become late.
 
-use crate::statistics::{ServiceStatistics, Sums};
-use crate::time::Nanos;
+use crate::mechanisms::{ServiceStatistics, Sums};
+use crate::words::Nanos;
 
 /// The calls that make a route measured, and those after which its usual latency is well known.
 pub(super) const FIRST_CALLS: u32 = 8;

@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
+use foldhash::HashSet;
+
 use super::words::first_segment;
-use crate::class::label;
-use crate::hash::{HashSet, chain};
+use crate::engine::hash::chain;
+use crate::words::label;
 
 /// Deeper segments do not tell routes apart.
 const MOST_SEGMENTS: usize = 8;

@@ -1,6 +1,6 @@
 //! How fast a route's calls come and are answered.
 
-use crate::time::{MILLISECOND, Nanos};
+use crate::words::{MILLISECOND, Nanos};
 
 /// Rates are taken over at least this long, and at least two latencies.
 const SHORTEST_SPAN: f64 = 100.0 * MILLISECOND as f64;

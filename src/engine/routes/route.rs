@@ -13,9 +13,8 @@ use crate::config::{IssConfig, Policy, Pool, Rule};
 use crate::engine::call::{Ending, Receipt, Slot};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
-use crate::outcome::Outcome;
-use crate::statistics::Sums;
-use crate::time::{Nanos, SECOND};
+use crate::mechanisms::Sums;
+use crate::words::{Nanos, Outcome, SECOND};
 
 /// A free route may hold this multiple of the calls that its throughput needs.
 const HEADROOM: f64 = 3.0;

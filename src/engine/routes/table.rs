@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use slab::Slab;
 
 use super::books::Books;
@@ -12,8 +13,7 @@ use super::route::Route;
 use crate::config::{IssConfig, Rule, Rulebook};
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Notice;
-use crate::hash::HashMap;
-use crate::time::{NEVER, Nanos, SECOND};
+use crate::words::{NEVER, Nanos, SECOND};
 
 pub(crate) const MOST_ROUTES: usize = 1_280;
 /// Of those, the paths that a client has sent and that have yet to succeed.

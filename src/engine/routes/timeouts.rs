@@ -1,6 +1,6 @@
 //! Noticing that a route's callers give up, and that none of them is answered.
 
-use crate::time::Nanos;
+use crate::words::Nanos;
 
 /// Fewer timeouts in a row are chance.
 const FEWEST: u32 = 8;

@@ -1,0 +1,197 @@
+//! Every interleaving of the code that locks and wakes.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_core::Stream;
+use loom::sync::Notify;
+use loom::thread;
+
+use super::listener::ListenerBuilder;
+use crate::config::{IssConfig, IssConfigBuilder};
+use crate::runtime::scope::Side;
+use crate::runtime::{Admission, Applicant, Drain, LocalArc, Permit, Waiter, ask, begin_on};
+use crate::words::{Outcome, Reason};
+
+type Shared = LocalArc<super::Shared>;
+
+struct Unpark(Notify);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.notify();
+    }
+}
+
+/// A lost wake-up shows as a deadlock, which loom reports.
+fn block_on<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+    loop {
+        // A new waker each time, so that a stale one is not enough.
+        let unpark = Arc::new(Unpark(Notify::new()));
+        if let Poll::Ready(value) = poll(&mut Context::from_waker(&Waker::from(unpark.clone()))) {
+            return value;
+        }
+        unpark.0.wait();
+    }
+}
+
+fn one_slot() -> IssConfigBuilder {
+    IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX).cache_span(Duration::MAX)
+}
+
+fn arrive_on(thread: usize, shared: &Shared) -> Admission {
+    let applicant = &Applicant::default();
+    let admitted = |call| Admission::Admitted(Permit::in_shard(shared, call, Side::Server));
+    begin_on(thread, 0, shared, applicant).map_or_else(|| ask(thread, 0, shared, applicant), admitted)
+}
+
+fn arrive(shared: &Shared) -> Admission {
+    arrive_on(0, shared)
+}
+
+fn permit(shared: &Shared) -> Permit {
+    let Admission::Admitted(permit) = arrive(shared) else { panic!("no room") };
+    permit
+}
+
+fn waiter(shared: &Shared) -> Waiter {
+    let Admission::Queued(waiter) = arrive(shared) else { panic!("not queued") };
+    waiter
+}
+
+fn model(config: fn() -> IssConfigBuilder, run: fn(&Shared)) {
+    let mut model = loom::model::Builder::new();
+    (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
+    model.check(move || {
+        let shared = LocalArc::new(super::Shared::new(config().build().unwrap()));
+        // Two threads that made one shard at once would block where loom cannot see it.
+        (0..2).for_each(|thread| _ = shared.outside().shards.get(thread));
+        run(&shared);
+        let now = shared.snapshot();
+        assert_eq!((now.in_flight(), now.waiting()), (0, 0));
+    });
+}
+
+#[test]
+fn two_arrivals_never_share_the_last_slot() {
+    model(
+        || one_slot().max_wait(Duration::ZERO),
+        |shared| {
+            let other = shared.clone();
+            let racer = thread::spawn(move || arrive(&other));
+            let answers = [arrive(shared), racer.join().unwrap()];
+            assert_eq!(answers.iter().filter(|answer| matches!(answer, Admission::Admitted(_))).count(), 1);
+        },
+    );
+}
+
+#[test]
+fn an_arrival_that_races_a_release_gets_the_slot() {
+    model(one_slot, |shared| {
+        let running = permit(shared);
+        let release = thread::spawn(move || drop(running));
+        if let Admission::Queued(mut waiter) = arrive(shared) {
+            block_on(|cx| waiter.poll(cx)).unwrap();
+        }
+        release.join().unwrap();
+        assert_eq!(shared.snapshot().calls(Outcome::Cancelled), 2);
+    });
+}
+
+#[test]
+fn a_grant_that_races_a_cancel_passes_on() {
+    model(one_slot, |shared| {
+        let (running, leaving, mut next) = (permit(shared), waiter(shared), waiter(shared));
+        let threads = [thread::spawn(move || drop(running)), thread::spawn(move || drop(leaving))];
+        block_on(|cx| next.poll(cx)).unwrap();
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!(shared.snapshot().calls(Outcome::Cancelled), 3);
+    });
+}
+
+#[test]
+fn a_raised_threshold_wakes_a_waiter() {
+    model(one_slot, |shared| {
+        let (_running, mut waiter, other) = (permit(shared), waiter(shared), shared.clone());
+        let raise = thread::spawn(move || other.reconfigure(one_slot().fixed_threshold(2).build().unwrap()));
+        block_on(|cx| waiter.poll(cx)).unwrap();
+        raise.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn the_last_call_wakes_a_drain() {
+    model(one_slot, |shared| {
+        let running = permit(shared);
+        let release = thread::spawn(move || drop(running));
+        let mut drain = Drain::begin(shared.arc().clone());
+        block_on(|cx| Pin::new(&mut drain).poll(cx));
+        assert_eq!(shared.snapshot().in_flight(), 0);
+        release.join().unwrap();
+    });
+}
+
+#[test]
+fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
+    model(
+        || one_slot().event_capacity(1).event_gap_timeout(Duration::MAX),
+        |shared| {
+            let mut events = ListenerBuilder::new(shared.arc().clone()).lossless().events().unwrap();
+            let (running, mut waiter) = (permit(shared), waiter(shared));
+            let listener =
+                thread::spawn(move || (block_on(|cx| Pin::new(&mut events).poll_next(cx)), events));
+            drop(running);
+            let _granted = block_on(|cx| waiter.poll(cx)).unwrap();
+            assert_eq!(listener.join().unwrap().0.unwrap().position(), 1);
+        },
+    );
+}
+
+/// Frees the route, and gives a call that has begun in shard 1 without the lock.
+fn unasked(shared: &Shared) -> Permit {
+    let begin = || match arrive_on(1, shared) {
+        Admission::Admitted(permit) => permit,
+        _ => panic!("no room"),
+    };
+    succeed(begin());
+    succeed(begin());
+    let permit = begin();
+    assert!(format!("{permit:?}").contains("is_in_shard: true"));
+    permit
+}
+
+fn succeed(mut permit: Permit) {
+    permit.end_at(1, Outcome::Success.into());
+}
+
+#[test]
+fn a_call_that_ends_in_its_shard_as_the_layer_closes_frees_its_slot() {
+    model(IssConfig::builder, |shared| {
+        let running = unasked(shared);
+        let ending = thread::spawn(move || succeed(running));
+        shared.reconfigure(one_slot().build().unwrap()).unwrap();
+        if let Admission::Queued(mut waiter) = arrive(shared) {
+            block_on(|cx| waiter.poll(cx)).unwrap();
+        }
+        ending.join().unwrap();
+        assert_eq!(shared.snapshot().calls(Outcome::Success), 3);
+    });
+}
+
+#[test]
+fn a_call_that_races_a_drain_is_refused_or_waited_for() {
+    model(IssConfig::builder, |shared| {
+        succeed(unasked(shared));
+        let other = shared.clone();
+        let racer = thread::spawn(move || arrive_on(1, &other));
+        let mut drain = Drain::begin(shared.arc().clone());
+        let is_drained = Pin::new(&mut drain).poll(&mut Context::from_waker(Waker::noop())).is_ready();
+        match racer.join().unwrap() {
+            Admission::Refused(rejection) => assert_eq!(rejection.reason(), Reason::Draining),
+            _ => assert!(!is_drained),
+        }
+        block_on(|cx| Pin::new(&mut drain).poll(cx));
+    });
+}

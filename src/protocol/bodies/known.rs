@@ -1,0 +1,53 @@
+//! The request bodies that the layer can read with no help: axum's and tonic's, with their features on.
+
+use std::any::{Any, TypeId};
+
+use http::{Method, Request, Version};
+
+use super::discard::Discard;
+use super::upload::{Budget, Upload};
+use crate::protocol::headers::content_length;
+
+/// Evaluates `$then` with `$request` as a request of the known body type `$body`, if it is one.
+macro_rules! if_known {
+    ($request:ident, $body:ident => $then:expr) => {{
+        let _any: &mut dyn Any = $request;
+        #[cfg(feature = "axum-0_8")]
+        if let Some($request) = _any.downcast_mut::<Request<axum::body::Body>>() {
+            use axum::body::Body as $body;
+            return $then;
+        }
+        #[cfg(feature = "tonic-0_14")]
+        if let Some($request) = _any.downcast_mut::<Request<tonic::body::Body>>() {
+            use tonic::body::Body as $body;
+            return $then;
+        }
+        None
+    }};
+}
+
+/// Only a body over HTTP/2 shares its connection. Of an unknown type, the head must say whether it has one.
+pub(crate) fn can_wait<B: 'static>(request: &Request<B>) -> bool {
+    let known: &[TypeId] = &[
+        TypeId::of::<()>(),
+        #[cfg(feature = "axum-0_8")]
+        TypeId::of::<axum::body::Body>(),
+        #[cfg(feature = "tonic-0_14")]
+        TypeId::of::<tonic::body::Body>(),
+    ];
+    let usually_has_none = request.method().is_safe() || request.method() == Method::DELETE;
+    request.version() != Version::HTTP_2
+        || known.contains(&TypeId::of::<B>())
+        || content_length(request.headers()).map_or(usually_has_none, |length| length == 0)
+}
+
+pub(crate) fn buffer<B: 'static>(request: &mut Request<B>, _budget: &Budget) -> Option<Upload> {
+    if_known!(request, Known => super::upload::buffer(request, Known::new, _budget))
+}
+
+pub(crate) fn discard<B: 'static>(request: &mut Request<B>) -> Option<Discard> {
+    if_known!(request, Known => {
+        let is_needed = Discard::is_needed(request.version(), request.headers());
+        is_needed.then(|| Discard::of(Box::pin(std::mem::replace(request.body_mut(), Known::empty())))).flatten()
+    })
+}

@@ -1,0 +1,115 @@
+//! What is known of a request as it arrives: from itself, the settings and a classifier.
+
+use http::Method;
+use std::borrow::Cow;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::exchange::Exchange;
+use super::options::Options;
+use crate::config::Rulebook;
+use crate::engine::{Address, Source, Terms};
+use crate::runtime::Applicant;
+use crate::words::{CallContext, Class, Deadline, Priority, Tenant};
+
+/// What a request says about itself.
+#[derive(Debug, Default)]
+pub struct Facts<'a> {
+    pub(crate) priority: Option<Priority>,
+    pub(crate) tenant: Option<Cow<'a, Tenant>>,
+    pub(crate) group: Option<Cow<'static, str>>,
+    pub(crate) deadline: Option<Deadline>,
+    pub(crate) exempt: bool,
+    pub(crate) terms: Terms,
+    rule: Option<u64>,
+    caps_tenants: bool,
+    /// The method and the path of an HTTP request.
+    pub(crate) target: Option<(&'a Method, &'a str)>,
+    pub(crate) is_expired: bool,
+    pub(crate) address: Address<'a>,
+    /// On a client: whether the scheme is https, and whether the inner service sends all calls to one place.
+    pub(crate) is_secure: bool,
+    pub(crate) has_one_destination: bool,
+    pub(crate) exchange: Exchange,
+}
+
+impl Facts<'_> {
+    /// Puts what an entry of the settings says before what the request does.
+    #[inline]
+    pub(crate) fn apply_rules(&mut self, book: &Rulebook) {
+        self.caps_tenants = book.caps_tenants;
+        let Some(rule) = self.target.and_then(|(method, path)| book.find(method, path)) else { return };
+        self.terms = Terms { extra_slots: rule.cost.map_or(0, |cost| cost - 1), max_wait: rule.max_wait };
+        (self.priority, self.exempt) = (rule.priority.or(self.priority), self.exempt || rule.exempt);
+        self.rule = rule.binds_routes().then_some(rule.key);
+    }
+
+    /// Whether a stated limit must count it, however healthy its route is.
+    #[inline(always)]
+    pub(crate) fn is_counted(&self) -> bool {
+        self.rule.is_some() || self.terms.extra_slots > 0 || self.caps_tenants && self.tenant.is_some()
+    }
+
+    /// Puts what a classifier says before both.
+    pub(crate) fn overrule(&mut self, class: Class) {
+        self.priority = class.priority.or(self.priority);
+        self.tenant = class.tenant.map(Cow::Owned).or(self.tenant.take());
+        self.deadline = class.deadline.into_iter().chain(self.deadline).min();
+        (self.group, self.exempt) = (class.group, self.exempt || class.exempt);
+        self.exchange.frees_early = class.frees_early;
+        self.terms.extra_slots = class.cost.map_or(self.terms.extra_slots, |cost| cost - 1);
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Deadline) {
+        self.deadline = Some(self.deadline.map_or(deadline, |other| other.min(deadline)));
+    }
+
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
+        self.exchange.timeout_ms = u32::try_from(timeout.as_millis()).ok().and_then(NonZeroU32::new);
+        self.set_deadline(Deadline::after(timeout));
+    }
+
+    /// Does what the layer's options ask, and gives the call's context if any of them needs one.
+    #[inline(never)]
+    pub(crate) fn apply_options(&mut self, options: &Options) -> Option<Arc<CallContext>> {
+        let caller = options.propagates.then(CallContext::current).flatten();
+        if let Some(caller) = &caller {
+            self.priority = self.priority.or(Some(caller.priority));
+            self.tenant = self.tenant.take().or_else(|| caller.tenant.clone().map(Cow::Owned));
+            caller.deadline.inspect(|deadline| self.set_deadline(*deadline));
+        }
+        let is_named = options.names(self.address.host, self.is_secure);
+        self.exchange.times_wait = options.times_wait;
+        self.exchange.keeps_context = options.propagates && !self.exchange.outgoing;
+        self.exchange.sends_context = options.propagates && self.exchange.outgoing && is_named != Some(false);
+        self.exchange.sends_tenant = is_named.unwrap_or(self.has_one_destination);
+        self.is_expired = (options.propagates || options.trusts_callers)
+            && self.deadline.is_some_and(|deadline| deadline.time_left().is_zero());
+        (options.propagates || options.gives_call_info).then(|| {
+            CallContext::new(
+                self.priority.unwrap_or_default(),
+                self.tenant.as_deref().cloned(),
+                self.deadline,
+                caller,
+            )
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn applicant(&self) -> Applicant<'_> {
+        let named =
+            |text| Address { source: Source::Named, method: "", text, is_group: true, ..self.address };
+        Applicant {
+            address: self.group.as_deref().map_or(self.address, named),
+            priority: self.priority.unwrap_or_default(),
+            tenant: self.tenant.as_deref(),
+            terms: self.terms,
+            rule: self.rule,
+            deadline: self.deadline,
+            is_expired: self.is_expired,
+            is_retry: false,
+            cannot_wait: false,
+        }
+    }
+}

@@ -40,7 +40,7 @@ impl Terms {
 
 /// What the limits need to know of a call, whether it waits or runs.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Party {
+pub(crate) struct Party {
     pub(super) route: RouteId,
     pub(super) tenant: Option<TenantId>,
     pub(super) terms: Terms,
@@ -97,7 +97,7 @@ impl Slot {
 
 /// What a route noted when it let a call in.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Receipt {
+pub(crate) struct Receipt {
     pub(super) route: RouteId,
     pub(super) bucket: BucketId,
     /// The route's calls that were running already.
@@ -108,7 +108,7 @@ pub(super) struct Receipt {
 
 /// What a call that waited was charged to its tenant's account.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Charge {
+pub(crate) struct Charge {
     pub(super) line: Option<BottleneckId>,
     pub(super) lane: usize,
     pub(super) flow: usize,

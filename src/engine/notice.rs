@@ -2,9 +2,8 @@
 
 use super::call::{Refusal, Slot};
 use super::ids::RouteId;
-use super::report::Report;
 use crate::snapshot::{BottleneckSnapshot, Figures, Incident};
-use crate::words::Reason;
+use crate::words::{Nanos, Reason};
 
 #[derive(Debug)]
 pub(crate) enum Notice {
@@ -19,6 +18,21 @@ pub(crate) enum Notice {
     Began(Box<BottleneckSnapshot>),
     Ended(Box<Incident>),
     Figures(Box<Figures>),
+}
+
+/// The periodic report.
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) threshold_before: usize,
+    pub(crate) threshold: usize,
+    pub(crate) range: (usize, usize),
+    pub(crate) reason: &'static str,
+    pub(crate) direct_calls: usize,
+    pub(crate) waiting: usize,
+    pub(crate) workers_busy: usize,
+    pub(crate) mean: Option<Nanos>,
+    pub(crate) band: Option<(Nanos, Nanos)>,
+    pub(crate) baseline: Option<Nanos>,
 }
 
 /// Declares each cause with its label in metrics and reports.

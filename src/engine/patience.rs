@@ -24,7 +24,7 @@ const LISTEN_EVERY: Nanos = 3 * SECOND;
 
 /// Each call counts by its route's usual latency, as work.
 #[derive(Debug, Default)]
-pub(super) struct Patience {
+pub(crate) struct Patience {
     window: Window,
     was_overdue: bool,
     reviewed: Nanos,
@@ -55,7 +55,7 @@ struct Window {
 
 /// What patience hears of a call.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum News {
+pub(crate) enum News {
     Arrived {
         work: f64,
     },

@@ -13,8 +13,8 @@ use crate::config::{IssConfig, Policy, RouteEntry, Rulebook};
 use crate::words::{MILLISECOND, Nanos, Outcome, Priority, SECOND};
 
 fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
-    let rule = Rulebook::new(engine.view().config()).find(&http::Method::GET, route).map(|rule| rule.key);
-    let route = engine.resolve(&Address { text: route, ..Address::default() }, rule).route;
+    let rule = Rulebook::new(engine.config()).find(&http::Method::GET, route).map(|rule| rule.key);
+    let route = engine.traffic.resolve(&Address { text: route, ..Address::default() }, rule).route;
     Call {
         key,
         route,
@@ -79,10 +79,8 @@ fn random_config(rng: &mut SmallRng) -> IssConfig {
 
 impl Model {
     fn act(&mut self, engine: &mut Engine, rng: &mut SmallRng) {
-        let (now, waiter) = (
-            engine.view().now(),
-            self.waiting.keys().nth(rng.random_range(0..self.waiting.len().max(1))).copied(),
-        );
+        let (now, waiter) =
+            (engine.now(), self.waiting.keys().nth(rng.random_range(0..self.waiting.len().max(1))).copied());
         match (rng.random_range(0..20), waiter) {
             (0..9, _) => {
                 self.arrived += 1;
@@ -119,9 +117,9 @@ impl Model {
                 self.ended += 1;
             }
             (18, _) => {
-                let room = engine.view().job_room();
+                let room = engine.job_room();
                 self.jobs = if room.has_slot && room.is_below_ceiling && self.jobs == 0 { 1 } else { 0 };
-                engine.set_beside(Beside { job_slots: self.jobs, listener_presses: false });
+                engine.traffic.beside = Beside { job_slots: self.jobs, listener_presses: false };
             }
             _ => {}
         }
@@ -135,33 +133,34 @@ impl Model {
 
     /// Moves the time on as the timer does, and checks that no earlier tick would have found a waiter to let in.
     fn sleep(&mut self, engine: &mut Engine, until: Nanos) {
-        while engine.view().next_time() <= until {
-            let next = engine.view().next_time();
-            assert!(next > engine.view().now(), "the timer would spin");
+        while engine.next_time() <= until {
+            let next = engine.next_time();
+            assert!(next > engine.now(), "the timer would spin");
             self.assert_none_could_run(engine, next - 1);
-            engine.set_time(next);
+            engine.traffic.set_time(next);
             self.settle(engine);
         }
         self.assert_none_could_run(engine, until);
     }
 
     fn assert_none_could_run(&mut self, engine: &mut Engine, time: Nanos) {
-        engine.set_time(time);
+        engine.traffic.set_time(time);
         engine.advance();
         assert!(!self.could_run(engine), "a waiter slept while it could run");
         self.settle(engine);
     }
 
     fn could_run(&self, engine: &Engine) -> bool {
-        let (view, gates) = (engine.view(), engine.view().traffic.gates());
+        let gates = engine.traffic.gates();
         let is_in_line = |key| {
-            view.queue
+            engine
+                .queue
                 .get(key)
                 .is_some_and(|waiter| waiter.line == gates.routes.get(waiter.call.route).bottleneck())
         };
         self.waiting.keys().any(|key| {
             is_in_line(*key)
-                && view.queue.get(*key).is_some_and(|waiter| gates.admits(waiter.call.party()).is_ok())
+                && engine.queue.get(*key).is_some_and(|waiter| gates.admits(waiter.call.party()).is_ok())
         })
     }
 
@@ -172,7 +171,7 @@ impl Model {
     }
 
     fn read_notices(&mut self, engine: &mut Engine) {
-        for notice in engine.notices().drain(..) {
+        for notice in engine.traffic.notices().drain(..) {
             if let Notice::Decided(key, answer) = notice {
                 self.waiting.remove(&key).expect("each waiter gets one answer");
                 self.refused += u64::from(answer.is_err());
@@ -182,8 +181,8 @@ impl Model {
     }
 
     fn check_counts(&self, engine: &Engine) {
-        let (view, gates) = (engine.view(), engine.view().traffic.gates());
-        let (levels, tally) = (view.levels(), view.traffic.ledger().tally());
+        let gates = engine.traffic.gates();
+        let (levels, tally) = (engine.levels(), engine.traffic.ledger.tally());
         let freed = if gates.limits.is_fixed() { 0 } else { levels.written_off };
         assert_eq!(
             (levels.in_flight + freed, levels.waiting),
@@ -198,9 +197,9 @@ impl Model {
     }
 
     fn check_bounds(&self, engine: &Engine) {
-        let (view, config) = (engine.view(), engine.view().config());
+        let config = engine.config();
         let of = |names: &[&str]| {
-            self.running.iter().filter(|slot| names.contains(&&**view.route_name(slot.entry.route))).count()
+            self.running.iter().filter(|slot| names.contains(&&**engine.route_name(slot.entry.route))).count()
         };
         let of_tenant =
             |tenant| self.running.iter().filter(|slot| slot.tenant == Some(TenantId(tenant))).count();
@@ -224,7 +223,7 @@ fn slots_are_conserved_bounds_hold_and_no_waiter_sleeps_while_it_could_run() {
         let mut rng = SmallRng::seed_from_u64(seed);
         let (mut engine, mut model) = (Engine::new(random_config(&mut rng), seed), Model::default());
         for step in 0..2_000 {
-            let until = engine.view().now() + [0, 1, 3, 10, 40].choose(&mut rng).unwrap() * MILLISECOND;
+            let until = engine.now() + [0, 1, 3, 10, 40].choose(&mut rng).unwrap() * MILLISECOND;
             model.sleep(&mut engine, until);
             // New settings may leave more calls than their bounds allow.
             if step < 1_200 {
@@ -235,7 +234,7 @@ fn slots_are_conserved_bounds_hold_and_no_waiter_sleeps_while_it_could_run() {
             }
             model.act(&mut engine, &mut rng);
             model.check_counts(&engine);
-            let levels = engine.view().levels();
+            let levels = engine.levels();
             let states = [levels.pressure.into(), levels.written_off, levels.waiting, levels.bottlenecks];
             reached.iter_mut().zip(states).for_each(|(count, state)| *count += state);
         }
@@ -259,7 +258,7 @@ fn run(computes_for: Nanos, arrivals: impl Fn(Nanos) -> usize) -> Run {
     let mut engine = Engine::new(config.build().unwrap(), 0);
     let (mut running, mut run, mut keys) = (None::<Slot>, Run::default(), 0..);
     for tick in 0..2 * SECOND / TICK {
-        engine.set_time(tick * TICK);
+        engine.traffic.set_time(tick * TICK);
         if let Some(slot) = running.take_if(|slot| tick * TICK - slot.started >= WORK) {
             engine.finish(&slot, &Outcome::Success.into(), tick * TICK);
             run.served += 1;
@@ -271,12 +270,12 @@ fn run(computes_for: Nanos, arrivals: impl Fn(Nanos) -> usize) -> Run {
                 running = Some(slot);
             }
         }
-        for notice in engine.notices().drain(..) {
+        for notice in engine.traffic.notices().drain(..) {
             if let Notice::Decided(_, Ok(slot)) = notice {
                 running = Some(slot);
             }
         }
-        run.last_queue = engine.view().levels().waiting;
+        run.last_queue = engine.levels().waiting;
         run.longest_queue = run.longest_queue.max(run.last_queue);
     }
     run

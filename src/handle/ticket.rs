@@ -160,7 +160,7 @@ impl<T> Ticket<T> {
     pub fn cancel(&self) {
         let Job { shared, id, ended } = &*self.job;
         shared.update_jobs(|jobs, engine| {
-            jobs.place(*id, engine.view().now())?;
+            jobs.place(*id, engine.now())?;
             ended.get_or_init(|| JobState::Cancelled);
             jobs.end(*id, false, engine)
         });
@@ -170,7 +170,7 @@ impl<T> Ticket<T> {
     /// The position and the estimate, as of one moment.
     pub(crate) fn place(&self) -> Option<(usize, Option<Duration>)> {
         let (position, wait) =
-            self.job.shared.update_jobs(|jobs, engine| jobs.place(self.job.id, engine.view().now()))?;
+            self.job.shared.update_jobs(|jobs, engine| jobs.place(self.job.id, engine.now()))?;
         Some((position, wait.map(Duration::from_nanos)))
     }
 

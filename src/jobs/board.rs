@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::id::{JobId, Lender, Terms};
 use super::schedule::Schedule;
-use crate::engine::{Engine, View};
+use crate::engine::Engine;
 use crate::words::{Nanos, Reason, Rejection};
 
 /// What holds back a job's task until the job's turn.
@@ -44,18 +44,17 @@ impl Jobs {
 
     /// Starts the next job if there is room for it, and gives the waker of its task, if it has one yet.
     #[inline]
-    pub(crate) fn start_next(&mut self, engine: &View<'_>) -> Option<Option<Waker>> {
+    pub(crate) fn start_next(&mut self, engine: &Engine) -> Option<Option<Waker>> {
         let job = self.schedule.start_next(engine)?;
         Some(self.gates.insert(job, Gate::Open).and_then(Gate::into_waker))
     }
 
     pub(crate) fn submit(&mut self, terms: Terms, engine: &mut Engine) -> Result<JobId, Rejection> {
-        let view = engine.view();
-        if view.is_draining() {
+        if engine.is_draining() {
             return Err(engine.reject_job(Reason::Draining, None));
         }
-        let capacity = view.config().job_queue_capacity.unwrap_or(view.config().queue_capacity());
-        let starts_now = self.waiting() == 0 && self.schedule.has_room(terms.priority, &view);
+        let capacity = engine.config().job_queue_capacity.unwrap_or(engine.config().queue_capacity());
+        let starts_now = self.waiting() == 0 && self.schedule.has_room(terms.priority, engine);
         if self.waiting() >= capacity && !starts_now {
             return Err(self.full(engine));
         }
@@ -80,7 +79,7 @@ impl Jobs {
 
     /// The refusal for a job that finds no place.
     pub(crate) fn full(&self, engine: &mut Engine) -> Rejection {
-        engine.reject_job(Reason::QueueFull, self.schedule.estimate(engine.view().now(), 1))
+        engine.reject_job(Reason::QueueFull, self.schedule.estimate(engine.now(), 1))
     }
 
     /// Swaps `waker` for the one that the job's task left before.
@@ -101,7 +100,7 @@ impl Jobs {
 
     /// Ends a job, waiting or running, and hands back its waker.
     pub(crate) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> Option<Waker> {
-        if self.schedule.end(engine.view().now(), job, completed) {
+        if self.schedule.end(engine.now(), job, completed) {
             engine.job_ended();
         }
         self.gates.remove(&job).and_then(Gate::into_waker)

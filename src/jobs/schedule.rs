@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::id::{JobId, Lender, Terms};
 use super::loans::Loans;
 use super::waiting::Waiting;
-use crate::engine::{JobRoom, View};
+use crate::engine::{Engine, JobRoom};
 use crate::mechanisms::ServiceStatistics;
 use crate::words::{ByPriority, Nanos, Priority};
 
@@ -86,12 +86,12 @@ impl Schedule {
         &mut self.loans
     }
 
-    fn has_worker(&self, engine: &View<'_>) -> bool {
+    fn has_worker(&self, engine: &Engine) -> bool {
         self.running() - self.loans.workers() < engine.config().max_workers
     }
 
     /// The first job of a priority that has room for its result.
-    fn first(&self, priority: Priority, engine: &View<'_>) -> Option<JobId> {
+    fn first(&self, priority: Priority, engine: &Engine) -> Option<JobId> {
         let job = JobId { serial: self.waiting[priority].first()?, priority };
         if engine.is_draining() || !self.stores.get(&job).is_some_and(|is_full| is_full.load(Relaxed)) {
             return Some(job);
@@ -109,7 +109,7 @@ impl Schedule {
     }
 
     /// Jobs leave one slot to direct calls, and against waiters of their own priority take half.
-    pub(super) fn has_room(&self, priority: Priority, engine: &View<'_>) -> bool {
+    pub(super) fn has_room(&self, priority: Priority, engine: &Engine) -> bool {
         let JobRoom { threshold, waiting, has_slot, is_below_ceiling } = engine.job_room();
         let share = match waiting.map(|waiting| priority.cmp(&waiting)) {
             None | Some(Ordering::Greater) => threshold.saturating_sub(1).max(1),
@@ -121,7 +121,7 @@ impl Schedule {
     }
 
     #[inline]
-    pub(super) fn start_next(&mut self, engine: &View<'_>) -> Option<JobId> {
+    pub(super) fn start_next(&mut self, engine: &Engine) -> Option<JobId> {
         if self.waiting_len == 0 {
             return None;
         }

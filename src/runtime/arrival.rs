@@ -74,7 +74,7 @@ pub(super) fn ask(
     let (key, arrival, route) = shared.update_at(now, |state| {
         state.collect_if_stale(outside.shards);
         shard.hand_in(&mut state.engine);
-        let resolved = state.engine.resolve(&address, rule);
+        let resolved = state.engine.traffic.resolve(&address, rule);
         shard.learn(resolved);
         let (route, group, tenant) = (resolved.route, resolved.group, tenant.map(TenantId::from));
         let call = Call {
@@ -91,7 +91,7 @@ pub(super) fn ask(
             computes_for: shard.cpu().computes_for(),
         };
         let (key, arrival) = state.arrive(call, subject, outside);
-        (key, arrival, state.engine.view().route_name(route).clone())
+        (key, arrival, state.engine.route_name(route).clone())
     });
     match arrival {
         Arrival::Queued(obstacle) => Admission::Queued(Waiter::new(shared.clone(), key, route, obstacle)),
@@ -109,7 +109,7 @@ pub(super) fn ask(
 #[cfg(feature = "respond-async")]
 pub(crate) fn would_defer(shared: &Shared, applicant: &Applicant<'_>) -> bool {
     shared.update(|state| {
-        let route = state.engine.resolve(&applicant.address, applicant.rule).route;
-        state.engine.view().would_defer(route)
+        let route = state.engine.traffic.resolve(&applicant.address, applicant.rule).route;
+        state.engine.would_defer(route)
     })
 }

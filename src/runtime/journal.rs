@@ -202,8 +202,8 @@ impl Journal {
             engine.handed_in();
             (self.batch, self.last_tenant) = (self.batch + 1, None);
         }
-        if !Arc::ptr_eq(&self.parameters, engine.view().parameters()) {
-            self.parameters = engine.view().parameters().clone();
+        if !Arc::ptr_eq(&self.parameters, engine.parameters()) {
+            self.parameters = engine.parameters().clone();
         }
     }
 
@@ -229,7 +229,7 @@ impl Journal {
             let Some(cohort) = self.cohorts.get_mut(*number as usize) else { continue };
             let calls = cohort.running + cohort.successes.count() as u32;
             if cohort.slot.is_none() && calls > 0 {
-                cohort.slot = Some(engine.began(&cohort.resolved, cohort.started, calls));
+                cohort.slot = Some(engine.traffic.admit_free(&cohort.resolved, cohort.started, calls));
             }
         }
         for number in self.changed.drain(..) {
@@ -247,7 +247,7 @@ impl Journal {
             match entry {
                 Entry::Began { sample } => {
                     let Some(sample) = self.cohorts.get_mut(sample as usize) else { continue };
-                    sample.slot = Some(engine.began(&sample.resolved, sample.started, 1));
+                    sample.slot = Some(engine.traffic.admit_free(&sample.resolved, sample.started, 1));
                 }
                 Entry::Ended { sample, at, ending } => {
                     let Some(Cohort { slot: Some(slot), resolved, .. }) =
@@ -256,7 +256,7 @@ impl Journal {
                         continue;
                     };
                     engine.finish(&slot, &ending, at);
-                    let gap = engine.view().sample_gap(resolved.route);
+                    let gap = engine.sample_gap(resolved.route);
                     self.routes.get_mut(&resolved.key).into_iter().for_each(|known| known.gap = gap);
                 }
                 Entry::Served(tenant) => engine.served_at_once(tenant),

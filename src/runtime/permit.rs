@@ -144,7 +144,7 @@ impl Permit {
                 true => self.shard().slot(&mut state.engine, self.key, self.started),
                 false => state.calls.take_answer(self.key as usize).and_then(Result::ok),
             };
-            slot.map_or(0, |slot| state.engine.view().ready_by(&slot))
+            slot.map_or(0, |slot| state.engine.ready_by(&slot))
         });
         let may_wait = clock.now() < expires;
         clock.instant_of(expires).filter(|_| may_wait).inspect(|instant| alarm.set(*instant, cx));

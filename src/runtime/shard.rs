@@ -79,7 +79,7 @@ impl Default for Batch {
 impl Batch {
     fn hand_in(&mut self, engine: &mut Engine) -> &mut Journal {
         self.journal.hand_in(engine);
-        (self.growth, self.due) = (0, engine.view().now().saturating_add(BATCH_SPAN));
+        (self.growth, self.due) = (0, engine.now().saturating_add(BATCH_SPAN));
         &mut self.journal
     }
 }

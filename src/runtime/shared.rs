@@ -17,7 +17,7 @@ use super::switches::Switches;
 use super::sync::{Mutex, MutexGuard, lock};
 use super::timer::{self, Driven, Errand};
 use crate::config::{ConfigError, IssConfig, Rulebook};
-use crate::engine::{Engine, View};
+use crate::engine::Engine;
 use crate::events::Hub;
 use crate::jobs::Jobs;
 use crate::snapshot::{LoadReport, Snapshot};
@@ -87,7 +87,7 @@ impl Shared {
                 let level = this.read(|engine| engine.config().memory_limit).and_then(measure);
                 this.update(|state| {
                     state.collect(&this.shards);
-                    state.engine.read_memory(level);
+                    state.engine.traffic.read_memory(level);
                 });
                 true
             });
@@ -95,7 +95,7 @@ impl Shared {
     }
 
     pub(crate) fn report_load(&self, name: &'static str, level: f64) -> bool {
-        self.update(|state| state.engine.report_load(name, level))
+        self.update(|state| state.engine.traffic.report_load(name, level))
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -142,22 +142,22 @@ impl Shared {
     }
 
     /// Asks the engine something that does not depend on the latest calls.
-    pub(crate) fn read<T>(&self, question: impl FnOnce(View<'_>) -> T) -> T {
-        question(lock(&self.state.0).engine.view())
+    pub(crate) fn read<T>(&self, question: impl FnOnce(&Engine) -> T) -> T {
+        question(&lock(&self.state.0).engine)
     }
 
     /// Asks the engine something, with every call counted.
-    pub(crate) fn read_exact<T>(&self, question: impl FnOnce(View<'_>) -> T) -> T {
+    pub(crate) fn read_exact<T>(&self, question: impl FnOnce(&Engine) -> T) -> T {
         self.update(|state| {
             self.catch_up(state);
-            question(state.engine.view())
+            question(&state.engine)
         })
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.update(|state| {
             self.catch_up(state);
-            state.engine.catch_up();
+            state.engine.traffic.catch_up();
             state.snapshot()
         });
         snapshot.groups.sort_by(|a, b| a.name.cmp(&b.name));
@@ -226,7 +226,7 @@ impl Shared {
     /// The same for the events. `change` is given the time too.
     pub(crate) fn update_events<T>(&self, change: impl FnOnce(&mut Hub, Nanos) -> T) -> T {
         self.update(|state| {
-            let result = change(&mut state.events, state.engine.view().now());
+            let result = change(&mut state.events, state.engine.now());
             if state.events.next_time() != NEVER {
                 state.depend_on_timer();
             }
@@ -237,7 +237,7 @@ impl Shared {
     pub(super) fn update_at<T>(&self, now: Nanos, change: impl FnOnce(&mut State) -> T) -> T {
         self.telemetry.renew_if_due();
         let mut state = lock(&self.state.0);
-        state.engine.set_time(now);
+        state.engine.traffic.set_time(now);
         let result = change(&mut state);
         self.follow_up(state);
         result
@@ -253,7 +253,7 @@ impl Shared {
     pub(super) fn try_hand_in(&self, now: Nanos, shard: &Shard) {
         self.telemetry.renew_if_due();
         if let Ok(mut state) = self.state.0.try_lock() {
-            state.engine.set_time(now);
+            state.engine.traffic.set_time(now);
             shard.hand_in(&mut state.engine);
             self.follow_up(state);
         }

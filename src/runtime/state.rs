@@ -82,20 +82,20 @@ impl State {
         Levels {
             jobs_running: self.jobs.running(),
             jobs_waiting: self.jobs.waiting(),
-            ..self.engine.view().levels()
+            ..self.engine.levels()
         }
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        Snapshot { levels: self.levels(), job_time: self.jobs.mean(), ..self.engine.view().snapshot() }
+        Snapshot { levels: self.levels(), job_time: self.jobs.mean(), ..self.engine.snapshot() }
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        self.engine.view().is_draining() && self.engine.view().is_idle() && self.jobs.waiting() == 0
+        self.engine.is_draining() && self.engine.is_idle() && self.jobs.waiting() == 0
     }
 
     pub(super) fn next_time(&self) -> Nanos {
-        self.engine.view().next_time().min(self.events.next_time())
+        self.engine.next_time().min(self.events.next_time())
     }
 
     pub(super) fn push_effect(&mut self, effect: Option<Effect>) {
@@ -118,12 +118,12 @@ impl State {
     }
 
     pub(super) fn collect(&mut self, shards: &Shards) {
-        (self.must_collect, self.collected_at) = (false, self.engine.view().now());
+        (self.must_collect, self.collected_at) = (false, self.engine.now());
         shards.collect(&mut self.engine);
     }
 
     pub(super) fn collect_if_stale(&mut self, shards: &Shards) {
-        if self.layer_is_free && self.engine.view().now() - self.collected_at >= COLLECT_EVERY {
+        if self.layer_is_free && self.engine.now() - self.collected_at >= COLLECT_EVERY {
             self.collect(shards);
         }
     }
@@ -131,10 +131,10 @@ impl State {
     /// Asks the engine about a new call, whose key it fills in.
     pub(super) fn arrive(&mut self, call: Call, subject: Subject, outside: Outside<'_>) -> (usize, Arrival) {
         // Those who wait come first, and time may have made room for them.
-        if self.jobs.waiting() > 0 || self.engine.view().has_waiters() {
+        if self.jobs.waiting() > 0 || self.engine.has_waiters() {
             self.settle(outside);
         }
-        subject.tenant.as_ref().inspect(|tenant| self.engine.count_sender(call.route, tenant));
+        subject.tenant.as_ref().inspect(|tenant| self.engine.traffic.count_sender(call.route, tenant));
         let key = self.calls.open(subject);
         let arrival = self.engine.arrive(&Call { key, ..call });
         self.read_notices(outside);
@@ -152,7 +152,7 @@ impl State {
     /// Ends a call that ran, and gives its group.
     pub(super) fn finish(&mut self, key: usize, ending: &Ending) -> Option<GroupId> {
         let (slot, subject) = self.calls.close(key)?;
-        let group = self.engine.finish(&slot, ending, self.engine.view().now());
+        let group = self.engine.finish(&slot, ending, self.engine.now());
         self.record(&slot, subject, ending.outcome, group);
         group
     }
@@ -170,10 +170,9 @@ impl State {
         self.tell_engine();
         self.engine.advance();
         let is_busy = (0..STEPS_PER_TURN).all(|_| self.step(outside));
-        let (now, is_drained) = (self.engine.view().now(), self.is_drained());
+        let (now, is_drained) = (self.engine.now(), self.is_drained());
         // In steps, so that a flood of refusals does not keep writing beside what every call reads.
-        let until =
-            self.engine.view().overloaded_until().checked_next_multiple_of(OVERLOAD_STEP).unwrap_or(NEVER);
+        let until = self.engine.overloaded_until().checked_next_multiple_of(OVERLOAD_STEP).unwrap_or(NEVER);
         if std::mem::replace(&mut self.overloaded_until, until) != until {
             outside.switches.set_overloaded_until(until);
         }
@@ -190,14 +189,14 @@ impl State {
 
     /// Passes on what the engine has decided.
     pub(super) fn read_notices(&mut self, outside: Outside<'_>) {
-        while let Some(name) = self.engine.view().group_name(GroupId(self.groups)) {
+        while let Some(name) = self.engine.group_name(GroupId(self.groups)) {
             outside.telemetry.add_group(GroupId(self.groups), name);
             self.groups += 1;
         }
-        if self.engine.notices().is_empty() {
+        if self.engine.traffic.notices().is_empty() {
             return;
         }
-        self.notices.append(self.engine.notices());
+        self.notices.append(self.engine.traffic.notices());
         for notice in self.notices.drain(..) {
             let signal = match notice {
                 Notice::Decided(key, answer) => {
@@ -218,7 +217,7 @@ impl State {
                 }
                 Notice::Threshold(cause) => Signal::Decided(cause),
                 Notice::Began(bottleneck) => {
-                    Signal::Began { bottleneck, is_shadow: self.engine.view().config().shadow }
+                    Signal::Began { bottleneck, is_shadow: self.engine.config().shadow }
                 }
                 Notice::Ended(incident) => Signal::Ended(incident),
                 Notice::Figures(figures) => Signal::Figures(figures),
@@ -239,14 +238,14 @@ impl State {
         self.tell_engine();
         let is_free = !self.events.is_recording()
             && self.jobs.waiting() == 0
-            && self.engine.view().has_room_unasked(MOST_UNKNOWN);
+            && self.engine.has_room_unasked(MOST_UNKNOWN);
         if std::mem::replace(&mut self.layer_is_free, is_free) != is_free {
             outside.switches.set_layer_free(is_free);
             self.must_collect |= !is_free;
         }
         if self.must_collect {
             self.collect(outside.shards);
-        } else if let Some(waker) = self.jobs.start_next(&self.engine.view()) {
+        } else if let Some(waker) = self.jobs.start_next(&self.engine) {
             self.effects.extend(waker.map(Effect::Wake));
         } else if !self.engine.dispatch_one() {
             return false;
@@ -258,25 +257,23 @@ impl State {
 
     #[inline]
     fn tell_engine(&mut self) {
-        self.engine.set_beside(Beside {
-            job_slots: self.jobs.slots(),
-            listener_presses: self.events.under_pressure(),
-        });
+        self.engine.traffic.beside =
+            Beside { job_slots: self.jobs.slots(), listener_presses: self.events.under_pressure() };
     }
 
     fn record(&mut self, slot: &Slot, subject: Option<Subject>, outcome: Outcome, group: Option<GroupId>) {
-        let (Some(Subject { priority, tenant }), view) = (subject, self.engine.view()) else { return };
+        let Some(Subject { priority, tenant }) = subject else { return };
         let record = CallRecord {
             position: 0,
             sequence: slot.sequence,
-            group: group.and_then(|group| view.group_name(group)).cloned(),
+            group: group.and_then(|group| self.engine.group_name(group)).cloned(),
             priority,
             tenant,
             wait_ns: slot.started - slot.arrived,
-            service_ns: view.now() - slot.started,
+            service_ns: self.engine.now() - slot.started,
             outcome,
             late: false,
         };
-        self.events.ended(view.now(), record);
+        self.events.ended(self.engine.now(), record);
     }
 }

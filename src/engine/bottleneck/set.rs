@@ -11,7 +11,7 @@ use crate::engine::routes::{Answer, Ended, Route, Routes};
 use crate::words::{MILLISECOND, NEVER, Nanos};
 
 /// The calls that free routes may hold beyond their allowances, between them, before the brake.
-pub(in crate::engine) const SLACK: usize = 16;
+pub(crate) const SLACK: usize = 16;
 /// Routes that are braked this soon after each other are held together, if their latencies are within this factor.
 const ONSET: Nanos = 200 * MILLISECOND;
 const LIKE_PACE: f64 = 4.0;
@@ -19,7 +19,7 @@ const LIKE_PACE: f64 = 4.0;
 const MOST_COMPARED: usize = 8;
 
 #[derive(Debug, Default)]
-pub(in crate::engine) struct Bottlenecks {
+pub(crate) struct Bottlenecks {
     by_id: BTreeMap<BottleneckId, Bottleneck>,
     last_id: u64,
     /// Each with a route of its bottleneck.
@@ -28,32 +28,32 @@ pub(in crate::engine) struct Bottlenecks {
 
 impl Bottlenecks {
     #[inline]
-    pub(in crate::engine) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.by_id.is_empty()
     }
 
-    pub(in crate::engine) fn iter(&self) -> impl Iterator<Item = (BottleneckId, &Bottleneck)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (BottleneckId, &Bottleneck)> {
         self.by_id.iter().map(|(id, bottleneck)| (*id, bottleneck))
     }
 
     #[inline]
-    pub(in crate::engine) fn get(&self, id: Option<BottleneckId>) -> Option<&Bottleneck> {
+    pub(crate) fn get(&self, id: Option<BottleneckId>) -> Option<&Bottleneck> {
         self.by_id.get(&id?)
     }
 
     #[inline]
-    pub(in crate::engine) fn get_mut(&mut self, id: Option<BottleneckId>) -> Option<&mut Bottleneck> {
+    pub(crate) fn get_mut(&mut self, id: Option<BottleneckId>) -> Option<&mut Bottleneck> {
         self.by_id.get_mut(&id?)
     }
 
     /// The causes of the decisions that have yet to be passed on.
     #[inline]
-    pub(in crate::engine) fn causes(&mut self) -> &mut Vec<(Cause, Option<RouteId>)> {
+    pub(crate) fn causes(&mut self) -> &mut Vec<(Cause, Option<RouteId>)> {
         &mut self.causes
     }
 
     /// Holds the routes that are filling up where they are, to see whether they have a queue.
-    pub(in crate::engine) fn brake(&mut self, now: Nanos, routes: &mut Routes) {
+    pub(crate) fn brake(&mut self, now: Nanos, routes: &mut Routes) {
         let filling = Vec::from_iter(routes.iter().filter(|(_, route)| route.excess() > 0).map(|(id, _)| id));
         self.causes.push((Cause::Probe, filling.first().copied()));
         for route in filling {
@@ -102,14 +102,14 @@ impl Bottlenecks {
     }
 
     /// Brings every pool in line with new settings.
-    pub(in crate::engine) fn regather(&mut self, now: Nanos, routes: &mut Routes) {
+    pub(crate) fn regather(&mut self, now: Nanos, routes: &mut Routes) {
         for id in Vec::from_iter(routes.iter().map(|(id, _)| id)) {
             self.place(now, id, routes);
         }
     }
 
     /// The same for one route, whose entry may have changed.
-    pub(in crate::engine) fn place(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
+    pub(crate) fn place(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
         let (stated, own) =
             (routes.get(id).pool(), self.get(routes.get(id).bottleneck()).and_then(Bottleneck::pool));
         if own.is_some_and(|own| {
@@ -129,7 +129,7 @@ impl Bottlenecks {
     }
 
     /// Gives a route a bottleneck of its own, unless it is in its pool's. One that was under a threshold stays under one.
-    pub(in crate::engine) fn isolate(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
+    pub(crate) fn isolate(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
         let own = self.get(routes.get(route).bottleneck());
         if own.is_none_or(|own| {
             own.routes().len() > 1 && (own.pool().is_none() || routes.get(route).pool().is_none())
@@ -140,26 +140,21 @@ impl Bottlenecks {
     }
 
     /// Starts a route that answers again at twice the calls that it needed before, unless it is being shed.
-    pub(in crate::engine) fn recovered(&mut self, now: Nanos, id: RouteId, routes: &Routes) {
+    pub(crate) fn recovered(&mut self, now: Nanos, id: RouteId, routes: &Routes) {
         let own = self.get_mut(routes.get(id).bottleneck()).filter(|own| own.routes().len() == 1);
         if let Some(own) = own.filter(|own| !own.has_queue() || !own.patience().sheds(now)) {
             own.start_at(now, 2.0 * routes.get(id).calm_need() + 1.0);
         }
     }
 
-    pub(in crate::engine) fn expel_hung(
-        &mut self,
-        now: Nanos,
-        id: Option<BottleneckId>,
-        routes: &mut Routes,
-    ) {
+    pub(crate) fn expel_hung(&mut self, now: Nanos, id: Option<BottleneckId>, routes: &mut Routes) {
         if let Some(hung) = self.get(id).and_then(|bottleneck| bottleneck.hung_member(now, routes)) {
             self.isolate(now, hung, routes);
         }
     }
 
     /// Lets the end of a call show which bottleneck its route belongs to, and teach that one.
-    pub(in crate::engine) fn answered(
+    pub(crate) fn answered(
         &mut self,
         now: Nanos,
         time_of_day: Nanos,
@@ -201,7 +196,7 @@ impl Bottlenecks {
     }
 
     /// Ends the bottlenecks that have held nothing back for a while, and says when the next may end.
-    pub(in crate::engine) fn end_idle(&mut self, now: Nanos, routes: &mut Routes) -> Nanos {
+    pub(crate) fn end_idle(&mut self, now: Nanos, routes: &mut Routes) -> Nanos {
         let is_needed = |bottleneck: &Bottleneck| {
             bottleneck.routes().any(|id| routes.waiters(id) > 0 || routes.get(id).is_restricted(now))
         };
@@ -216,7 +211,7 @@ impl Bottlenecks {
         self.by_id.values().map(Bottleneck::idle_at).filter(|at| *at > now).min().unwrap_or(NEVER)
     }
 
-    pub(in crate::engine) fn end_all(&mut self, now: Nanos, routes: &mut Routes) {
+    pub(crate) fn end_all(&mut self, now: Nanos, routes: &mut Routes) {
         let freed = Vec::from_iter(self.by_id.values().flat_map(Bottleneck::routes));
         freed.into_iter().for_each(|route| self.free(now, route, routes));
     }

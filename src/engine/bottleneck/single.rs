@@ -27,7 +27,7 @@ const SHORTEST_HANG: Nanos = 300 * MILLISECOND;
 const SETTLING: f64 = 0.75;
 
 #[derive(Debug)]
-pub(in crate::engine) struct Bottleneck {
+pub(crate) struct Bottleneck {
     /// What the settings state of it. With a size it needs no threshold.
     pool: Option<Pool>,
     members: BTreeMap<RouteId, Member>,
@@ -62,7 +62,7 @@ impl Bottleneck {
         }
     }
 
-    pub(in crate::engine) fn routes(&self) -> impl ExactSizeIterator<Item = RouteId> {
+    pub(crate) fn routes(&self) -> impl ExactSizeIterator<Item = RouteId> {
         self.members.keys().copied()
     }
 
@@ -70,15 +70,15 @@ impl Bottleneck {
         self.routes().map(|id| of(routes.get(id))).sum()
     }
 
-    pub(in crate::engine) fn began(&self) -> Nanos {
+    pub(crate) fn began(&self) -> Nanos {
         self.began
     }
 
-    pub(in crate::engine) fn in_flight(&self, routes: &Routes) -> usize {
+    pub(crate) fn in_flight(&self, routes: &Routes) -> usize {
         self.routes().map(|id| routes.get(id).in_flight()).sum()
     }
 
-    pub(in crate::engine) fn waiting(&self, routes: &Routes) -> usize {
+    pub(crate) fn waiting(&self, routes: &Routes) -> usize {
         self.routes().map(|id| routes.waiters(id)).sum()
     }
 
@@ -86,11 +86,11 @@ impl Bottleneck {
         self.threshold.is_some()
     }
 
-    pub(in crate::engine) fn pool(&self) -> Option<&Pool> {
+    pub(crate) fn pool(&self) -> Option<&Pool> {
         self.pool.as_ref()
     }
 
-    pub(in crate::engine) fn size(&self) -> Option<usize> {
+    pub(crate) fn size(&self) -> Option<usize> {
         self.pool.as_ref()?.size
     }
 
@@ -108,13 +108,13 @@ impl Bottleneck {
     }
 
     /// A call that takes more slots than there are runs alone.
-    pub(in crate::engine) fn has_room(&self, slots: usize, routes: &Routes) -> bool {
+    pub(crate) fn has_room(&self, slots: usize, routes: &Routes) -> bool {
         let limit = self.size().or(self.threshold.as_ref().map(Threshold::calls));
         limit.is_none_or(|limit| self.slots(routes) + slots.min(limit) <= limit)
     }
 
     /// The calls that may run, by whatever holds them back.
-    pub(in crate::engine) fn threshold(&self, routes: &Routes) -> usize {
+    pub(crate) fn threshold(&self, routes: &Routes) -> usize {
         let cap =
             self.routes().next().filter(|_| self.members.len() == 1).and_then(|id| routes.get(id).cap());
         let limits = self.threshold.iter().map(Threshold::calls).chain(cap).chain(self.size());
@@ -122,35 +122,35 @@ impl Bottleneck {
     }
 
     /// Whether a queue has been shown.
-    pub(in crate::engine) fn has_queue(&self) -> bool {
+    pub(crate) fn has_queue(&self) -> bool {
         self.threshold.as_ref().is_some_and(Threshold::is_shown)
     }
 
     /// Whether that queue is so long that all calls take about the same time, whatever they cost.
-    pub(in crate::engine) fn has_long_queue(&self) -> bool {
+    pub(crate) fn has_long_queue(&self) -> bool {
         self.last_reading.taken > 3.0 * self.slower()
     }
 
     /// Whether a queue has been shown on this route.
-    pub(in crate::engine) fn delays(&self, id: RouteId) -> bool {
+    pub(crate) fn delays(&self, id: RouteId) -> bool {
         let is_delayed = |member: &Member| self.members.len() == 1 || member.is_delayed();
         self.has_queue() && self.members.get(&id).is_some_and(is_delayed)
     }
 
     /// Whether a route and all smaller ones together ask for a small part of what is done.
-    pub(in crate::engine) fn is_light(&self, id: RouteId, routes: &Routes) -> bool {
+    pub(crate) fn is_light(&self, id: RouteId, routes: &Routes) -> bool {
         let own = routes.get(id).demand();
         let smaller = self.sum(routes, |route| if route.demand() <= own { route.demand() } else { 0.0 });
         smaller < LIGHT * self.sum(routes, |route| route.need().min(route.demand()))
     }
 
     /// How many times slower than usual the service has been shown to be.
-    pub(in crate::engine) fn slower(&self) -> f64 {
+    pub(crate) fn slower(&self) -> f64 {
         self.threshold.as_ref().map_or(1.0, Threshold::baseline)
     }
 
     /// Its calls' latency with no queue.
-    pub(in crate::engine) fn usual_latency(&self) -> Nanos {
+    pub(crate) fn usual_latency(&self) -> Nanos {
         (self.usual * self.slower()) as Nanos
     }
 
@@ -170,15 +170,15 @@ impl Bottleneck {
         self.routes().find(|id| self.members.len() > 1 && is_hung(routes.get(*id)))
     }
 
-    pub(in crate::engine) fn patience(&self) -> &Patience {
+    pub(crate) fn patience(&self) -> &Patience {
         &self.patience
     }
 
-    pub(in crate::engine) fn patience_mut(&mut self) -> &mut Patience {
+    pub(crate) fn patience_mut(&mut self) -> &mut Patience {
         &mut self.patience
     }
 
-    pub(in crate::engine) fn held_a_call(&mut self, now: Nanos) {
+    pub(crate) fn held_a_call(&mut self, now: Nanos) {
         self.last_held = now;
     }
 
@@ -219,7 +219,7 @@ impl Bottleneck {
     }
 
     /// Follows a change in its calls in flight.
-    pub(in crate::engine) fn count_calls(&mut self, now: Nanos, routes: &Routes) {
+    pub(crate) fn count_calls(&mut self, now: Nanos, routes: &Routes) {
         let calls = self.slots(routes);
         self.meter.set_level(
             now,

@@ -12,9 +12,9 @@ const SAVED_CALLS: u128 = 4;
 
 /// Which waiters may have a turn. A cap on some must not hold up the others.
 #[derive(Clone, Copy)]
-pub(in crate::engine) struct Eligible<'a> {
-    pub(in crate::engine) tenant: &'a dyn Fn(Option<TenantId>) -> bool,
-    pub(in crate::engine) route: &'a dyn Fn(RouteId) -> bool,
+pub(crate) struct Eligible<'a> {
+    pub(crate) tenant: &'a dyn Fn(Option<TenantId>) -> bool,
+    pub(crate) route: &'a dyn Fn(RouteId) -> bool,
 }
 
 #[derive(Debug, Default)]

@@ -10,19 +10,19 @@ use crate::engine::ids::{BottleneckId, TenantId};
 use crate::words::{NEVER, Nanos};
 
 /// A bottleneck's line, or with `None` the whole layer's.
-pub(in crate::engine) type Line = Option<BottleneckId>;
+pub(crate) type Line = Option<BottleneckId>;
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::engine) struct Waiter {
-    pub(in crate::engine) call: Call,
-    pub(in crate::engine) line: Line,
+pub(crate) struct Waiter {
+    pub(crate) call: Call,
+    pub(crate) line: Line,
     /// Its route has had no success yet.
-    pub(in crate::engine) is_newcomer: bool,
-    pub(in crate::engine) arrived: Nanos,
+    pub(crate) is_newcomer: bool,
+    pub(crate) arrived: Nanos,
     /// The last moment at which the call can start and still meet its deadline.
-    pub(in crate::engine) latest_start: Nanos,
+    pub(crate) latest_start: Nanos,
     /// The end of its full wait.
-    pub(in crate::engine) expires: Nanos,
+    pub(crate) expires: Nanos,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +50,7 @@ impl Lanes {
 }
 
 #[derive(Debug, Default)]
-pub(in crate::engine) struct Queue {
+pub(crate) struct Queue {
     /// By the runtime's keys, which are dense.
     seats: Vec<Option<Seat>>,
     lines: BTreeMap<Line, Lanes>,
@@ -61,60 +61,54 @@ pub(in crate::engine) struct Queue {
 
 impl Queue {
     #[inline]
-    pub(in crate::engine) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.reviews.len()
     }
 
-    pub(in crate::engine) fn len_of(&self, line: Line) -> usize {
+    pub(crate) fn len_of(&self, line: Line) -> usize {
         self.lines.get(&line).map_or(0, |lanes| lanes.len)
     }
 
-    pub(in crate::engine) fn get(&self, key: usize) -> Option<Waiter> {
+    pub(crate) fn get(&self, key: usize) -> Option<Waiter> {
         self.seat(key).map(|seat| seat.waiter)
     }
 
     /// The lines that have waiters, each with its highest rank and when it was last served.
-    pub(in crate::engine) fn heads(&self) -> impl Iterator<Item = (Line, usize, u64)> {
+    pub(crate) fn heads(&self) -> impl Iterator<Item = (Line, usize, u64)> {
         let occupied = self.lines.iter().filter(|(_, lanes)| lanes.len > 0);
         occupied.filter_map(|(line, lanes)| Some((*line, lanes.occupied().next_back()?.0, lanes.last_served)))
     }
 
     /// Whether calls like this one are being lost, which makes it part of the flood.
-    pub(in crate::engine) fn is_losing(&self, now: Nanos, line: Line, call: &Call, lately: Nanos) -> bool {
+    pub(crate) fn is_losing(&self, now: Nanos, line: Line, call: &Call, lately: Nanos) -> bool {
         self.lane(line, call.rank()).is_some_and(|lane| lane.is_losing(now, call, lately))
     }
 
     /// Whether the waiter's tenant asks for far less than another does. `usual` is what a call costs, if that can be told.
-    pub(in crate::engine) fn is_light(
-        &self,
-        now: Nanos,
-        waiter: &Waiter,
-        usual: Option<Nanos>,
-        lately: Nanos,
-    ) -> bool {
+    pub(crate) fn is_light(&self, now: Nanos, waiter: &Waiter, usual: Option<Nanos>, lately: Nanos) -> bool {
         self.lane(waiter.line, waiter.call.rank())
             .is_some_and(|lane| lane.is_light(now, &waiter.call, usual, lately))
     }
 
-    pub(in crate::engine) fn waiting_like(&self, line: Line, call: &Call) -> usize {
+    pub(crate) fn waiting_like(&self, line: Line, call: &Call) -> usize {
         self.lane(line, call.rank()).map_or(0, |lane| lane.waiting_like(call))
     }
 
-    pub(in crate::engine) fn oldest_like(&self, line: Line, call: &Call) -> Option<usize> {
+    pub(crate) fn oldest_like(&self, line: Line, call: &Call) -> Option<usize> {
         self.lane(line, call.rank())?.oldest_of(call.tenant, call.route)
     }
 
-    pub(in crate::engine) fn is_due(&self, now: Nanos, key: usize) -> bool {
+    pub(crate) fn is_due(&self, now: Nanos, key: usize) -> bool {
         self.seat(key).is_some_and(|seat| seat.review_at <= now)
     }
 
     /// The waiter that is to be looked at first, and when.
     #[inline]
-    pub(in crate::engine) fn first_review(&self) -> Option<(Nanos, usize)> {
+    pub(crate) fn first_review(&self) -> Option<(Nanos, usize)> {
         self.reviews.first().copied()
     }
 
-    pub(in crate::engine) fn next(&self, line: Line, sheds: bool, eligible: Eligible<'_>) -> Option<Waiter> {
+    pub(crate) fn next(&self, line: Line, sheds: bool, eligible: Eligible<'_>) -> Option<Waiter> {
         let lanes = self.lines.get(&line)?;
         let next = self.get(lanes.occupied().rev().find_map(|(_, lane)| lane.next(sheds, eligible))?)?;
         let keeps_turn = |Waiter { call, .. }: &Waiter| {
@@ -123,21 +117,16 @@ impl Queue {
         lanes.reserved.and_then(|key| self.get(key)).filter(keeps_turn).or(Some(next))
     }
 
-    pub(in crate::engine) fn reserve(&mut self, waiter: &Waiter) {
+    pub(crate) fn reserve(&mut self, waiter: &Waiter) {
         self.lines.entry(waiter.line).or_default().reserved = Some(waiter.call.key);
     }
 
-    pub(in crate::engine) fn is_reserved(&self, waiter: &Waiter) -> bool {
+    pub(crate) fn is_reserved(&self, waiter: &Waiter) -> bool {
         self.lines.get(&waiter.line).is_some_and(|lanes| lanes.reserved == Some(waiter.call.key))
     }
 
     /// The waiter that gives up its place in a full queue to this call, if there is one.
-    pub(in crate::engine) fn victim(
-        &self,
-        line: Line,
-        call: &Call,
-        sheds: impl Fn(Line) -> bool,
-    ) -> Option<usize> {
+    pub(crate) fn victim(&self, line: Line, call: &Call, sheds: impl Fn(Line) -> bool) -> Option<usize> {
         let (other, longest) = self.lines.iter().max_by_key(|(_, lanes)| lanes.len)?;
         if longest.len > self.len_of(line) + 1 {
             return longest.occupied().next()?.1.victim(None, sheds(*other));
@@ -148,15 +137,15 @@ impl Queue {
     }
 
     #[inline]
-    pub(in crate::engine) fn served_at_once(&mut self, tenant: TenantId) {
+    pub(crate) fn served_at_once(&mut self, tenant: TenantId) {
         self.regulars.add(tenant);
     }
 
-    pub(in crate::engine) fn lost(&mut self, now: Nanos, waiter: &Waiter, usual: Nanos, lately: Nanos) {
+    pub(crate) fn lost(&mut self, now: Nanos, waiter: &Waiter, usual: Nanos, lately: Nanos) {
         self.lane_mut(waiter.line, waiter.call.rank(), 0).lost(now, &waiter.call, usual, lately);
     }
 
-    pub(in crate::engine) fn push(&mut self, waiter: Waiter) {
+    pub(crate) fn push(&mut self, waiter: Waiter) {
         let Waiter { call, line, .. } = waiter;
         self.serial += 1;
         let (position, is_regular) =
@@ -167,7 +156,7 @@ impl Queue {
         self.reviews.insert((NEVER, call.key));
     }
 
-    pub(in crate::engine) fn review_at(&mut self, key: usize, time: Nanos) {
+    pub(crate) fn review_at(&mut self, key: usize, time: Nanos) {
         if let Some(Some(seat)) =
             self.seats.get_mut(key).filter(|seat| seat.is_some_and(|seat| seat.review_at != time))
         {
@@ -176,14 +165,14 @@ impl Queue {
         }
     }
 
-    pub(in crate::engine) fn remove(&mut self, key: usize) -> Option<Waiter> {
+    pub(crate) fn remove(&mut self, key: usize) -> Option<Waiter> {
         let Seat { waiter, flow, position, .. } = self.unseat(key)?;
         self.lane_mut(waiter.line, waiter.call.rank(), -1).remove(flow, position);
         Some(waiter)
     }
 
     /// Takes a waiter out to run, and charges it for a call of `usual` length.
-    pub(in crate::engine) fn serve(&mut self, key: usize, usual: Nanos, weight: f64) -> Option<Charge> {
+    pub(crate) fn serve(&mut self, key: usize, usual: Nanos, weight: f64) -> Option<Charge> {
         let Seat { waiter: Waiter { call, line, .. }, flow, position, .. } = self.unseat(key)?;
         let (lane, slots) = (call.rank(), call.terms.slots() as Nanos);
         let (amount, as_stranger) =
@@ -193,13 +182,13 @@ impl Queue {
         Some(Charge { line, lane, flow, usual, amount, scale: slots as f64 / weight, as_stranger })
     }
 
-    pub(in crate::engine) fn settle(&mut self, charge: &Charge, used: Option<Nanos>) {
+    pub(crate) fn settle(&mut self, charge: &Charge, used: Option<Nanos>) {
         let lane = self.lines.get_mut(&charge.line).and_then(|lanes| lanes.by_rank.get_mut(&charge.lane));
         lane.into_iter().for_each(|lane| lane.settle(charge, used));
     }
 
     /// Forgets the empty lines of bottlenecks that have ended.
-    pub(in crate::engine) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
+    pub(crate) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
         self.lines.retain(|line, lanes| lanes.len > 0 || line.is_none_or(&exists));
     }
 

@@ -11,7 +11,7 @@ use crate::snapshot::{Decision, Evidence};
 const DECISIONS: usize = 64;
 
 #[derive(Debug)]
-pub(in crate::engine) struct Decisions {
+pub(crate) struct Decisions {
     decisions: VecDeque<Decision>,
     announced: BTreeSet<BottleneckId>,
 }
@@ -23,11 +23,11 @@ impl Default for Decisions {
 }
 
 impl Decisions {
-    pub(in crate::engine) fn list(&self) -> Vec<Decision> {
+    pub(crate) fn list(&self) -> Vec<Decision> {
         self.decisions.iter().cloned().collect()
     }
 
-    pub(in crate::engine) fn decided(&mut self, gates: &Gates<'_>, cause: Cause, route: Option<RouteId>) {
+    pub(crate) fn decided(&mut self, gates: &Gates<'_>, cause: Cause, route: Option<RouteId>) {
         let bottleneck = route.and_then(|route| gates.bottleneck(route));
         let route = bottleneck.and_then(|bottleneck| bottleneck.routes().next()).or(route);
         let decision = Decision {

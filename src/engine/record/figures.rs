@@ -16,7 +16,7 @@ const UNNAMED: usize = 16;
 const MOST_SATURATION: f64 = 100.0;
 
 #[derive(Debug, Default)]
-pub(in crate::engine) struct Exporter {
+pub(crate) struct Exporter {
     /// The routes' names that have been given out as labels.
     names: BTreeSet<Arc<str>>,
     labels: BTreeMap<Line, Arc<str>>,
@@ -25,7 +25,7 @@ pub(in crate::engine) struct Exporter {
 }
 
 impl Exporter {
-    pub(in crate::engine) fn saturation(&self) -> f64 {
+    pub(crate) fn saturation(&self) -> f64 {
         self.saturation
     }
 

@@ -15,7 +15,7 @@ const KEPT: usize = 100;
 const BRIEF_GAP: Nanos = 5 * SECOND;
 
 #[derive(Debug, Default)]
-pub(in crate::engine) struct Incidents {
+pub(crate) struct Incidents {
     /// By number: those under way, and those that may yet go on. A route is in one at most.
     open: BTreeMap<u64, Story>,
     of_route: BTreeMap<RouteId, u64>,
@@ -25,7 +25,7 @@ pub(in crate::engine) struct Incidents {
 
 impl Incidents {
     /// The newest first.
-    pub(in crate::engine) fn list(&self, gates: &Gates<'_>) -> Vec<Incident> {
+    pub(crate) fn list(&self, gates: &Gates<'_>) -> Vec<Incident> {
         let open = self.open.iter().map(|(number, story)| story.tell(gates, *number));
         let (mut all, mut over) = (Vec::from_iter(open.chain(self.ended.iter().cloned())), 0);
         all.sort_by_key(|incident| std::cmp::Reverse(incident.number));
@@ -36,7 +36,7 @@ impl Incidents {
         all
     }
 
-    pub(in crate::engine) fn count_sender(&mut self, route: RouteId, tenant: &Tenant) {
+    pub(crate) fn count_sender(&mut self, route: RouteId, tenant: &Tenant) {
         let story = self.of_route.get(&route).and_then(|number| self.open.get_mut(number));
         story.filter(|story| !story.is_over).into_iter().for_each(|story| story.senders.count(tenant, 1));
     }

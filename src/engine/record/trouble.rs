@@ -41,7 +41,7 @@ pub(super) fn all(gates: &Gates<'_>) -> Vec<Trouble> {
         .collect()
 }
 
-pub(in crate::engine) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
+pub(crate) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
     let members = || bottleneck.routes().map(|id| gates.routes.get(id));
     let busiest = members().max_by(|a, b| a.demand().total_cmp(&b.demand())).map(Route::latencies);
     BottleneckSnapshot {

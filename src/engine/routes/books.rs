@@ -10,23 +10,23 @@ const FAILING: f64 = 0.1;
 const FAILED_LATELY: Nanos = 5 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(in crate::engine) struct Counts {
-    pub(in crate::engine) arrived: u64,
+pub(crate) struct Counts {
+    pub(crate) arrived: u64,
     /// With any status, and through the service's own fault.
-    pub(in crate::engine) answered: u64,
-    pub(in crate::engine) failed: u64,
-    pub(in crate::engine) delayed: u64,
-    pub(in crate::engine) refused: u64,
+    pub(crate) answered: u64,
+    pub(crate) failed: u64,
+    pub(crate) delayed: u64,
+    pub(crate) refused: u64,
     /// What shadow mode would have refused.
-    pub(in crate::engine) spared: u64,
+    pub(crate) spared: u64,
 }
 
 impl Counts {
-    pub(in crate::engine) fn since(self, earlier: Self) -> Self {
+    pub(crate) fn since(self, earlier: Self) -> Self {
         self.combine(earlier, u64::saturating_sub)
     }
 
-    pub(in crate::engine) fn add(&mut self, more: Self) {
+    pub(crate) fn add(&mut self, more: Self) {
         *self = self.combine(more, u64::saturating_add);
     }
 
@@ -65,12 +65,12 @@ impl Steady {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(in crate::engine) struct Books {
-    pub(in crate::engine) total: Counts,
+pub(crate) struct Books {
+    pub(crate) total: Counts,
     /// As of the last sweep.
-    pub(in crate::engine) swept: Counts,
+    pub(crate) swept: Counts,
     /// Until when its last refusal, real or in shadow, is a sign of trouble.
-    pub(in crate::engine) troubled_until: Nanos,
+    pub(crate) troubled_until: Nanos,
     rolled: Counts,
     rolled_at: Nanos,
     arrivals: Steady,
@@ -95,7 +95,7 @@ impl Books {
     }
 
     /// The same for a reader, who wants a new route's first second too.
-    pub(in crate::engine) fn at(&self, now: Nanos) -> Self {
+    pub(crate) fn at(&self, now: Nanos) -> Self {
         let mut books = self.clone();
         if self.arrivals.seconds == 0.0 || now.saturating_sub(self.rolled_at) >= SECOND {
             books.close(now);
@@ -104,27 +104,27 @@ impl Books {
     }
 
     /// In calls a second, as are the next two.
-    pub(in crate::engine) fn demand(&self) -> f64 {
+    pub(crate) fn demand(&self) -> f64 {
         self.arrivals.mean
     }
 
-    pub(in crate::engine) fn calm_demand(&self) -> Option<f64> {
+    pub(crate) fn calm_demand(&self) -> Option<f64> {
         self.calm_demand
     }
 
-    pub(in crate::engine) fn answer_rate(&self) -> f64 {
+    pub(crate) fn answer_rate(&self) -> f64 {
         self.answers.mean
     }
 
-    pub(in crate::engine) fn failure_share(&self) -> f64 {
+    pub(crate) fn failure_share(&self) -> f64 {
         if self.answers.mean > 0.0 { (self.failures.mean / self.answers.mean).min(1.0) } else { 0.0 }
     }
 
-    pub(in crate::engine) fn failing_for(&self, now: Nanos) -> Option<Nanos> {
+    pub(crate) fn failing_for(&self, now: Nanos) -> Option<Nanos> {
         self.failing_since.map(|since| now.saturating_sub(since))
     }
 
-    pub(in crate::engine) fn failed(&mut self, now: Nanos) {
+    pub(crate) fn failed(&mut self, now: Nanos) {
         (self.total.failed, self.last_failure) = (self.total.failed + 1, now);
     }
 

@@ -18,7 +18,7 @@ const TRIALS_IN_A_CUTOFF: Nanos = 8;
 
 /// Each running call holds a cursor on its bucket, and needs no storage of its own.
 #[derive(Debug)]
-pub(in crate::engine) struct Cursors {
+pub(crate) struct Cursors {
     histogram: Histogram,
     held: usize,
     written_off: usize,
@@ -49,7 +49,7 @@ impl Overtaking {
 
 /// What is `None` follows the measured latency.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::engine) struct CacheSettings {
+pub(crate) struct CacheSettings {
     capacity: Option<usize>,
     span: Option<Nanos>,
     buckets: usize,
@@ -57,12 +57,12 @@ pub(in crate::engine) struct CacheSettings {
 }
 
 impl CacheSettings {
-    pub(in crate::engine) fn for_route(config: &IssConfig) -> Self {
+    pub(crate) fn for_route(config: &IssConfig) -> Self {
         Self { capacity: None, span: None, buckets: config.cache_buckets, write_off: config.write_off }
     }
 
     /// One cache for all routes, if the settings state its size or need the classic one.
-    pub(in crate::engine) fn for_layer(config: &IssConfig) -> Option<Self> {
+    pub(crate) fn for_layer(config: &IssConfig) -> Option<Self> {
         // A tight cache is only safe where a write-off relieves it and frees a slot.
         let classic = !config.write_off || matches!(config.policy, Policy::Fixed(_));
         let capacity = config.cache_capacity.or(classic.then_some(CLASSIC_CACHE_CAPACITY));
@@ -83,7 +83,7 @@ struct Limits {
 }
 
 impl Cursors {
-    pub(in crate::engine) fn new(settings: CacheSettings) -> Self {
+    pub(crate) fn new(settings: CacheSettings) -> Self {
         let mut this = Self {
             histogram: Histogram::new(Shape::new(1, 0, 1)),
             held: 0,
@@ -99,18 +99,18 @@ impl Cursors {
         this
     }
 
-    pub(in crate::engine) fn configure(&mut self, settings: CacheSettings) {
+    pub(crate) fn configure(&mut self, settings: CacheSettings) {
         (self.settings, self.next_trial) = (settings, 0);
         self.fit();
     }
 
     #[inline]
-    pub(in crate::engine) fn held(&self) -> usize {
+    pub(crate) fn held(&self) -> usize {
         self.held
     }
 
     #[inline]
-    pub(in crate::engine) fn written_off(&self) -> usize {
+    pub(crate) fn written_off(&self) -> usize {
         self.written_off
     }
 
@@ -121,17 +121,17 @@ impl Cursors {
 
     /// Whether the cache is full with a cursor in its oldest bucket, and no write-off is due.
     #[inline]
-    pub(in crate::engine) fn under_pressure(&self, now: Nanos) -> bool {
+    pub(crate) fn under_pressure(&self, now: Nanos) -> bool {
         // Leading buckets without a cursor are purged at once, so any oldest bucket holds one.
         self.is_full(now, self.limits.span) && !self.is_overtaken(now, self.any_success)
     }
 
-    pub(in crate::engine) fn trial_is_due(&self, now: Nanos) -> bool {
+    pub(crate) fn trial_is_due(&self, now: Nanos) -> bool {
         self.settings.write_off && now >= self.next_trial
     }
 
     /// When time alone may next bring pressure, a write-off or a trial.
-    pub(in crate::engine) fn next_change(&self, now: Nanos) -> Nanos {
+    pub(crate) fn next_change(&self, now: Nanos) -> Nanos {
         let after = |age: Nanos| {
             self.histogram
                 .oldest()
@@ -147,7 +147,7 @@ impl Cursors {
     }
 
     #[inline]
-    pub(in crate::engine) fn admit(&mut self, now: Nanos, calls: usize, trial: bool) -> BucketId {
+    pub(crate) fn admit(&mut self, now: Nanos, calls: usize, trial: bool) -> BucketId {
         if trial {
             self.next_trial = now.saturating_add(self.limits.trial_gap.max(1));
         }
@@ -165,7 +165,7 @@ impl Cursors {
 
     /// Ends a call. `success` has its latency if it succeeded. Returns `false` if it had been written off.
     #[inline]
-    pub(in crate::engine) fn release(
+    pub(crate) fn release(
         &mut self,
         now: Nanos,
         bucket: BucketId,
@@ -197,7 +197,7 @@ impl Cursors {
 
     /// Writes off the overdue buckets that later calls have overtaken. `short_of_slots` makes it sooner.
     #[inline]
-    pub(in crate::engine) fn write_off(&mut self, now: Nanos, short_of_slots: bool) {
+    pub(crate) fn write_off(&mut self, now: Nanos, short_of_slots: bool) {
         while self.is_overtaken(now, self.any_success) {
             let by_cutoff = self.is_overtaken(now, self.usual_success)
                 && (short_of_slots || self.histogram.len() - self.held >= OVERTAKERS);

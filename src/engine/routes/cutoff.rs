@@ -4,10 +4,8 @@ use crate::words::{Nanos, SECOND};
 
 /// With a step halfway up to each longer call, this leaves about one call in 200 above the mark.
 const DECAY: f64 = 0.999;
-
 /// Long enough to outlast the moments in which only the quick calls of a mix end.
 const MEMORY: f64 = 1_024.0;
-
 /// Up to a second more than this many usual latencies, a slow call is likely to be real work.
 const LONG_POLL: Nanos = 50;
 /// A call of this share of the mean is of usual length.

@@ -16,17 +16,17 @@ const OUTLIER: f64 = 5.0;
 
 /// The end of a call, beside what is usual for its route. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::engine) struct Answer {
-    pub(in crate::engine) ended: Ended,
-    pub(in crate::engine) latency: f64,
-    pub(in crate::engine) usual: f64,
+pub(crate) struct Answer {
+    pub(crate) ended: Ended,
+    pub(crate) latency: f64,
+    pub(crate) usual: f64,
     /// Of the usual latencies, as a share of their mean.
-    pub(in crate::engine) deviation: f64,
-    pub(in crate::engine) slots: f64,
+    pub(crate) deviation: f64,
+    pub(crate) slots: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::engine) enum Ended {
+pub(crate) enum Ended {
     Succeeded,
     /// It failed, or was dropped within the usual time. That is no evidence.
     Early,
@@ -35,7 +35,7 @@ pub(in crate::engine) enum Ended {
 }
 
 #[derive(Debug)]
-pub(in crate::engine) struct Latencies {
+pub(crate) struct Latencies {
     /// Of calls that met no queue, and of the last few.
     unqueued: ServiceStatistics,
     latest: ServiceStatistics,
@@ -61,7 +61,7 @@ impl Default for Latencies {
 
 impl Latencies {
     #[inline]
-    pub(in crate::engine) fn is_measured(&self) -> bool {
+    pub(crate) fn is_measured(&self) -> bool {
         self.known >= f64::from(FIRST_CALLS)
     }
 
@@ -72,44 +72,44 @@ impl Latencies {
 
     /// The mean latency with no queue, in nanoseconds. Zero until a call has succeeded.
     #[inline]
-    pub(in crate::engine) fn usual(&self) -> f64 {
+    pub(crate) fn usual(&self) -> f64 {
         self.usual
     }
 
-    pub(in crate::engine) fn usual_nanos(&self) -> Option<Nanos> {
+    pub(crate) fn usual_nanos(&self) -> Option<Nanos> {
         (self.known > 0.0).then_some(self.usual as Nanos)
     }
 
-    pub(in crate::engine) fn present(&self) -> Option<Nanos> {
+    pub(crate) fn present(&self) -> Option<Nanos> {
         self.latest.recent().mean()
     }
 
     /// How much longer than usual its latest calls took.
-    pub(in crate::engine) fn delay(&self) -> f64 {
+    pub(crate) fn delay(&self) -> f64 {
         self.present().map_or(0.0, |present| (present as f64 - self.usual).max(0.0))
     }
 
     #[inline]
-    pub(in crate::engine) fn is_late(&self) -> bool {
+    pub(crate) fn is_late(&self) -> bool {
         self.lateness > LATE
     }
 
     /// The standard error of a delay that is the mean of this many calls.
-    pub(in crate::engine) fn error_of(&self, calls: f64) -> f64 {
+    pub(crate) fn error_of(&self, calls: f64) -> f64 {
         self.usual * self.deviation * (1.0 / calls + 1.0 / self.known).sqrt()
     }
 
-    pub(in crate::engine) fn error_of_delay(&self) -> f64 {
+    pub(crate) fn error_of_delay(&self) -> f64 {
         self.error_of(self.latest.recent().count() as f64)
     }
 
     /// Whether a caller that leaves after this long has given up, and is not merely impatient.
-    pub(in crate::engine) fn is_overdue(&self, after: Nanos) -> bool {
+    pub(crate) fn is_overdue(&self, after: Nanos) -> bool {
         self.known > 0.0 && after as f64 > self.usual * (1.0 + 2.0 * self.deviation)
     }
 
     #[inline]
-    pub(in crate::engine) fn answer(&self, ended: Ended, latency: Nanos) -> Option<Answer> {
+    pub(crate) fn answer(&self, ended: Ended, latency: Nanos) -> Option<Answer> {
         self.is_measured().then_some(Answer {
             ended,
             latency: latency as f64,
@@ -121,7 +121,7 @@ impl Latencies {
 
     /// Takes in any success.
     #[inline]
-    pub(in crate::engine) fn observe(&mut self, latency: Nanos) {
+    pub(crate) fn observe(&mut self, latency: Nanos) {
         self.latest.record(latency);
         if self.is_measured() {
             let deviations = (latency as f64 / self.usual - 1.0) / self.deviation;
@@ -149,7 +149,7 @@ impl Latencies {
 #[cfg(test)]
 impl Latencies {
     /// A well-known route whose calls all take the same time.
-    pub(in crate::engine) fn steady(latency: Nanos) -> Self {
+    pub(crate) fn steady(latency: Nanos) -> Self {
         let mut this = Self::default();
         (0..200).for_each(|_| this.learn(latency));
         this

@@ -15,7 +15,7 @@ mod table;
 mod timeouts;
 mod words;
 
-pub(super) use books::{Books, Counts};
+pub(super) use books::Counts;
 pub(super) use cursors::{CacheSettings, Cursors};
 pub(super) use latencies::{Answer, Ended, Latencies};
 pub(crate) use naming::{Address, Parameters, Source};

@@ -4,7 +4,6 @@ use crate::words::{MILLISECOND, Nanos};
 
 /// Rates are taken over at least this long, and at least two latencies.
 const SHORTEST_SPAN: f64 = 100.0 * MILLISECOND as f64;
-
 /// The spans that the calm rate needs, and covers.
 const KNOWN_AFTER: f64 = 4.0;
 const CALM_SPANS: f64 = 30.0;

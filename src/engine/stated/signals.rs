@@ -17,7 +17,7 @@ const READINGS: f64 = 50.0;
 const VARIATION: f64 = 2_000.0;
 
 #[derive(Debug, Default)]
-pub(super) struct Signals {
+pub(crate) struct Signals {
     memory: Option<Memory>,
     /// Each with when it was given.
     own: BTreeMap<&'static str, (f64, Nanos)>,
@@ -66,14 +66,14 @@ impl Memory {
 impl Signals {
     /// `None` stops watching memory.
     #[cfg_attr(not(feature = "memory"), allow(dead_code))]
-    pub(super) fn read_memory(&mut self, now: Nanos, level: Option<f64>, running: usize) {
+    pub(crate) fn read_memory(&mut self, now: Nanos, level: Option<f64>, running: usize) {
         let Some(level) = level else { return self.memory = None };
         let point = Point { level, calls: running as f64 };
         let new = Memory { latest: point, read_at: now, mean: point, products: 0.0, squares: 0.0, idle: 0.0 };
         self.memory.get_or_insert(new).read(now, point);
     }
 
-    pub(super) fn report(&mut self, now: Nanos, name: &'static str, level: f64) -> bool {
+    pub(crate) fn report(&mut self, now: Nanos, name: &'static str, level: f64) -> bool {
         self.own.retain(|_, (_, at)| now - *at < EXPIRY);
         let fits = level.is_finite() && (self.own.len() < MOST_SIGNALS || self.own.contains_key(name));
         self.own.extend(fits.then_some((name, (level, now))));
@@ -81,13 +81,13 @@ impl Signals {
     }
 
     /// The levels that count, by name.
-    pub(super) fn levels(&self, now: Nanos) -> impl Iterator<Item = (&'static str, f64)> {
+    pub(crate) fn levels(&self, now: Nanos) -> impl Iterator<Item = (&'static str, f64)> {
         let memory = self.memory.as_ref().map(|memory| ("memory", memory.latest.level));
         memory.into_iter().chain(self.own_levels(now))
     }
 
     /// Why a call would be refused that makes this many calls in flight.
-    pub(super) fn bar(&self, now: Nanos, calls: usize, priority: Priority) -> Option<Reason> {
+    pub(crate) fn bar(&self, now: Nanos, calls: usize, priority: Priority) -> Option<Reason> {
         let is_short = |memory: &Memory| {
             calls > 1 && now - memory.read_at < EXPIRY && memory.bars(calls as f64, priority)
         };

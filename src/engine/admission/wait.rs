@@ -1,8 +1,8 @@
 //! How long a waiter may wait, and what happens then.
 
-use super::bottleneck::Bottleneck;
-use super::gates::{Fate, Gates};
-use super::queue::{Queue, Waiter};
+use crate::engine::bottleneck::Bottleneck;
+use crate::engine::gates::{Fate, Gates};
+use crate::engine::queue::{Queue, Waiter};
 use crate::words::{MILLISECOND, Nanos, Reason, SECOND};
 
 /// The longest wait while no queue has been shown.
@@ -12,16 +12,16 @@ const BESIDE_THE_FLOOD: Nanos = 4;
 
 /// What ends a wait, unless a slot does.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Wait {
-    pub(super) until: Nanos,
+pub(crate) struct Wait {
+    pub(crate) until: Nanos,
     /// `None` lets the call in.
-    pub(super) refusal: Option<Reason>,
+    pub(crate) refusal: Option<Reason>,
     /// When to look at it again, since the evidence can change.
-    pub(super) review_at: Nanos,
+    pub(crate) review_at: Nanos,
 }
 
 impl Wait {
-    pub(super) fn of(waiter: &Waiter, gates: &Gates<'_>, queue: &Queue) -> Self {
+    pub(crate) fn of(waiter: &Waiter, gates: &Gates<'_>, queue: &Queue) -> Self {
         let Waiter { call, arrived, latest_start, expires, .. } = *waiter;
         let after = |span: Nanos| arrived.saturating_add(span).min(expires);
         let in_doubt = IN_DOUBT.min(latest_start.saturating_sub(arrived) / 2);

@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use super::call::Party;
-use super::gates::{Fate, Gates};
-use super::ids::BottleneckId;
-use super::queue::Line;
+use crate::engine::call::Party;
+use crate::engine::gates::{Fate, Gates};
+use crate::engine::ids::BottleneckId;
+use crate::engine::queue::Line;
 use crate::words::{Nanos, Reason};
 
 #[derive(Debug, Default)]
-pub(super) struct Shadow {
+pub(crate) struct Shadow {
     lines: BTreeMap<Line, Backlog>,
     refused: u64,
 }
@@ -29,20 +29,20 @@ struct Backlog {
 }
 
 impl Shadow {
-    pub(super) fn refused(&self) -> u64 {
+    pub(crate) fn refused(&self) -> u64 {
         self.refused
     }
 
-    pub(super) fn count(&mut self) {
+    pub(crate) fn count(&mut self) {
         self.refused += 1;
     }
 
-    pub(super) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
+    pub(crate) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
         self.lines.retain(|line, _| line.is_none_or(&exists));
     }
 
     /// Why the call would have been refused.
-    pub(super) fn judge(&mut self, gates: &Gates<'_>, party: Party, expires: Nanos) -> Option<Reason> {
+    pub(crate) fn judge(&mut self, gates: &Gates<'_>, party: Party, expires: Nanos) -> Option<Reason> {
         let route = party.route;
         let backlog = self.lines.entry(gates.routes.get(route).bottleneck()).or_default();
         match gates.bottleneck(route) {

@@ -9,7 +9,7 @@ const LONGEST: Nanos = 30 * SECOND;
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 
 #[derive(Debug)]
-pub(super) struct Hints {
+pub(crate) struct Hints {
     spread: u64,
     /// Refusals in the current second, and in the one before.
     refused: [u64; 2],
@@ -17,13 +17,13 @@ pub(super) struct Hints {
 }
 
 impl Hints {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         Self { spread: seed.wrapping_mul(GOLDEN), refused: [0; 2], second: 0 }
     }
 
     /// The time to serve the waiters and a second's refusals, since those will be back too.
     #[inline]
-    pub(super) fn backlog(
+    pub(crate) fn backlog(
         &mut self,
         now: Nanos,
         mean: Option<Nanos>,
@@ -42,7 +42,7 @@ impl Hints {
 
     /// A rejection whose hint is one to two times `base`, and 0 to 2 more seconds for HTTP.
     #[inline]
-    pub(super) fn rejection(&mut self, config: &IssConfig, reason: Reason, base: Nanos) -> Rejection {
+    pub(crate) fn rejection(&mut self, config: &IssConfig, reason: Reason, base: Nanos) -> Rejection {
         self.spread = self.spread.wrapping_add(GOLDEN);
         let base = base.clamp(SHORTEST, LONGEST);
         let fraction = self.spread >> 48;

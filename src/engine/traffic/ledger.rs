@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::call::{Ending, Grouping};
-use super::ids::GroupId;
 use crate::config::IssConfig;
+use crate::engine::call::{Ending, Grouping};
+use crate::engine::ids::GroupId;
 use crate::mechanisms::{ServiceStatistics, Sums};
 use crate::snapshot::{GroupSnapshot, Tally, Totals};
 use crate::words::{Nanos, Outcome, Reason, label, seconds};
@@ -23,7 +23,7 @@ struct Group {
 }
 
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     tally: Tally,
     totals: Totals,
     failing: f64,
@@ -39,7 +39,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(config: &IssConfig) -> Self {
+    pub(crate) fn new(config: &IssConfig) -> Self {
         let shape = (config.statistics_groups, config.samples_per_group);
         Self {
             tally: Tally::default(),
@@ -56,7 +56,7 @@ impl Ledger {
     }
 
     /// Groups that exist keep their shape.
-    pub(super) fn configure(&mut self, config: &IssConfig) {
+    pub(crate) fn configure(&mut self, config: &IssConfig) {
         let fresh = Self::new(config);
         if fresh.shape != self.shape {
             (self.service_time, self.time_since_arrival) = (fresh.service_time, fresh.time_since_arrival);
@@ -64,47 +64,47 @@ impl Ledger {
         (self.shape, self.max_groups) = (fresh.shape, fresh.max_groups);
     }
 
-    pub(super) fn tally(&self) -> &Tally {
+    pub(crate) fn tally(&self) -> &Tally {
         &self.tally
     }
 
     #[inline]
-    pub(super) fn service_time(&self) -> &ServiceStatistics {
+    pub(crate) fn service_time(&self) -> &ServiceStatistics {
         &self.service_time
     }
 
-    pub(super) fn totals(&self) -> Totals {
+    pub(crate) fn totals(&self) -> Totals {
         self.totals
     }
 
     /// Adds the time that successes took, with their waits.
     #[inline]
-    pub(super) fn took(&mut self, time: Nanos) {
+    pub(crate) fn took(&mut self, time: Nanos) {
         self.totals.seconds += seconds(time);
     }
 
-    pub(super) fn calm_time(&self) -> Option<Nanos> {
+    pub(crate) fn calm_time(&self) -> Option<Nanos> {
         self.calm_time
     }
 
-    pub(super) fn set_calm_time(&mut self, time: Option<Nanos>) {
+    pub(crate) fn set_calm_time(&mut self, time: Option<Nanos>) {
         self.calm_time = time;
     }
 
     /// The share of the latest calls that were refused or failed, through no fault of their own.
-    pub(super) fn failing(&self) -> f64 {
+    pub(crate) fn failing(&self) -> f64 {
         self.failing
     }
 
-    pub(super) fn time_since_arrival(&self) -> &ServiceStatistics {
+    pub(crate) fn time_since_arrival(&self) -> &ServiceStatistics {
         &self.time_since_arrival
     }
 
-    pub(super) fn group_name(&self, GroupId(id): GroupId) -> Option<&Arc<str>> {
+    pub(crate) fn group_name(&self, GroupId(id): GroupId) -> Option<&Arc<str>> {
         self.groups.get(id as usize).map(|group| &group.name)
     }
 
-    pub(super) fn groups(&self) -> Vec<GroupSnapshot> {
+    pub(crate) fn groups(&self) -> Vec<GroupSnapshot> {
         Vec::from_iter(self.groups.iter().map(|group| GroupSnapshot {
             name: group.name.clone(),
             service_time: group.service_time.mean_nanos(),
@@ -113,12 +113,12 @@ impl Ledger {
     }
 
     /// The group for a name that the client chose.
-    pub(super) fn claim(&self, name: &str) -> Grouping {
+    pub(crate) fn claim(&self, name: &str) -> Grouping {
         self.by_name.get(&*label(name)).map_or(Grouping::Claimed, |id| Grouping::Known(*id))
     }
 
     /// Finds or makes a group. Beyond the cap, and with no name, that is `other`.
-    pub(super) fn group(&mut self, name: &str) -> GroupId {
+    pub(crate) fn group(&mut self, name: &str) -> GroupId {
         let name = label(name);
         let named = self.groups.len() - usize::from(self.by_name.contains_key(OTHER));
         let fits = !name.is_empty() && (named < self.max_groups || self.by_name.contains_key(&*name));
@@ -134,7 +134,7 @@ impl Ledger {
 
     /// The group that a call is counted in. `proven` is its route's name, if it has succeeded.
     #[inline]
-    pub(super) fn settle(&mut self, grouping: Grouping, proven: Option<&str>) -> Option<GroupId> {
+    pub(crate) fn settle(&mut self, grouping: Grouping, proven: Option<&str>) -> Option<GroupId> {
         match grouping {
             Grouping::None => None,
             Grouping::Known(id) => Some(id),
@@ -143,14 +143,14 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn ended(&mut self, group: Option<GroupId>, ending: &Ending) {
+    pub(crate) fn ended(&mut self, group: Option<GroupId>, ending: &Ending) {
         self.note_failure(ending.is_fault());
         self.totals.failed += u64::from(ending.is_fault());
         self.count(group, |tally| tally.ended[ending.outcome as usize] += 1);
     }
 
     /// Counts successes that did not wait, and times them if they `counted`.
-    pub(super) fn succeeded(&mut self, group: Option<GroupId>, successes: Sums, counted: bool) {
+    pub(crate) fn succeeded(&mut self, group: Option<GroupId>, successes: Sums, counted: bool) {
         self.took(successes.mean().unwrap_or(0).saturating_mul(successes.count()));
         self.failing *= (1.0 - 1.0 / LATEST).powi(successes.count() as i32);
         self.count(group, |tally| tally.ended[Outcome::Success as usize] += successes.count());
@@ -161,14 +161,14 @@ impl Ledger {
         }
     }
 
-    pub(super) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {
+    pub(crate) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {
         self.note_failure(reason != Reason::Deadline);
         self.count(group, |tally| tally.rejected[reason as usize] += 1);
     }
 
     /// Times a success, and tells whether that closed a group of samples.
     #[inline]
-    pub(super) fn timed(&mut self, group: Option<GroupId>, wait: Nanos, service: Nanos) -> bool {
+    pub(crate) fn timed(&mut self, group: Option<GroupId>, wait: Nanos, service: Nanos) -> bool {
         self.group_mut(group).map(|group| group.service_time.record(service));
         self.time_since_arrival.record(wait.saturating_add(service));
         self.service_time.record(service)

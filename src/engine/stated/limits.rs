@@ -1,9 +1,9 @@
 //! What the settings state for the whole layer: a threshold or its range, the ceiling, and a cache.
 
-use super::notice::Cause;
-use super::patience::Patience;
-use super::routes::{CacheSettings, Cursors};
 use crate::config::{IssConfig, Policy};
+use crate::engine::notice::Cause;
+use crate::engine::patience::Patience;
+use crate::engine::routes::{CacheSettings, Cursors};
 use crate::words::{Nanos, nanos};
 
 /// What is reported as the threshold while nothing is known.
@@ -13,7 +13,7 @@ const BAND_START: usize = 20;
 const NOMINAL: usize = 100;
 
 #[derive(Debug)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     policy: Policy,
     min: usize,
     max: usize,
@@ -32,7 +32,7 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    pub(super) fn new(config: &IssConfig) -> Self {
+    pub(crate) fn new(config: &IssConfig) -> Self {
         let mut this = Self {
             policy: Policy::Adaptive,
             min: 0,
@@ -51,7 +51,7 @@ impl Limits {
     }
 
     /// Applies settings. A band that stays a band keeps its threshold.
-    pub(super) fn configure(&mut self, config: &IssConfig) {
+    pub(crate) fn configure(&mut self, config: &IssConfig) {
         if !matches!(self.policy, Policy::Band { .. }) {
             self.band_threshold = config.threshold_start.unwrap_or(BAND_START);
         }
@@ -67,7 +67,7 @@ impl Limits {
 
     /// The calls and jobs that may run at once, whatever the bottlenecks allow.
     #[inline]
-    pub(super) fn threshold(&self) -> usize {
+    pub(crate) fn threshold(&self) -> usize {
         match self.policy {
             Policy::Fixed(calls) => calls,
             Policy::Band { .. } => self.band_threshold,
@@ -76,7 +76,7 @@ impl Limits {
     }
 
     /// The threshold to report, given the one that the routes add up to once any is measured.
-    pub(super) fn reported(&self, found: Option<usize>) -> usize {
+    pub(crate) fn reported(&self, found: Option<usize>) -> usize {
         match self.policy {
             Policy::Adaptive => {
                 found.or(self.start).unwrap_or(ADAPTIVE_START).max(self.min).min(self.threshold())
@@ -86,64 +86,64 @@ impl Limits {
     }
 
     /// The calls that a balancer is told the layer can bear.
-    pub(super) fn nominal(&self) -> usize {
+    pub(crate) fn nominal(&self) -> usize {
         if self.policy == Policy::Adaptive { NOMINAL.min(self.max) } else { self.threshold() }
     }
 
     /// With fewer calls in flight, no bottleneck holds any back.
     #[inline]
-    pub(super) fn least(&self) -> usize {
+    pub(crate) fn least(&self) -> usize {
         if self.min > 1 { self.min } else { 0 }
     }
 
     #[inline]
-    pub(super) fn ceiling(&self) -> usize {
+    pub(crate) fn ceiling(&self) -> usize {
         self.ceiling
     }
 
     #[inline]
-    pub(super) fn is_fixed(&self) -> bool {
+    pub(crate) fn is_fixed(&self) -> bool {
         matches!(self.policy, Policy::Fixed(_))
     }
 
     /// Whether each single call counts, so that none can go in without asking.
     #[inline]
-    pub(super) fn is_literal(&self) -> bool {
+    pub(crate) fn is_literal(&self) -> bool {
         self.policy != Policy::Adaptive || self.cache_applies
     }
 
     /// Whether anything but the ceiling limits the whole layer.
     #[inline]
-    pub(super) fn is_stated(&self) -> bool {
+    pub(crate) fn is_stated(&self) -> bool {
         self.is_literal() || self.threshold() < self.ceiling
     }
 
     #[inline]
-    pub(super) fn cache(&self) -> Option<&Cursors> {
+    pub(crate) fn cache(&self) -> Option<&Cursors> {
         self.cache.as_ref().filter(|_| self.cache_applies)
     }
 
     /// The cache, for a call that is admitted or, with `held`, for one that holds a cursor in it.
     #[inline]
-    pub(super) fn cache_mut(&mut self, held: bool) -> Option<&mut Cursors> {
+    pub(crate) fn cache_mut(&mut self, held: bool) -> Option<&mut Cursors> {
         self.cache.as_mut().filter(|_| self.cache_applies || held)
     }
 
-    pub(super) fn patience(&self) -> &Patience {
+    pub(crate) fn patience(&self) -> &Patience {
         &self.patience
     }
 
-    pub(super) fn patience_mut(&mut self) -> &mut Patience {
+    pub(crate) fn patience_mut(&mut self) -> &mut Patience {
         &mut self.patience
     }
 
     #[inline]
-    pub(super) fn group_closed(&mut self) {
+    pub(crate) fn group_closed(&mut self) {
         (self.has_fresh_mean, self.has_mean) = (true, true);
     }
 
     /// The classic step: by one, to keep the mean inside the band.
-    pub(super) fn reevaluate(&mut self, mean: Option<Nanos>) -> Option<Cause> {
+    pub(crate) fn reevaluate(&mut self, mean: Option<Nanos>) -> Option<Cause> {
         let Policy::Band { low, high } = self.policy else { return None };
         let mean = mean.filter(|_| std::mem::take(&mut self.has_fresh_mean))?;
         let (threshold, cause) = if mean < nanos(low) {

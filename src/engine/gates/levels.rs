@@ -1,0 +1,97 @@
+//! How full the layer and its bottlenecks are.
+
+use super::Gates;
+use crate::engine::bottleneck::{Bottleneck, SLACK};
+use crate::engine::ids::RouteId;
+use crate::snapshot::Levels;
+
+impl Gates<'_> {
+    /// The threshold that a route's calls are under.
+    pub(crate) fn threshold_of(&self, route: RouteId) -> usize {
+        let own = self.bottleneck(route).map_or(usize::MAX, |bottleneck| bottleneck.threshold(self.routes));
+        own.min(self.limits.threshold())
+    }
+
+    /// The calls that may run before any is held back.
+    pub(crate) fn threshold(&self) -> usize {
+        let held: usize =
+            self.bottlenecks.iter().map(|(_, bottleneck)| bottleneck.threshold(self.routes)).sum();
+        let free =
+            Some(self.routes.totals().allowance).filter(|calls| *calls > 0).map_or(0, |calls| calls + SLACK);
+        self.limits.reported(Some(held + free).filter(|calls| *calls > 0))
+    }
+
+    pub(crate) fn under_pressure(&self) -> bool {
+        let routes = self.bottlenecks.iter().flat_map(|(_, bottleneck)| bottleneck.routes());
+        self.beside.listener_presses
+            || self.limits.cache().is_some_and(|cache| cache.under_pressure(self.now))
+            || routes.into_iter().any(|id| self.routes.get(id).under_pressure(self.now))
+    }
+
+    /// The bottlenecks, but for the pools of a stated size that have room.
+    pub(crate) fn holding(&self) -> impl Iterator<Item = &Bottleneck> {
+        let holds = |own: &&Bottleneck| {
+            own.size().is_none() || own.waiting(self.routes) > 0 || own.patience().sheds(self.now)
+        };
+        self.bottlenecks.iter().map(|(_, bottleneck)| bottleneck).filter(holds)
+    }
+
+    pub(crate) fn levels(&self, waiting: usize) -> Levels {
+        Levels {
+            threshold: self.threshold(),
+            in_flight: self.slots_taken(),
+            waiting,
+            pressure: self.under_pressure(),
+            written_off: self.written_off(),
+            bottlenecks: self.holding().count(),
+            ..Levels::default()
+        }
+    }
+
+    /// The figures of the fullest bottleneck, or of the whole layer if that is fuller or there is none.
+    pub(crate) fn fullest(&self, layer: Levels) -> Levels {
+        let of = |(_, bottleneck): (_, &Bottleneck)| Levels {
+            threshold: bottleneck.threshold(self.routes),
+            in_flight: bottleneck.in_flight(self.routes),
+            waiting: bottleneck.waiting(self.routes),
+            ..layer
+        };
+        let stated = self.limits.is_literal().then_some(layer);
+        let all = self.bottlenecks.iter().map(of).chain(stated);
+        all.max_by(|a, b| a.utilization().total_cmp(&b.utilization())).unwrap_or(layer)
+    }
+
+    #[inline]
+    fn written_off(&self) -> usize {
+        self.limits.cache().map_or(self.routes.totals().written_off, |cache| cache.written_off())
+    }
+
+    /// Calls and jobs that count against the ceiling.
+    #[inline]
+    pub(crate) fn running(&self) -> usize {
+        let totals = self.routes.totals();
+        totals.in_flight + totals.written_off + self.beside.job_slots
+    }
+
+    /// Calls that count against the threshold. A fixed one is strict.
+    #[inline]
+    pub(crate) fn call_slots(&self) -> usize {
+        let freed = if self.limits.is_fixed() { 0 } else { self.written_off() };
+        self.running() - self.beside.job_slots - freed
+    }
+
+    #[inline]
+    pub(crate) fn slots_taken(&self) -> usize {
+        self.call_slots() + self.routes.totals().extra_slots + self.beside.job_slots
+    }
+
+    #[inline]
+    pub(crate) fn has_slot(&self) -> bool {
+        let threshold = self.limits.threshold();
+        // A threshold that falls under long jobs must not shut out direct calls until those end.
+        self.slots_taken() < threshold
+            || self.beside.job_slots > 1
+                && !self.limits.is_fixed()
+                && self.call_slots() < threshold.div_ceil(2)
+    }
+}

@@ -1,0 +1,90 @@
+//! The calls that a route holds, beside those that it needs.
+
+use super::Route;
+use crate::words::Nanos;
+
+/// A free route may hold this multiple of the calls that its throughput needs.
+const HEADROOM: f64 = 3.0;
+
+impl Route {
+    /// Its running calls, but for those written off.
+    #[inline]
+    pub(crate) fn in_flight(&self) -> usize {
+        self.cursors.held()
+    }
+
+    #[inline]
+    pub(crate) fn written_off(&self) -> usize {
+        self.cursors.written_off()
+    }
+
+    /// The slots that its calls take of a threshold that is found.
+    #[inline]
+    pub(crate) fn slots(&self) -> usize {
+        if self.in_flight() > 0 { self.in_flight() + self.extra_slots } else { 0 }
+    }
+
+    /// The same of a limit that is stated, where a written-off call keeps its own.
+    pub(crate) fn stated_slots(&self) -> usize {
+        self.in_flight() + self.written_off() + self.extra_slots
+    }
+
+    /// The calls that a free route may hold. Zero for any other, and until it is measured.
+    #[inline]
+    pub(crate) fn allowance(&self) -> usize {
+        if self.bottleneck.is_none() { self.allowance } else { 0 }
+    }
+
+    /// The calls that it holds beyond its allowance.
+    #[inline]
+    pub(crate) fn excess(&self) -> usize {
+        if self.allowance() > 0 { self.in_flight().saturating_sub(self.allowance) } else { 0 }
+    }
+
+    /// The calls in flight that its answers would need with no queue, by Little's law.
+    pub(crate) fn need(&self) -> f64 {
+        self.rates.served() * self.latencies.usual()
+    }
+
+    /// Whether it holds far more calls than that. Those that have ended are then only the quick ones.
+    pub(crate) fn piles_up(&self) -> bool {
+        self.in_flight() as f64 > HEADROOM * (self.need() + 1.0)
+    }
+
+    /// What it needed before any trouble.
+    pub(crate) fn calm_need(&self) -> f64 {
+        self.rates.calm() * self.latencies.usual()
+    }
+
+    /// Its answers in a nanosecond, then.
+    pub(crate) fn calm_rate(&self) -> f64 {
+        self.rates.calm()
+    }
+
+    /// Its answers in a nanosecond, lately.
+    pub(crate) fn answer_rate(&self) -> f64 {
+        self.rates.served()
+    }
+
+    /// The calls in flight that its arrivals would need with no queue, by Little's law.
+    pub(crate) fn demand(&self) -> f64 {
+        self.rates.offered() * self.latencies.usual()
+    }
+
+    /// Keeps the rates current.
+    #[inline]
+    pub(crate) fn sweep(&mut self, now: Nanos) {
+        let is_calm = self.bottleneck.is_none() && !self.latencies.is_late();
+        if self.rates.roll(now, self.latencies.usual(), is_calm) {
+            self.tolerated = self.tolerated.min((2.0 * self.in_flight() as f64).max(0.98 * self.tolerated));
+        }
+        self.fit_allowance();
+    }
+
+    #[inline]
+    pub(super) fn fit_allowance(&mut self) {
+        let needed = HEADROOM * self.need();
+        let applies = self.adapts && self.latencies.is_measured();
+        self.allowance = if applies { needed.max(self.tolerated) as usize + 1 } else { 0 };
+    }
+}

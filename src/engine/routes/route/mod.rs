@@ -1,0 +1,177 @@
+//! One kind of call: its statistics, its running calls, and what holds it back by itself.
+
+mod calls;
+mod load;
+mod restrictions;
+
+use std::sync::Arc;
+
+use super::books::Books;
+use super::cap::Cap;
+use super::cursors::{CacheSettings, Cursors};
+use super::latencies::{FIRST_CALLS, Latencies};
+use super::pause::Pause;
+use super::rates::Rates;
+use super::timeouts::Timeouts;
+use crate::config::{IssConfig, Policy, Pool, Rule};
+use crate::engine::ids::BottleneckId;
+use crate::words::{Nanos, SECOND};
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub(crate) books: Books,
+    /// The entry that caps it or gives it a pool.
+    pub(crate) rule: Option<Arc<Rule>>,
+    /// The slots that its running calls take besides one each.
+    pub(crate) extra_slots: usize,
+    cursors: Cursors,
+    latencies: Latencies,
+    rates: Rates,
+    timeouts: Timeouts,
+    cap: Cap,
+    pause: Pause,
+    /// The calls that it may hold before they count towards the brake.
+    allowance: usize,
+    /// The calls that it may hold since its last bottleneck let it. It follows the calls in flight down.
+    tolerated: f64,
+    last_on_time: Nanos,
+    /// Since when it has had calls running, and answered none.
+    silent_since: Nanos,
+    /// Whether a caller has given up since the last answer.
+    is_deserted: bool,
+    bottleneck: Option<BottleneckId>,
+    stalled_at: Option<Nanos>,
+    /// Places left among the first calls.
+    early_places: u32,
+    successes: u64,
+    /// Until when every call is a sample, since one was turned down and a cap needs each call's level.
+    watched_until: Nanos,
+    shedding_until: Nanos,
+    is_succeeding: bool,
+    /// The settings can leave pressure to the whole layer's cache, and fix the threshold.
+    has_own_pressure: bool,
+    adapts: bool,
+}
+
+impl Route {
+    pub(crate) fn new(now: Nanos, config: &IssConfig) -> Self {
+        let mut this = Self {
+            books: Books::new(now),
+            rule: None,
+            extra_slots: 0,
+            cursors: Cursors::new(CacheSettings::for_route(config)),
+            latencies: Latencies::default(),
+            rates: Rates::new(now),
+            timeouts: Timeouts::default(),
+            cap: Cap::default(),
+            pause: Pause::default(),
+            allowance: 0,
+            tolerated: 0.0,
+            last_on_time: now,
+            silent_since: now,
+            is_deserted: false,
+            bottleneck: None,
+            stalled_at: None,
+            early_places: FIRST_CALLS,
+            successes: 0,
+            watched_until: 0,
+            shedding_until: 0,
+            is_succeeding: false,
+            has_own_pressure: false,
+            adapts: false,
+        };
+        this.configure(config, true);
+        this
+    }
+
+    /// `starts` says that `slow_start` applies afresh.
+    pub(crate) fn configure(&mut self, config: &IssConfig, starts: bool) {
+        self.cursors.configure(CacheSettings::for_route(config));
+        self.has_own_pressure = CacheSettings::for_layer(config).is_none();
+        self.adapts = config.policy == Policy::Adaptive;
+        if !self.adapts {
+            (self.cap, self.stalled_at) = (Cap::default(), None);
+        } else if starts || !config.slow_start {
+            self.cap.start_slowly(config.slow_start);
+        }
+    }
+
+    /// For the route that stands for many: no call's trouble may hold back the others.
+    pub(crate) fn never_restrict(&mut self) {
+        (self.has_own_pressure, self.adapts, self.cap) = (false, false, Cap::default());
+    }
+
+    #[inline]
+    pub(crate) fn latencies(&self) -> &Latencies {
+        &self.latencies
+    }
+
+    pub(crate) fn pool(&self) -> Option<&Pool> {
+        self.rule.as_ref()?.pool.as_ref()
+    }
+
+    /// Its entry's key and `max_in_flight`.
+    #[inline]
+    pub(crate) fn stated_cap(&self) -> Option<(u64, usize)> {
+        self.rule.as_ref().and_then(|rule| Some((rule.key, rule.max_in_flight?)))
+    }
+
+    pub(crate) fn successes(&self) -> u64 {
+        self.successes
+    }
+
+    /// How long it has had calls running, and answered none.
+    pub(crate) fn silence(&self, now: Nanos) -> Nanos {
+        if self.in_flight() > 0 { now.saturating_sub(self.silent_since) } else { 0 }
+    }
+
+    /// The same, if an operator should know.
+    pub(crate) fn stuck_for(&self, now: Nanos) -> Option<Nanos> {
+        let least = if self.in_flight() >= 10 { 2 * SECOND } else { 10 * SECOND };
+        Some(self.silence(now)).filter(|silence| *silence > least.max(10 * self.latencies.usual() as Nanos))
+    }
+
+    /// Whether a caller has given up since the last answer.
+    pub(crate) fn is_deserted(&self) -> bool {
+        self.is_deserted
+    }
+
+    pub(crate) fn deserted(&mut self) {
+        self.is_deserted = true;
+    }
+
+    pub(crate) fn is_succeeding(&self) -> bool {
+        self.is_succeeding
+    }
+
+    #[inline]
+    pub(crate) fn bottleneck(&self) -> Option<BottleneckId> {
+        self.bottleneck
+    }
+
+    #[inline]
+    pub(crate) fn arrived(&mut self, calls: u32) {
+        self.books.total.arrived += u64::from(calls);
+        self.rates.arrived(calls);
+    }
+
+    /// Counts a refusal, which is a sign of overload `until` then.
+    pub(crate) fn refused(&mut self, until: Nanos) {
+        self.books.total.refused += 1;
+        self.shedding_until = self.shedding_until.max(until);
+    }
+
+    pub(crate) fn is_shedding(&self, now: Nanos) -> bool {
+        now < self.shedding_until
+    }
+
+    pub(crate) fn join(&mut self, bottleneck: BottleneckId) {
+        self.bottleneck = Some(bottleneck);
+    }
+
+    /// Its `waiters` are about to run, which must not brake it again.
+    pub(crate) fn leave(&mut self, waiters: usize) {
+        (self.bottleneck, self.tolerated) = (None, (2 * self.in_flight() + waiters) as f64);
+        self.fit_allowance();
+    }
+}

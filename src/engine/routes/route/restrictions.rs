@@ -1,0 +1,79 @@
+//! What holds a route back by itself: pressure, a pause or a cap.
+
+use super::Route;
+use crate::words::{Nanos, SECOND};
+
+/// A stall with no call still unanswered expires after this long.
+const STALL_LASTS: Nanos = SECOND;
+
+impl Route {
+    /// Whether its calls can do without a decision.
+    #[inline]
+    pub(crate) fn is_free(&self, now: Nanos) -> bool {
+        self.successes > 0 && self.bottleneck.is_none() && self.rule.is_none() && !self.is_restricted(now)
+    }
+
+    /// Whether pressure, a pause or a cap applies to it.
+    #[inline]
+    pub(crate) fn is_restricted(&self, now: Nanos) -> bool {
+        self.under_pressure(now) || self.pause.until(now).is_some() || self.cap.calls().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn under_pressure(&self, now: Nanos) -> bool {
+        let stalled = |at: Nanos| self.in_flight() > 0 || now < at.saturating_add(STALL_LASTS);
+        self.has_own_pressure && (self.stalled_at.is_some_and(stalled) || self.cursors.under_pressure(now))
+    }
+
+    pub(crate) fn trial_is_due(&self, now: Nanos) -> bool {
+        self.cursors.trial_is_due(now)
+    }
+
+    /// When a server's hint stops holding back the next call.
+    #[inline]
+    pub(crate) fn paused_until(&self, now: Nanos) -> Option<Nanos> {
+        self.pause.blocks(now, self.in_flight())
+    }
+
+    #[inline]
+    pub(crate) fn cap(&self) -> Option<usize> {
+        self.cap.calls()
+    }
+
+    pub(crate) fn cap_is_proven(&self) -> bool {
+        self.cap.is_proven()
+    }
+
+    /// When time alone may next bring or lift a restriction.
+    pub(crate) fn next_change(&self, now: Nanos) -> Nanos {
+        // Even with no pressure of its own, a write-off makes room under a pause or a cap.
+        let cursors = self.cursors.next_change(now);
+        let stall = self.stalled_at.map(|at| at.saturating_add(STALL_LASTS)).filter(|at| *at > now);
+        [stall, self.pause.until(now)]
+            .into_iter()
+            .flatten()
+            .fold(cursors.min(self.cap.next_change()), Nanos::min)
+    }
+
+    pub(crate) fn held_a_call(&mut self) {
+        self.cap.held_a_call();
+    }
+
+    pub(crate) fn pause(&mut self, now: Nanos, until: Nanos) {
+        self.pause.begin(now, until, self.in_flight());
+    }
+
+    pub(crate) fn pause_ends(&self, now: Nanos) -> Option<Nanos> {
+        self.pause.until(now)
+    }
+
+    /// Does what the time calls for.
+    #[inline]
+    pub(crate) fn advance(&mut self, now: Nanos, has_waiters: bool) {
+        self.cursors.write_off(now, has_waiters || self.bottleneck.is_some() || self.excess() > 0);
+        self.cap.advance(now, has_waiters);
+        if self.stalled_at.is_some() && !self.under_pressure(now) {
+            self.stalled_at = None;
+        }
+    }
+}

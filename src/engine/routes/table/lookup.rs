@@ -1,0 +1,160 @@
+//! From a request to its route, which may be new, and the folding of paths that hold ids.
+
+use std::sync::Arc;
+
+use super::{Entry, MOST_ROUTES, Routes};
+use crate::config::IssConfig;
+use crate::engine::ids::RouteId;
+use crate::engine::routes::folding::{self, Frequent};
+use crate::engine::routes::naming::{Address, Source};
+use crate::engine::routes::route::Route;
+use crate::words::Nanos;
+
+/// Of those, the paths that a client has sent and that have yet to succeed.
+const MOST_UNPROVEN: usize = 256;
+
+impl Routes {
+    /// Finds or makes the route of a request, and gives its key too.
+    fn resolve(&mut self, now: Nanos, address: &Address<'_>, config: &IssConfig) -> (RouteId, u64) {
+        let key = address.key(&self.parameters);
+        if let Some(id) = self.by_key.get(&key).copied() {
+            self.count_value(id, address);
+            return (self.confirm(now, id, key), key);
+        }
+        let is_unproven = address.source != Source::Named;
+        if is_unproven && self.unproven.len() >= MOST_UNPROVEN {
+            self.forget_an_unproven_one();
+        } else if self.entries.len() >= MOST_ROUTES {
+            self.forget_the_least_used();
+        }
+        if is_unproven && self.unproven.len() >= MOST_UNPROVEN || self.entries.len() >= MOST_ROUTES {
+            return (RouteId::OVERFLOW, key);
+        }
+        let id = self.insert(now, key, address, config);
+        self.by_key.insert(key, id);
+        self.unproven.extend(is_unproven.then_some(id));
+        if let Some(until) = self.host_paused_until(now, address.host_key()) {
+            self.edit(id, |route| route.pause(now, until));
+        }
+        (id, key)
+    }
+
+    /// The same as `resolve`, for a request that the rule with this key matches. All calls of a route have
+    /// one rule, so those that a narrower pattern picks out get a route of their own, named by it.
+    pub(crate) fn resolve_under(
+        &mut self,
+        now: Nanos,
+        address: &Address<'_>,
+        rule: Option<u64>,
+        config: &IssConfig,
+    ) -> (RouteId, u64) {
+        let (mut id, mut key) = self.resolve(now, address, config);
+        let (rule, entry) = (rule.and_then(|key| self.rules.get(&key)).cloned(), self.entry(id));
+        let (wanted, own) =
+            (rule.as_ref().map(|rule| rule.key), entry.route.rule.as_ref().map(|rule| rule.key));
+        if wanted.is_none() && own.is_none() {
+            return (id, key);
+        }
+        let may_adopt = (entry.may_adopt || own.is_none())
+            && rule.as_ref().is_none_or(|rule| rule.pattern.covers(&entry.name));
+        if wanted != own && !may_adopt || id == RouteId::OVERFLOW {
+            let text = rule.as_ref().map_or("other calls", |rule| &rule.pattern.path);
+            (id, key) = self.resolve(
+                now,
+                &Address { source: Source::Named, text, is_group: false, ..*address },
+                config,
+            );
+        }
+        self.set_rule(now, id, wanted.filter(|_| id != RouteId::OVERFLOW));
+        (id, key)
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        now: Nanos,
+        key: u64,
+        address: &Address<'_>,
+        config: &IssConfig,
+    ) -> RouteId {
+        let (name, segments) = address.describe(&self.parameters);
+        RouteId(self.entries.insert(Entry {
+            route: Route::new(now, config),
+            key,
+            host: address.host_key(),
+            name: name.into(),
+            claimed_name:
+                (address.source == Source::Method).then(|| {
+                    Address { source: Source::Named, ..*address }.describe(&self.parameters).0.into()
+                }),
+            segments,
+            frequent: Frequent::default(),
+            last_used: now,
+            waiters: 0,
+            source: address.source,
+            may_adopt: true,
+            is_unproven: address.source != Source::Named,
+            is_free: false,
+        }) as u16)
+    }
+
+    /// A hint covers a route that has never been called only if none of its host's is succeeding.
+    fn host_paused_until(&self, now: Nanos, host: u64) -> Option<Nanos> {
+        let routes =
+            || self.entries.iter().filter(|(_, entry)| entry.host == host).map(|(_, entry)| &entry.route);
+        routes()
+            .filter_map(|route| route.pause_ends(now))
+            .max()
+            .filter(|_| !routes().any(Route::is_succeeding))
+    }
+
+    /// Notes a success, which shows that the route is real, and may show a parameter in its path.
+    #[inline]
+    pub(crate) fn prove(&mut self, id: RouteId, is_grpc: bool) {
+        let index = self.index(id);
+        let entry = &mut self.entries[index];
+        if let Some(name) = entry.claimed_name.take_if(|_| is_grpc) {
+            entry.name = name;
+        }
+        // A fallback page answers any method that a client invents.
+        if entry.claimed_name.is_none() && std::mem::take(&mut entry.is_unproven) {
+            self.unproven.retain(|other| *other != id);
+            for (depth, segment) in self.entries[index].segments.clone().into_iter().enumerate() {
+                if segment.word.is_some() && self.fold(depth, segment.before) {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Makes a place in the paths a parameter if its values show it to be one, and tells whether it did.
+    fn fold(&mut self, depth: usize, before: u64) -> bool {
+        let from_there = |entry: &Entry| {
+            entry.segments.get(depth).filter(|segment| segment.before == before && entry.key != 0).copied()
+        };
+        let proven =
+            self.entries.iter().filter(|(_, entry)| !entry.is_unproven && from_there(entry).is_some());
+        let paths = proven
+            .map(|(_, entry)| (entry.segments.get(depth..).unwrap_or_default(), entry.route.successes()));
+        let Some(kept) = folding::judge(paths) else { return false };
+        for id in self.ids() {
+            if from_there(self.entry(id))
+                .is_some_and(|segment| segment.word.is_some() && !kept.contains(&segment.through))
+            {
+                self.retire(id);
+            }
+        }
+        Arc::make_mut(&mut self.parameters).add(before, kept.into_iter());
+        true
+    }
+
+    /// Gives a folded value that has become busy a route of its own, from its next call.
+    fn count_value(&mut self, id: RouteId, address: &Address<'_>) {
+        if address.source == Source::Path
+            && !self.parameters.is_empty()
+            && let Some((before, through)) = self.parameters.first_value(address)
+            && self.entries.get_mut(id.0.into()).is_some_and(|entry| entry.frequent.count(through))
+        {
+            Arc::make_mut(&mut self.parameters).add(before, [through].into_iter());
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The routes that are known, bounded in number, and their totals.
+
+mod lookup;
+mod upkeep;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::books::Books;
+use super::folding::Frequent;
+use super::naming::{self, Address, Parameters, Segment, Source};
+use super::route::Route;
+use crate::config::{IssConfig, Rule, Rulebook};
+use crate::engine::ids::RouteId;
+use crate::engine::notice::Notice;
+use crate::words::Nanos;
+
+pub(crate) const MOST_ROUTES: usize = 1_280;
+
+#[derive(Debug)]
+struct Entry {
+    route: Route,
+    /// Zero once no request leads to it.
+    key: u64,
+    host: u64,
+    name: Arc<str>,
+    /// A gRPC method's name as the client sent it, which it gets once the service has answered it.
+    claimed_name: Option<Arc<str>>,
+    segments: Vec<Segment>,
+    /// Among the values that were folded into it.
+    frequent: Frequent,
+    last_used: Nanos,
+    waiters: usize,
+    source: Source,
+    /// Whether the next call may change its rule.
+    may_adopt: bool,
+    is_unproven: bool,
+    /// What the runtime was last told.
+    is_free: bool,
+}
+
+impl Entry {
+    fn is_idle(&self) -> bool {
+        self.route.in_flight() + self.route.written_off() + self.waiters == 0
+            && self.route.bottleneck().is_none()
+    }
+}
+
+/// Sums over all routes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub(crate) in_flight: usize,
+    pub(crate) written_off: usize,
+    pub(crate) allowance: usize,
+    pub(crate) excess: usize,
+    pub(crate) extra_slots: usize,
+}
+
+impl Totals {
+    #[inline]
+    fn count(&mut self, route: &Route, apply: fn(usize, usize) -> usize) {
+        self.in_flight = apply(self.in_flight, route.in_flight());
+        self.written_off = apply(self.written_off, route.written_off());
+        self.allowance = apply(self.allowance, route.allowance());
+        self.excess = apply(self.excess, route.excess());
+        self.extra_slots = apply(self.extra_slots, route.extra_slots);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Routes {
+    entries: Slab<Entry>,
+    by_key: HashMap<u64, RouteId>,
+    /// Oldest first.
+    unproven: VecDeque<RouteId>,
+    /// Where the search for a route to forget goes on.
+    hand: usize,
+    parameters: Arc<Parameters>,
+    totals: Totals,
+    /// The running calls of each entry that has a cap.
+    capped: HashMap<u64, usize>,
+    rules: HashMap<u64, Arc<Rule>>,
+    notices: Vec<Notice>,
+}
+
+impl Routes {
+    pub(crate) fn new(config: &IssConfig) -> Self {
+        let mut this = Self {
+            entries: Slab::new(),
+            by_key: HashMap::default(),
+            unproven: VecDeque::new(),
+            hand: 0,
+            parameters: Arc::default(),
+            totals: Totals::default(),
+            capped: HashMap::default(),
+            rules: HashMap::default(),
+            notices: Vec::new(),
+        };
+        this.insert(0, 0, &Address { text: "other", ..Address::default() }, config);
+        this.edit(RouteId::OVERFLOW, Route::never_restrict);
+        this
+    }
+
+    pub(crate) fn configure(&mut self, now: Nanos, config: &IssConfig, starts_slowly: bool) {
+        for id in self.ids() {
+            self.edit(id, |route| route.configure(config, starts_slowly));
+            self.publish(now, id);
+        }
+        self.edit(RouteId::OVERFLOW, Route::never_restrict);
+    }
+
+    #[inline]
+    pub(crate) fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub(crate) fn parameters(&self) -> &Arc<Parameters> {
+        &self.parameters
+    }
+
+    #[inline]
+    pub(crate) fn notices(&mut self) -> &mut Vec<Notice> {
+        &mut self.notices
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: RouteId) -> &Route {
+        &self.entry(id).route
+    }
+
+    pub(crate) fn name(&self, id: RouteId) -> &Arc<str> {
+        &self.entry(id).name
+    }
+
+    /// The name again, unless it was guessed from what a client sent.
+    pub(crate) fn label(&self, id: RouteId) -> Option<&Arc<str>> {
+        let entry = self.entry(id);
+        (entry.source != Source::Path && entry.claimed_name.is_none()).then_some(&entry.name)
+    }
+
+    pub(crate) fn books_mut(&mut self, id: RouteId) -> &mut Books {
+        let index = self.index(id);
+        &mut self.entries[index].route.books
+    }
+
+    /// Notes that all which has been counted has been seen.
+    pub(crate) fn mark_swept(&mut self) {
+        self.entries.iter_mut().for_each(|(_, entry)| entry.route.books.swept = entry.route.books.total);
+    }
+
+    #[inline]
+    pub(crate) fn waiters(&self, id: RouteId) -> usize {
+        self.entry(id).waiters
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (RouteId, &Route)> {
+        self.entries.iter().map(|(index, entry)| (RouteId(index as u16), &entry.route))
+    }
+
+    /// The mean latency of the calls that came before any trouble.
+    pub(crate) fn calm_latency(&self) -> Option<Nanos> {
+        let (need, rate) = self
+            .iter()
+            .fold((0.0, 0.0), |sums, (_, route)| (sums.0 + route.calm_need(), sums.1 + route.calm_rate()));
+        (rate > 0.0).then(|| (need / rate) as Nanos)
+    }
+
+    /// Changes a route, and keeps the totals in step with it.
+    #[inline]
+    pub(crate) fn edit<T>(&mut self, id: RouteId, change: impl FnOnce(&mut Route) -> T) -> T {
+        let index = self.index(id);
+        let route = &mut self.entries[index].route;
+        let mut count = |route: &Route, apply: fn(usize, usize) -> usize| {
+            self.totals.count(route, apply);
+            if let Some((key, _)) = route.stated_cap() {
+                let running = self.capped.entry(key).or_default();
+                *running = apply(*running, route.in_flight() + route.written_off());
+            }
+        };
+        count(route, usize::wrapping_sub);
+        let result = change(route);
+        count(route, usize::wrapping_add);
+        result
+    }
+
+    pub(crate) fn count_waiter(&mut self, id: RouteId, change: isize) {
+        let index = self.index(id);
+        self.entries[index].waiters = self.entries[index].waiters.saturating_add_signed(change);
+    }
+
+    /// Tells the runtime if the route's calls have come to need a decision, or no longer do.
+    #[inline]
+    pub(crate) fn publish(&mut self, now: Nanos, id: RouteId) {
+        let index = self.index(id);
+        let entry = &mut self.entries[index];
+        let is_free = entry.key != 0 && entry.waiters == 0 && entry.route.is_free(now);
+        if std::mem::replace(&mut entry.is_free, is_free) != is_free {
+            self.notices.push(Notice::RouteFree(id, is_free.then_some(entry.key)));
+        }
+    }
+
+    /// The route that had this key when a call began without asking. It may have been forgotten since.
+    #[inline]
+    pub(crate) fn confirm(&mut self, now: Nanos, id: RouteId, key: u64) -> RouteId {
+        let Some(entry) = self.entries.get_mut(id.0.into()).filter(|entry| entry.key == key) else {
+            return RouteId::OVERFLOW;
+        };
+        entry.last_used = now;
+        id
+    }
+
+    /// Gives each route the new rule for its pattern. Its next call may bring another.
+    pub(crate) fn set_rules(&mut self, now: Nanos, book: &Rulebook) {
+        let binding = book.rules().iter().filter(|rule| rule.binds_routes());
+        self.rules = binding.map(|rule| (rule.key, rule.clone())).collect();
+        for id in self.ids() {
+            self.set_rule(now, id, self.get(id).rule.as_ref().map(|rule| rule.key));
+        }
+        self.entries.iter_mut().for_each(|(_, entry)| entry.may_adopt = true);
+        self.capped.retain(|key, _| self.rules.contains_key(key));
+    }
+
+    fn set_rule(&mut self, now: Nanos, id: RouteId, key: Option<u64>) {
+        let (index, rule) = (self.index(id), key.and_then(|key| self.rules.get(&key)).cloned());
+        self.entries[index].may_adopt = false;
+        self.edit(id, |route| route.rule = rule);
+        self.publish(now, id);
+    }
+
+    /// The key of the route's entry, if as many of its calls run as it allows.
+    pub(crate) fn full_cap(&self, id: RouteId) -> Option<u64> {
+        let (key, cap) = self.get(id).stated_cap()?;
+        self.capped.get(&key).is_some_and(|running| *running >= cap).then_some(key)
+    }
+
+    /// What an entry for the route would match, if it has a path.
+    pub(crate) fn pattern(&self, id: RouteId) -> Option<String> {
+        let entry = self.entry(id);
+        naming::pattern(&entry.name, entry.source)
+    }
+
+    /// Applies a server's hint to the route that got it, and to its host's routes that are not succeeding.
+    pub(crate) fn pause(&mut self, now: Nanos, id: RouteId, until: Nanos) {
+        let host = self.entry(id).host;
+        let fails = |entry: &Entry| entry.host == host && !entry.route.is_succeeding();
+        for other in self.ids().filter(|other| id != RouteId::OVERFLOW && *other != RouteId::OVERFLOW) {
+            if other == id || fails(self.entry(other)) {
+                self.edit(other, |route| route.pause(now, until));
+                self.publish(now, other);
+            }
+        }
+    }
+
+    fn ids(&self) -> impl Iterator<Item = RouteId> + use<> {
+        Vec::from_iter(self.iter().map(|(id, _)| id)).into_iter()
+    }
+
+    /// An id outlives its route only by a fault, and the overflow route then stands in.
+    #[inline]
+    fn index(&self, id: RouteId) -> usize {
+        if self.entries.contains(id.0.into()) { id.0.into() } else { RouteId::OVERFLOW.0.into() }
+    }
+
+    #[inline]
+    fn entry(&self, id: RouteId) -> &Entry {
+        &self.entries[self.index(id)]
+    }
+}

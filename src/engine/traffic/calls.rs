@@ -1,0 +1,173 @@
+//! What a call takes when it begins, and frees and teaches when it ends.
+
+use super::{Resolved, Traffic};
+use crate::engine::call::{Ending, Grouping, Party, Slot, Terms};
+use crate::engine::gates::Entry;
+use crate::engine::ids::{GroupId, RouteId};
+use crate::engine::notice::Cause;
+use crate::engine::patience::News;
+use crate::engine::routes::{Answer, Ended};
+use crate::mechanisms::Sums;
+use crate::words::{NEVER, Nanos, Outcome, Reason, SECOND, nanos};
+
+impl Traffic {
+    pub(crate) fn admit(&mut self, party: Party, group: Grouping, entry: Entry) -> Slot {
+        let (now, id, is_trial, tenant) =
+            (self.now, party.route, entry == Entry::Trial, self.caps.counted(party.tenant));
+        tenant.inspect(|tenant| self.caps.count(*tenant, 1));
+        let is_overloaded = self.gates().is_overloaded(id);
+        self.sequence += 1;
+        let entry = self.routes.edit(id, |route| {
+            route.extra_slots += party.terms.extra_slots as usize;
+            route.admit(now, id, 1, is_trial)
+        });
+        if let Some(bottleneck) = self.bottlenecks.get_mut(self.routes.get(id).bottleneck()) {
+            bottleneck.count_calls(now, &self.routes);
+        }
+        Slot {
+            sequence: self.sequence,
+            arrived: now,
+            started: now,
+            deadline: NEVER,
+            group,
+            entry,
+            tenant,
+            terms: party.terms,
+            layer_bucket: self.limits.cache_mut(false).map(|cache| {
+                let bucket = cache.admit(now, 1, is_trial);
+                // This call may have filled it, and no timer would tell.
+                cache.write_off(now, false);
+                bucket
+            }),
+            charge: None,
+            is_overloaded,
+        }
+    }
+
+    /// Counts calls that began at `started` without asking, as those of a free route may.
+    pub(crate) fn admit_free(&mut self, resolved: &Resolved, started: Nanos, calls: u32) -> Slot {
+        let id = self.routes.confirm(started, resolved.route, resolved.key);
+        self.sequence += u64::from(calls);
+        let entry = self.routes.edit(id, |route| {
+            route.arrived(calls);
+            route.admit(started, id, calls, false)
+        });
+        let (sequence, group) = (self.sequence, resolved.group);
+        Slot {
+            sequence,
+            arrived: started,
+            started,
+            deadline: NEVER,
+            group,
+            entry,
+            tenant: None,
+            terms: Terms::default(),
+            layer_bucket: None,
+            is_overloaded: false,
+            charge: None,
+        }
+    }
+
+    /// Ends a call at the time `ended`. Gives its group, and tells whether it still counted.
+    #[inline]
+    pub(crate) fn release(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> (Option<GroupId>, bool) {
+        let (id, started, ended) = (slot.entry.route, slot.started, ended.max(slot.started));
+        let (latency, success) = (ended - started, ending.outcome == Outcome::Success);
+        self.set_time(ended);
+        slot.tenant.inspect(|tenant| self.caps.count(*tenant, -1));
+        let has_waiters = self.routes.waiters(id) > 0;
+        // A queue that its routes share explains their timeouts, and its threshold deals with them.
+        let may_stall =
+            self.gates().bottleneck(id).is_none_or(|own| own.routes().len() == 1 || !own.delays(id));
+        let release = self.routes.edit(id, |route| {
+            let release = route.release(ended, slot, ending, may_stall);
+            route.advance(ended, has_waiters);
+            release
+        });
+        let usual = self.ledger.service_time().estimate().unwrap_or(latency);
+        let cache = slot.layer_bucket.zip(self.limits.cache_mut(true));
+        let counted = cache.map_or(release.counted, |(bucket, cache)| {
+            let counted = cache.release(ended, bucket, success.then_some(latency), usual);
+            cache.write_off(ended, false);
+            counted
+        });
+        if success {
+            self.routes.prove(id, ending.is_grpc);
+            self.ledger.took(ended - slot.arrived);
+        }
+        let is_claimed = slot.group == Grouping::Claimed && success && ending.is_grpc;
+        let group = self.ledger.settle(slot.group, is_claimed.then(|| &**self.routes.name(id)));
+        if success && counted && self.ledger.timed(group, started - slot.arrived, latency) {
+            self.limits.group_closed();
+        }
+        if !self.bottlenecks.is_empty() || self.limits.is_stated() || self.caps.holds_calls() {
+            self.answered(slot, release.answer);
+        }
+        if release.cause.is_some() || ending.pause.is_some() {
+            self.restrain(id, release.cause, ending.pause);
+        }
+        self.routes.publish(self.now, id);
+        (group, counted)
+    }
+
+    /// Lets the end of a call teach patience, and the bottlenecks.
+    fn answered(&mut self, slot: &Slot, answer: Option<Answer>) {
+        let (id, work) = (slot.entry.route, self.gates().work_of(slot.party()));
+        let has_given_up = answer.is_some_and(|answer| answer.ended == Ended::GaveUp);
+        self.tell_patience(slot.party(), if has_given_up { News::GaveUp } else { News::Answered { work } });
+        if let Some(answer) = answer.filter(|_| !self.bottlenecks.is_empty()) {
+            let own = self.gates().usual_of(id).unwrap_or(0);
+            self.delayed(
+                slot.party(),
+                (slot.started - slot.arrived + answer.latency as Nanos).saturating_sub(own),
+            );
+            self.bottlenecks.answered(
+                self.now,
+                self.epoch.wrapping_add(self.now),
+                id,
+                &answer,
+                &mut self.routes,
+            );
+            self.pass_on_causes();
+        }
+    }
+
+    /// Ends successes of a free route that only need counting.
+    pub(crate) fn count_successes(&mut self, slot: &Slot, successes: Sums, waiting: usize) {
+        let counted = self
+            .routes
+            .edit(slot.entry.route, |route| route.count_successes(self.now, &slot.entry, successes));
+        let group = self.ledger.settle(slot.group, None);
+        self.ledger.succeeded(group, successes, counted);
+        (0..self.cadence.ended_directly(successes.count())).for_each(|_| self.reevaluate(waiting));
+    }
+
+    pub(crate) fn count_refused(&mut self, id: RouteId, group: Option<GroupId>, reason: Reason) {
+        // A client's own deadline, or a drain, is no sign of overload.
+        let is_shed = !matches!(reason, Reason::Deadline | Reason::Draining);
+        let until = if is_shed { self.now.saturating_add(SECOND) } else { 0 };
+        self.routes.edit(id, |route| route.refused(until));
+        if is_shed && reason != Reason::Forced {
+            self.shedding_until = until;
+            self.routes.books_mut(id).troubled_until = until;
+        }
+        self.ledger.rejected(group, reason);
+    }
+
+    #[cold]
+    fn restrain(&mut self, id: RouteId, cause: Option<Cause>, pause: Option<Nanos>) {
+        if let Some(pause) =
+            pause.map(|pause| pause.min(nanos(self.config.max_pushback))).filter(|pause| *pause > 0)
+        {
+            self.routes.pause(self.now, id, self.now.saturating_add(pause));
+            self.restrict(id);
+        }
+        if cause == Some(Cause::Timeouts) {
+            self.restrict(id);
+        }
+        if cause == Some(Cause::Recovered) {
+            self.bottlenecks.recovered(self.now, id, &self.routes);
+        }
+        cause.inspect(|cause| self.decided(*cause, Some(id)));
+    }
+}

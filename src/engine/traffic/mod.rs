@@ -1,0 +1,156 @@
+//! The calls that run, and the routes, bottlenecks and limits that they run under.
+
+/// A macro, so that it borrows only the fields that it reads.
+macro_rules! gates {
+    ($traffic:ident) => {
+        Gates {
+            now: $traffic.now,
+            epoch: $traffic.epoch,
+            config: &$traffic.config,
+            limits: &$traffic.limits,
+            caps: &$traffic.caps,
+            signals: &$traffic.signals,
+            routes: &$traffic.routes,
+            bottlenecks: &$traffic.bottlenecks,
+            beside: $traffic.beside,
+            service_time: $traffic.ledger.service_time().estimate(),
+        }
+    };
+}
+
+mod calls;
+mod ledger;
+mod news;
+mod report;
+mod upkeep;
+
+use super::bottleneck::Bottlenecks;
+use super::call::Grouping;
+use super::gates::{Beside, Gates};
+use super::ids::RouteId;
+use super::notice::{Cause, Notice};
+use super::record::Record;
+use super::routes::{Address, Routes, Source};
+use super::stated::{Caps, Limits, Signals};
+use super::traffic::ledger::Ledger;
+use super::traffic::report::Cadence;
+use crate::config::{IssConfig, Rulebook};
+use crate::words::{Nanos, Tenant};
+
+/// A request's route and group.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Resolved {
+    pub(crate) route: RouteId,
+    pub(crate) key: u64,
+    pub(crate) group: Grouping,
+}
+
+#[derive(Debug)]
+pub(crate) struct Traffic {
+    /// The latest time seen. Clocks are read before the lock is taken, so they can come out of order.
+    pub(super) now: Nanos,
+    /// The wall clock at time zero.
+    epoch: Nanos,
+    config: IssConfig,
+    limits: Limits,
+    caps: Caps,
+    signals: Signals,
+    pub(super) routes: Routes,
+    bottlenecks: Bottlenecks,
+    pub(super) ledger: Ledger,
+    pub(crate) beside: Beside,
+    cadence: Cadence,
+    sequence: u64,
+    pub(super) cause: Cause,
+    pub(super) record: Record,
+    /// Until when the last refusal counts as a sign of overload.
+    pub(super) shedding_until: Nanos,
+}
+
+impl Traffic {
+    pub(crate) fn new(config: IssConfig, epoch: Nanos) -> Self {
+        let mut this = Self {
+            now: 0,
+            epoch,
+            limits: Limits::new(&config),
+            caps: Caps::default(),
+            signals: Signals::default(),
+            routes: Routes::new(&config),
+            bottlenecks: Bottlenecks::default(),
+            ledger: Ledger::new(&config),
+            beside: Beside::default(),
+            cadence: Cadence::default(),
+            sequence: 0,
+            cause: Cause::Configured,
+            record: Record::default(),
+            shedding_until: 0,
+            config,
+        };
+        this.state_terms();
+        this
+    }
+
+    /// Applies what the settings state about routes, pools and tenants.
+    fn state_terms(&mut self) {
+        self.caps.configure(&self.config);
+        self.routes.set_rules(self.now, &Rulebook::new(&self.config));
+        self.bottlenecks.regather(self.now, &mut self.routes);
+    }
+
+    /// Takes in how near its limit the process's memory is, or with `None` that it is no longer watched.
+    #[cfg(feature = "memory")]
+    pub(crate) fn read_memory(&mut self, level: Option<f64>) {
+        let (now, running) = (self.now, self.gates().running());
+        self.signals.read_memory(now, level, running);
+    }
+
+    /// The same for a signal of the user's own. Tells whether it was taken.
+    pub(crate) fn report_load(&mut self, name: &'static str, level: f64) -> bool {
+        self.signals.report(self.now, name, level)
+    }
+
+    #[inline]
+    pub(crate) fn gates(&self) -> Gates<'_> {
+        gates!(self)
+    }
+
+    /// Notes whose call is about to arrive, for the incident that its route may be in.
+    pub(crate) fn count_sender(&mut self, id: RouteId, tenant: &Tenant) {
+        self.record.incidents.count_sender(id, tenant);
+    }
+
+    #[inline]
+    pub(crate) fn notices(&mut self) -> &mut Vec<Notice> {
+        self.routes.notices()
+    }
+
+    /// Moves the time on. Every other method acts at that time.
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Nanos) {
+        self.now = self.now.max(now);
+    }
+
+    /// Applies new settings. What has been learned is kept while the threshold stays adaptive.
+    pub(crate) fn configure(&mut self, config: IssConfig) {
+        if config.policy != self.config.policy || config.shadow != self.config.shadow {
+            self.bottlenecks.end_all(self.now, &mut self.routes);
+        }
+        self.limits.configure(&config);
+        self.ledger.configure(&config);
+        self.routes.configure(self.now, &config, !self.config.slow_start);
+        self.config = config;
+        self.state_terms();
+        self.decided(Cause::Configured, None);
+    }
+
+    /// `rule` is the key of the entry that matches the request.
+    pub(crate) fn resolve(&mut self, address: &Address<'_>, rule: Option<u64>) -> Resolved {
+        let (route, key) = self.routes.resolve_under(self.now, address, rule, &self.config);
+        let group = match address.source {
+            _ if !address.is_group => Grouping::None,
+            Source::Named => Grouping::Known(self.ledger.group(address.text)),
+            _ => self.ledger.claim(address.text),
+        };
+        Resolved { route, key, group }
+    }
+}

@@ -1,0 +1,93 @@
+//! When the threshold is re-evaluated, and when that is reported.
+
+use super::Traffic;
+use crate::config::Policy;
+use crate::engine::notice::{Notice, Report};
+use crate::words::{Nanos, nanos};
+
+const DIRECT_CALLS_PER_REEVALUATION: u64 = 20;
+const REEVALUATIONS_PER_REPORT: u32 = 5;
+
+#[derive(Debug, Default)]
+pub(crate) struct Cadence {
+    direct_calls: u64,
+    reevaluations: u32,
+    last_report: Option<Nanos>,
+    last_threshold: Option<usize>,
+}
+
+impl Cadence {
+    /// Counts a call that ended, and tells whether a re-evaluation is due.
+    #[inline]
+    pub(crate) fn ended(&mut self, direct: bool) -> bool {
+        !direct || self.ended_directly(1) > 0
+    }
+
+    /// Counts calls that did not wait, and gives the re-evaluations that are due.
+    #[inline]
+    pub(crate) fn ended_directly(&mut self, calls: u64) -> u64 {
+        let calls = self.direct_calls + calls;
+        self.direct_calls = calls % DIRECT_CALLS_PER_REEVALUATION;
+        calls / DIRECT_CALLS_PER_REEVALUATION
+    }
+
+    /// The threshold in the last report.
+    pub(crate) fn last_threshold(&self) -> Option<usize> {
+        self.last_threshold
+    }
+
+    pub(crate) fn reported(&mut self, threshold: usize) {
+        self.last_threshold = Some(threshold);
+    }
+
+    /// Counts a re-evaluation, and tells whether it is reported.
+    pub(crate) fn reevaluated(&mut self, now: Nanos, interval: Nanos) -> bool {
+        self.reevaluations = (self.reevaluations + 1) % REEVALUATIONS_PER_REPORT;
+        let due = self.reevaluations == 0 && self.last_report.is_none_or(|last| now - last >= interval);
+        if due {
+            self.last_report = Some(now);
+        }
+        due
+    }
+}
+
+impl Traffic {
+    /// Counts a call or job that has ended, and re-evaluates the threshold and reports when that is due.
+    #[inline]
+    pub(crate) fn reevaluate_if_due(&mut self, was_direct: bool, waiting: usize) {
+        if self.cadence.ended(was_direct) {
+            self.reevaluate(waiting);
+        }
+    }
+
+    pub(super) fn reevaluate(&mut self, waiting: usize) {
+        let (mean, band_before) = (self.ledger.service_time().mean_nanos(), self.limits.threshold());
+        self.limits.reevaluate(mean).inspect(|cause| self.decided(*cause, None));
+        if !self.cadence.reevaluated(self.now, nanos(self.config.report_interval)) {
+            return;
+        }
+        let (gates, range) = (self.gates(), (self.config.threshold_min, self.config.threshold_max));
+        let (threshold_before, range, band) = match self.config.policy {
+            Policy::Fixed(calls) => (calls, (calls, calls), None),
+            Policy::Band { low, high } => (band_before, range, Some((nanos(low), nanos(high)))),
+            Policy::Adaptive => (self.cadence.last_threshold().unwrap_or(gates.threshold()), range, None),
+        };
+        let busiest = self.routes.iter().max_by(|(_, a), (_, b)| a.demand().total_cmp(&b.demand()));
+        let report = Report {
+            threshold_before,
+            threshold: gates.threshold(),
+            range,
+            reason: self.cause.as_str(),
+            direct_calls: gates.call_slots(),
+            waiting,
+            workers_busy: self.beside.job_slots,
+            mean,
+            band,
+            baseline: busiest
+                .and_then(|(id, _)| gates.usual_of(id))
+                .filter(|_| self.config.policy == Policy::Adaptive),
+        };
+        self.cadence.reported(report.threshold);
+        self.notices().push(Notice::Report(report));
+    }
+}

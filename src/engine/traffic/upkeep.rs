@@ -1,0 +1,87 @@
+//! What time brings to routes and bottlenecks, and the record of it.
+
+use super::Traffic;
+use crate::engine::bottleneck::SLACK;
+use crate::engine::gates::Gates;
+use crate::engine::ids::RouteId;
+use crate::engine::notice::{Cause, Notice};
+use crate::words::{NEVER, Nanos, SECOND};
+
+impl Traffic {
+    /// Does what the time calls for on a route, and in the whole layer's cache.
+    pub(crate) fn advance(&mut self, id: RouteId) {
+        let (now, is_full) = (self.now, !self.gates().has_slot());
+        let has_waiters = self.routes.waiters(id) > 0 || is_full;
+        self.routes.edit(id, |route| route.advance(now, has_waiters));
+        self.limits.cache_mut(false).into_iter().for_each(|cache| cache.write_off(now, is_full));
+    }
+
+    /// Gives a route that is under pressure, a pause or a cap a line of its own.
+    pub(crate) fn restrict(&mut self, id: RouteId) {
+        if self.routes.get(id).is_restricted(self.now) {
+            self.bottlenecks.isolate(self.now, id, &mut self.routes);
+            self.announce();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn brake_if_due(&mut self) {
+        if self.routes.totals().excess >= SLACK {
+            self.bottlenecks.brake(self.now, &mut self.routes);
+            self.pass_on_causes();
+        }
+    }
+
+    /// Brings every route and bottleneck up to date, and says when time may next change one.
+    pub(crate) fn sweep(&mut self) -> Nanos {
+        let routes = self.routes.sweep(self.now);
+        self.caps.sweep(self.now);
+        self.find_pressure();
+        if self.bottlenecks.is_empty() {
+            self.ledger.set_calm_time(self.routes.calm_latency());
+        }
+        let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
+        self.pass_on_causes();
+        self.announce();
+        let (news, record) = self.record.sweep(&gates!(self), self.ledger.tally().rejected.iter().sum());
+        self.notices().extend(news);
+        self.routes.mark_swept();
+        // An exporter may drop a gauge that is not set again, and an alert depends on this one.
+        let pressure = if self.gates().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
+        routes.min(bottlenecks).min(record).min(pressure).min(self.gates().next_change(None))
+    }
+
+    /// Makes what time alone has brought show in a snapshot.
+    pub(crate) fn catch_up(&mut self) {
+        self.find_pressure();
+        let news = self.record.catch_up(&gates!(self));
+        self.notices().extend(news);
+    }
+
+    /// Gives each route that has come under pressure its bottleneck.
+    fn find_pressure(&mut self) {
+        let pressed =
+            self.routes.iter().filter(|(_, route)| route.under_pressure(self.now)).map(|(id, _)| id);
+        Vec::from_iter(pressed).into_iter().for_each(|id| self.restrict(id));
+    }
+
+    pub(super) fn pass_on_causes(&mut self) {
+        while let Some((cause, route)) = self.bottlenecks.causes().pop() {
+            self.decided(cause, route);
+        }
+    }
+
+    pub(super) fn decided(&mut self, cause: Cause, route: Option<RouteId>) {
+        self.cause = cause;
+        self.notices().push(Notice::Threshold(cause));
+        if cause != Cause::Starting {
+            self.record.decisions.decided(&gates!(self), cause, route);
+            self.announce();
+        }
+    }
+
+    fn announce(&mut self) {
+        let news = self.record.announce(&gates!(self));
+        self.notices().extend(news);
+    }
+}

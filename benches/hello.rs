@@ -19,8 +19,9 @@ use tower::{BoxError, ServiceBuilder};
 use tower_iss::IssLayer;
 
 const CONNECTIONS: usize = 32;
-/// The count of the shorter run is taken off that of the longer, and with it the start and the end.
-const ROUNDS: [usize; 2] = [300, 900];
+/// The count of the shorter run is taken off that of the longer, and with it the start, the end, and the
+/// time in which the layer learns the route's rate.
+const ROUNDS: [usize; 2] = [1_200, 1_800];
 const REQUEST: &[u8] = b"GET /users/7 HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";
 
 fn main() -> Result<(), BoxError> {
@@ -33,8 +34,8 @@ fn main() -> Result<(), BoxError> {
     println!("|---|---|---|---|---|");
     for rate in [100_000, 1_000] {
         let each = |layer| -> Result<f64, BoxError> {
-            let more = count(layer, rate, ROUNDS[1])? - count(layer, rate, ROUNDS[0])?;
-            Ok(more / (CONNECTIONS * (ROUNDS[1] - ROUNDS[0])) as f64)
+            let (shorter, longer) = (count(layer, rate, ROUNDS[0])?, count(layer, rate, ROUNDS[1])?);
+            Ok((longer - shorter) / (CONNECTIONS * (ROUNDS[1] - ROUNDS[0])) as f64)
         };
         let (bare, empty, guarded) = (each("none")?, each("identity")?, each("iss")?);
         println!("| {rate} | {bare:.0} | {empty:.0} | {guarded:.0} | {:.1}% |", 100.0 * bare / guarded);
@@ -70,7 +71,7 @@ async fn serve(layer: &str, rate: f64) -> Result<(), BoxError> {
 
 /// A server's instructions for so many rounds of a request on each connection.
 fn count(layer: &str, rate: u32, rounds: usize) -> Result<f64, BoxError> {
-    let profile = format!("{}/hello-{layer}-{rate}.callgrind", env!("CARGO_TARGET_TMPDIR"));
+    let profile = format!("{}/hello-{layer}-{rate}-{rounds}.callgrind", env!("CARGO_TARGET_TMPDIR"));
     let mut server = Command::new("valgrind")
         .args(["--quiet", "--tool=callgrind", &format!("--callgrind-out-file={profile}")])
         .arg(std::env::current_exe()?)

@@ -139,7 +139,8 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
         ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
     let ending = verdict.ending(*exchange);
     if let Ok(response) = &mut result {
-        let (load, wait) = (permit.shared().load_report(), exchange.times_wait.then(|| permit.wait()));
+        let (load, wait) =
+            (exchange.load_report(permit.shared()), exchange.times_wait.then(|| permit.wait()));
         let is_final = context.is_some_and(|context| context.has_given_up());
         if load.is_some() || wait.is_some() || is_final {
             M::add(response, &Additions { load, wait, is_final }, *exchange);
@@ -156,6 +157,9 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
 
 impl<S: Service<Req>, Req, M, O> fmt::Debug for ResponseFuture<S, Req, M, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").field("holds_slot", &self.permit.is_some()).finish_non_exhaustive()
+        f.debug_struct("ResponseFuture")
+            .field("holds_slot", &self.permit.is_some())
+            .field("on_healthy_path", &self.permit.as_ref().is_some_and(Permit::is_unasked))
+            .finish_non_exhaustive()
     }
 }

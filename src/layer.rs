@@ -14,8 +14,8 @@ use crate::config::IssConfig;
 use crate::handle::IssHandle;
 use crate::protocol::http::problem_details;
 use crate::protocol::{
-    Auto, Both, BufferedBody, Buffering, Classifier, Classify, HoldStreams, Judge, Options, OutcomeRule,
-    RefusalBuilder, Unset, WithBodies, WithErrors, WithHttpErrors,
+    Auto, Both, BufferedBody, Buffering, Classifier, Classify, Judge, Options, OutcomeRule, RefusalBuilder,
+    Refusing, Unset, WithBodies, WithErrors, WithHttpErrors, Wrapping,
 };
 use crate::runtime::{LocalArc, Shared};
 use crate::service::IssService;
@@ -39,7 +39,8 @@ use crate::words::{Class, Outcome, Rejection};
 /// let app: Router = Router::new().route("/ready", get(async || "ok")).layer(layer);
 /// ```
 ///
-/// The type parameters are the mode, the classifier and the outcome rule. The methods set them.
+/// The type parameters are the mode, the classifier and the outcome rule. The methods set them,
+/// in any order.
 #[must_use]
 pub struct IssLayer<M = Auto, C = Unset, O = Unset> {
     pub(crate) shared: LocalArc<Shared>,
@@ -82,21 +83,30 @@ impl Default for IssLayer {
     }
 }
 
-impl<C, O> IssLayer<Auto, C, O> {
+impl<M, C, O> IssLayer<M, C, O> {
     /// Wraps any service at all, and refuses with an error that downcasts to a
     /// [`Rejection`](crate::Rejection). Nothing is read from requests or responses.
-    pub fn with_errors(self) -> IssLayer<WithErrors, C, O> {
+    pub fn with_errors(self) -> IssLayer<M::Mode, C, O>
+    where
+        M: Refusing<WithErrors>,
+    {
         self.in_mode()
     }
 
     /// Wraps an HTTP client, whatever its response body, and refuses with an error that downcasts
     /// to a [`Rejection`](crate::Rejection). Statuses and headers are read, `Retry-After` too.
-    pub fn with_http_errors(self) -> IssLayer<WithHttpErrors, C, O> {
+    pub fn with_http_errors(self) -> IssLayer<M::Mode, C, O>
+    where
+        M: Refusing<WithHttpErrors>,
+    {
         self.in_mode()
     }
 
     /// Gives each HTTP refusal a body of RFC 9457 problem details. gRPC refusals stay as they are.
-    pub fn problem_details(self) -> IssLayer<WithBodies, C, O> {
+    pub fn problem_details(self) -> IssLayer<M::Mode, C, O>
+    where
+        M: Refusing<WithBodies>,
+    {
         self.refuse_with(problem_details)
     }
 
@@ -105,19 +115,13 @@ impl<C, O> IssLayer<Auto, C, O> {
     pub fn refuse_with(
         self,
         build: impl Fn(&Rejection) -> Response<String> + Send + Sync + 'static,
-    ) -> IssLayer<WithBodies, C, O> {
+    ) -> IssLayer<M::Mode, C, O>
+    where
+        M: Refusing<WithBodies>,
+    {
         self.with_options(|options| options.refusal = Some(RefusalBuilder(Arc::new(build)))).in_mode()
     }
-}
 
-impl<C, O> IssLayer<HoldStreams, C, O> {
-    /// The same as calling it before [`hold_streams`](IssLayer::hold_streams).
-    pub fn with_http_errors(self) -> IssLayer<HoldStreams<WithHttpErrors>, C, O> {
-        self.in_mode()
-    }
-}
-
-impl<M, C, O> IssLayer<M, C, O> {
     /// A handle to watch and control this layer.
     pub fn handle(&self) -> IssHandle {
         IssHandle::new(self.shared.arc().clone())
@@ -125,8 +129,19 @@ impl<M, C, O> IssLayer<M, C, O> {
 
     /// Holds each slot until the response body ends or is dropped, and reads `grpc-status` from
     /// the trailers. By default a slot is released at the response head.
-    pub fn hold_streams(self) -> IssLayer<HoldStreams<M>, C, O> {
-        self.in_mode()
+    pub fn hold_streams(self) -> IssLayer<M::Mode, C, O>
+    where
+        M: Wrapping,
+    {
+        self.with_options(|options| options.holds_streams = true).in_mode()
+    }
+
+    /// Gives each gRPC answer an ORCA load report, in the trailer that gRPC clients read.
+    pub fn load_report_trailers(self) -> IssLayer<M::Mode, C, O>
+    where
+        M: Wrapping,
+    {
+        self.with_options(|options| options.reports_in_trailers = true).in_mode()
     }
 
     /// Gives each request a [`Class`]. What it sets wins over extensions, headers and earlier classifiers.
@@ -145,11 +160,12 @@ impl<M, C, O> IssLayer<M, C, O> {
     pub fn hold_streams_if<Req: 'static>(
         self,
         holds: impl Fn(&Req) -> bool + Send + Sync + 'static,
-    ) -> IssLayer<HoldStreams<M>, Classifier<Req>, O>
+    ) -> IssLayer<M::Mode, Classifier<Req>, O>
     where
+        M: Wrapping,
         C: Classify<Req> + Send + Sync + 'static,
     {
-        self.hold_streams().classify(move |request| Class { frees_early: !holds(request), ..Class::new() })
+        self.in_mode().classify(move |request| Class { holds_stream: holds(request), ..Class::new() })
     }
 
     /// Lets HTTP/2 requests with a body type of your own wait, by reading their bodies meanwhile.

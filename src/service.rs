@@ -17,9 +17,7 @@ use crate::future::{Deferred, ResponseFuture, Stage};
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
-use crate::runtime::{
-    Admission, Applicant, LocalArc, Permit, Shared, Step, Unasked, arrive, begin_unasked, run,
-};
+use crate::runtime::{Applicant, LocalArc, NoSlot, Permit, Shared, Step, ask, begin_unasked, thread};
 use crate::words::{CallContext, Entered};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
@@ -81,46 +79,39 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         options.and_then(|options| facts.apply_options(options))
     }
 
-    /// An exempt call needs no slot, and nor does one that this layer has admitted further out.
+    /// Puts a call's slot in `permit`, unless it needs none: it is exempt, or this layer has admitted it further out.
     #[inline(always)]
-    fn needs_slot(&self, facts: &Facts<'_>) -> bool {
-        !facts.exempt && !self.shared.has_admitted(facts.exchange.side())
-    }
-
-    /// Starts a call that needs no decision.
-    #[inline(always)]
-    pub(crate) fn begin_unasked(&self, facts: &Facts<'_>) -> Option<Unasked> {
-        (self.needs_slot(facts) && !facts.is_counted())
-            .then(|| begin_unasked(&self.shared, &facts.applicant()))?
-    }
-
-    /// Gives a call that has begun its permit. For any other that needs a slot, asks the engine.
-    #[inline(never)]
     pub(crate) fn admit<Req>(
         &self,
-        unasked: Option<Unasked>,
-        facts: &Facts<'_>,
         request: &Req,
-    ) -> Option<Admission>
+        facts: &Facts<'_>,
+        permit: &mut Option<Permit>,
+    ) -> Result<(), NoSlot>
     where
         S: Service<Req>,
         M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
     {
-        if let Some(call) = unasked {
-            return Some(Admission::Admitted(Permit::in_shard(&self.shared, call, facts.exchange.side())));
+        if facts.exempt || self.shared.has_admitted(facts.exchange.side()) {
+            self.shared.start_exporting();
+            return Ok(());
         }
-        self.shared.start_exporting();
-        let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
-        let applicant = Applicant { is_retry: M::is_retry(request), cannot_wait, ..facts.applicant() };
-        self.needs_slot(facts).then(|| arrive(&self.shared, &applicant))
+        let (thread, now) = (thread(), self.shared.now());
+        *permit = begin_unasked(&self.shared, thread, now, &facts.applicant());
+        if permit.is_none() {
+            let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
+            let applicant = Applicant { is_retry: M::is_retry(request), cannot_wait, ..facts.applicant() };
+            *permit = Some(ask(&self.shared, thread, now, &applicant)?);
+        }
+        Ok(())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn start<Req>(
         &mut self,
         mut request: Req,
-        admission: Option<Admission>,
+        admission: Result<(), NoSlot>,
+        mut permit: Option<Permit>,
         exchange: Exchange,
         context: Option<Arc<CallContext>>,
     ) -> ResponseFuture<S, Req, M, O>
@@ -130,24 +121,22 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         C: Classify<Req>,
         O: Clone,
     {
-        let mut permit = None;
         let stage = match admission {
-            Some(Admission::Queued(waiter)) => self.deferred(request, exchange).behind(waiter).into(),
-            Some(Admission::Refused(rejection)) => {
-                let unread = if exchange.outgoing { None } else { M::discard(&mut request) };
-                Stage::refused(rejection, &self.shared, self.options.clone(), 0, unread)
-            }
-            Some(Admission::Admitted(admitted)) if admitted.should_yield() => {
-                permit.insert(admitted).set_side(exchange.side());
+            Ok(()) if permit.as_ref().is_some_and(Permit::should_yield) => {
                 self.deferred(request, exchange).into()
             }
-            admission => {
-                if let Some(Admission::Admitted(admitted)) = admission {
-                    permit.insert(admitted).set_side(exchange.side());
-                }
+            Ok(()) => {
                 let _entered =
                     context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
-                run(&mut permit, || self.call_inner(request, exchange))
+                let mut step = permit.as_mut().map(Step::begin);
+                let stage = self.call_inner(request, exchange);
+                step.iter_mut().for_each(Step::done);
+                stage
+            }
+            Err(NoSlot::Queued(waiter)) => self.deferred(request, exchange).behind(waiter).into(),
+            Err(NoSlot::Refused(rejection)) => {
+                let unread = if exchange.outgoing { None } else { M::discard(&mut request) };
+                Stage::refused(rejection, &self.shared, self.options.clone(), exchange, 0, unread)
             }
         };
         ResponseFuture::new(stage, permit, exchange, context, self.rule.clone())
@@ -235,26 +224,13 @@ where
             .map(|ready| ready.or_else(|error| M::convert(Err(error)).map(drop)))
     }
 
-    // Inlined throughout: each move of these large values through memory stalls the processor.
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let mut facts = Facts::default();
+        let (mut facts, mut permit) = (Facts::default(), None);
         let context = self.read(&request, &mut facts);
-        let (unasked, exchange) = (self.begin_unasked(&facts), facts.exchange);
-        let Some(unasked) = unasked.filter(|_| context.is_none()) else {
-            let admission = self.admit(unasked, &facts, &request);
-            drop(facts);
-            return self.start(request, admission, exchange, context);
-        };
+        let (admission, exchange) = (self.admit(&request, &facts, &mut permit), facts.exchange);
         drop(facts);
-        let mut permit = Permit::in_shard(&self.shared, unasked, exchange.side());
-        let stage = {
-            let mut step = Step::begin(&mut permit);
-            let stage = self.call_inner(request, exchange);
-            step.done();
-            stage
-        };
-        ResponseFuture::new(stage, Some(permit), exchange, None, self.rule.clone())
+        self.start(request, admission, permit, exchange, context)
     }
 }
 
@@ -277,17 +253,13 @@ impl<S: tonic::server::NamedService, M, C, O> tonic::server::NamedService for Is
 impl<S: Clone, M, C: Clone, O: Clone> Clone for IssService<S, M, C, O> {
     #[inline]
     fn clone(&self) -> Self {
-        let with = |options| Self {
-            inner: self.inner.clone(),
-            classifier: self.classifier.clone(),
-            rule: self.rule.clone(),
-            options,
-            shared: self.shared.clone(),
-            readiness: Readiness::default(),
-            mode: PhantomData,
-        };
-        // Built in each arm, since copying a fresh `None` into place stalls the processor.
-        self.options.as_ref().map_or_else(|| with(None), |options| with(Some(options.clone())))
+        Self::new(
+            self.inner.clone(),
+            self.shared.clone(),
+            self.options.clone(),
+            self.classifier.clone(),
+            self.rule.clone(),
+        )
     }
 }
 

@@ -71,7 +71,7 @@ signatures! {
         handle: fn(&IssLayer) -> IssHandle;
         with_errors: fn(IssLayer) -> IssLayer<WithErrors>;
         with_http_errors: fn(IssLayer) -> IssLayer<WithHttpErrors>;
-        hold_streams: fn(IssLayer) -> IssLayer<HoldStreams>;
+        hold_streams, load_report_trailers: fn(IssLayer) -> IssLayer<HoldStreams>;
         respond_async: fn(IssLayer) -> RespondAsyncLayer;
         classify: fn(IssLayer, fn(&u8) -> Class) -> IssLayer<Auto, Classifier<u8>, Unset>;
         exempt: fn(IssLayer, fn(&u8) -> bool) -> IssLayer<Auto, Classifier<u8>>;
@@ -88,6 +88,12 @@ signatures! {
         problem_details: fn(IssLayer) -> IssLayer<WithBodies>;
         refuse_with: fn(IssLayer, fn(&Rejection) -> Response<String>) -> IssLayer<WithBodies>;
         boxed: fn(IssLayer) -> HttpIssLayer<Body>;
+    }
+    IssLayer<HoldStreams> {
+        hold_streams, load_report_trailers: fn(IssLayer<HoldStreams>) -> IssLayer<HoldStreams>;
+        with_errors: fn(IssLayer<HoldStreams>) -> IssLayer<HoldStreams<WithErrors>>;
+        with_http_errors: fn(IssLayer<HoldStreams>) -> IssLayer<HoldStreams<WithHttpErrors>>;
+        problem_details: fn(IssLayer<HoldStreams>) -> IssLayer<HoldStreams<WithBodies>>;
     }
     IssLayer<WithBodies> { respond_async: fn(IssLayer<WithBodies>) -> RespondAsyncLayer; }
     IssHandle {
@@ -317,10 +323,8 @@ signatures! {
     }
     Buffer {
         new: fn(usize) -> Buffer;
-        starting_after: fn(u64, usize) -> Buffer;
         push: fn(&mut Buffer, u64, u8, fn(Delivery<u8>)) -> Result<(), u8>;
         push_filtered: fn(&mut Buffer, u64, fn(Delivery<u8>)) -> bool;
-        skip_through: fn(&mut Buffer, u64, fn(Delivery<u8>));
         last_delivered: fn(&Buffer) -> u64;
         len: fn(&Buffer) -> usize;
         is_empty: fn(&Buffer) -> bool;

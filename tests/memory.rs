@@ -43,8 +43,16 @@ fn a_call_admitted_at_once_allocates_nothing() {
         stated(RouteEntry::new("/").priority(Priority::Low)),
         stated(RouteEntry::new("/").pool("db").max_in_flight(2)).pool_size("db", 4),
     );
-    for config in [IssConfig::default(), IssConfig::classic(), low.build().unwrap(), pooled.build().unwrap()]
-    {
+    let stopped =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    for (config, is_pool) in [
+        (IssConfig::default(), false),
+        (IssConfig::classic(), false),
+        (low.build().unwrap(), false),
+        (pooled.build().unwrap(), true),
+    ] {
+        // A pool's figures are exported twice a second, whatever the number of calls.
+        let _clock = is_pool.then(|| stopped.enter());
         let layer = IssLayer::new(config);
         let mut plain = layer.layer(service_fn(work));
         let mut http =

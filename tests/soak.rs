@@ -1,4 +1,4 @@
-//! Ten million calls on several threads, with cancels, panics, hangs, jobs and changes of settings.
+//! Calls on several threads, with cancels, panics, hangs, jobs and changes of settings.
 
 #[path = "support/allocator.rs"]
 mod allocator;
@@ -18,7 +18,6 @@ use tower_iss::{Class, Event, IssConfig, IssLayer, Outcome, PlainRequest, Priori
 
 const ROUNDS: u64 = 10;
 const CALLERS: u64 = 40;
-const CALLS_EACH: u64 = 25_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Work {
@@ -57,10 +56,12 @@ fn random_config(rng: &mut SmallRng) -> IssConfig {
     builder.queue_capacity(rng.random_range(0..64)).shadow(rng.random_bool(0.1)).build().unwrap()
 }
 
-async fn caller(layer: IssLayer, seed: u64) {
+/// Gives the calls that took the healthy path, of one in a hundred that it looks at.
+async fn caller(layer: IssLayer, seed: u64, calls: u64) -> u64 {
+    let mut healthy = 0;
     let (handle, mut rng) = (layer.handle(), SmallRng::seed_from_u64(seed));
     let (mut service, mut hung) = (layer.classify(classify).layer(service_fn(serve)), VecDeque::new());
-    for number in 0..CALLS_EACH {
+    for number in 0..calls {
         let work = match rng.random_range(0..10_000) {
             0..2 => Work::Hang,
             2..12 => Work::Panic,
@@ -69,7 +70,9 @@ async fn caller(layer: IssLayer, seed: u64) {
             1_000..2_000 => Work::Yield,
             _ => Work::Answer,
         };
-        let mut call = Box::pin(AssertUnwindSafe(service.call(work)).catch_unwind());
+        let call = service.call(work);
+        healthy += u64::from(number % 100 == 0 && format!("{call:?}").contains("on_healthy_path: true"));
+        let mut call = Box::pin(AssertUnwindSafe(call).catch_unwind());
         match rng.random_range(0..50) {
             _ if work == Work::Hang => {
                 hung.extend((&mut call).now_or_never().is_none().then_some((number, call)))
@@ -81,16 +84,30 @@ async fn caller(layer: IssLayer, seed: u64) {
         if hung.front().is_some_and(|(since, _)| number > since + 500) {
             hung.pop_front();
         }
-        match rng.random_range(0..20_000) {
+        match rng.random_range(0..10_000) {
             0 => handle.reconfigure(random_config(&mut rng)).unwrap(),
-            1..10 => drop(handle.submit(serve(if rng.random() { Work::Yield } else { Work::Panic }))),
+            1..5 => drop(handle.submit(serve(if rng.random() { Work::Yield } else { Work::Panic }))),
             _ => {}
         }
     }
+    healthy
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn nothing_is_left_and_the_counters_add_up() {
+    soak(2_500, false).await;
+    soak(2_500, true).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+#[ignore = "`.ci/long` runs it"]
+async fn the_same_after_ten_million_calls() {
+    soak(25_000, false).await;
+    soak(25_000, true).await;
+}
+
+/// A listener sends every call through the lock.
+async fn soak(calls_each: u64, is_recorded: bool) {
     let layer = IssLayer::default();
     let handle = layer.handle();
     let count = |(records, _), event| match event {
@@ -102,12 +119,12 @@ async fn nothing_is_left_and_the_counters_add_up() {
         assert!(event.position() > seen.1);
         std::future::ready(count(seen, event))
     };
-    let listener = tokio::spawn(handle.events().fold((0, 0), in_order));
-    let mut live_bytes = Vec::new();
+    let listener = is_recorded.then(|| tokio::spawn(handle.events().fold((0, 0), in_order)));
+    let (mut live_bytes, mut healthy) = (Vec::new(), 0);
     for round in 0..ROUNDS {
-        let callers =
-            (0..CALLERS).map(|number| tokio::spawn(caller(layer.clone(), round * CALLERS + number)));
-        futures::future::try_join_all(callers).await.unwrap();
+        let callers = (0..CALLERS)
+            .map(|number| tokio::spawn(caller(layer.clone(), round * CALLERS + number, calls_each)));
+        healthy += 100 * futures::future::try_join_all(callers).await.unwrap().iter().sum::<u64>();
         live_bytes.push(allocator::live_bytes());
     }
     tokio::time::timeout(Duration::from_secs(60), handle.drain()).await.expect("work is left");
@@ -119,13 +136,15 @@ async fn nothing_is_left_and_the_counters_add_up() {
     );
     let ended = [Outcome::Success, Outcome::Failure, Outcome::Overload, Outcome::Cancelled]
         .map(|outcome| now.calls(outcome));
-    assert_eq!(ended.iter().sum::<u64>() + now.rejected_total(), ROUNDS * CALLERS * CALLS_EACH);
-    assert!(ended[0] > 1_000_000 && now.rejected_total() > 0, "{now:?}");
+    let calls = ROUNDS * CALLERS * calls_each;
+    assert_eq!(ended.iter().sum::<u64>() + now.rejected_total(), calls);
+    assert!(ended[0] > calls / 10 && now.rejected_total() > 0, "{now:?}");
+    assert!(live_bytes[9] - live_bytes[2] < 2_000_000, "{live_bytes:?}");
+    let Some(listener) = listener else { return assert!(healthy > calls / 20, "{healthy} of {calls}") };
     // A call that was cancelled while it waited has no record.
     let (records, _) = listener.await.unwrap();
     assert!(
         (ended[..3].iter().sum()..=ended.iter().sum()).contains(&records),
         "{records} records for {ended:?}"
     );
-    assert!(live_bytes[9] - live_bytes[2] < 2_000_000, "{live_bytes:?}");
 }

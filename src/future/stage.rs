@@ -76,10 +76,11 @@ impl<S: Service<Req>, Req> Stage<S, Req> {
         rejection: Rejection,
         shared: &Shared,
         options: Option<LocalArc<Options>>,
+        exchange: Exchange,
         waited: Nanos,
         unread: Option<Discard>,
     ) -> Self {
-        let (layer, load) = (shared.shared_name(), shared.load_report());
+        let (layer, load) = (shared.shared_name(), exchange.load_report(shared));
         Self::Refused { refusal: Box::new(Refused { rejection, layer, options, load, waited, unread }) }
     }
 }
@@ -161,12 +162,19 @@ impl<S: Service<Req>, Req> Deferred<S, Req> {
         }
         let mut refused = |rejection, shared: &Shared| {
             let unread = if exchange.outgoing { None } else { M::discard(&mut self.request) };
-            Stage::refused(rejection, shared, self.options.take(), nanos(self.arrived.elapsed()), unread)
+            Stage::refused(
+                rejection,
+                shared,
+                self.options.take(),
+                exchange,
+                nanos(self.arrived.elapsed()),
+                unread,
+            )
         };
         if let Some(waiter) = &mut self.waiter {
             let admitted =
                 ready!(waiter.poll(cx)).map_err(|rejection| refused(rejection, waiter.shared()))?;
-            permit.insert(admitted).set_side(exchange.side());
+            *permit = Some(admitted);
             self.waiter = None;
         }
         if std::mem::take(&mut self.may_yield) && permit.as_ref().is_some_and(Permit::should_yield) {

@@ -11,11 +11,10 @@ use loom::thread;
 
 use super::listener::ListenerBuilder;
 use crate::config::{IssConfig, IssConfigBuilder};
-use crate::runtime::scope::Side;
-use crate::runtime::{Admission, Applicant, Drain, LocalArc, Permit, Waiter, ask, begin_on};
+use crate::runtime::{self, Applicant, Drain, LocalArc, NoSlot, Permit, Waiter, ask, begin_unasked};
 use crate::words::{Outcome, Reason};
 
-type Shared = LocalArc<super::Shared>;
+type Shared = LocalArc<runtime::Shared>;
 
 struct Unpark(Notify);
 
@@ -41,23 +40,21 @@ fn one_slot() -> IssConfigBuilder {
     IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX).cache_span(Duration::MAX)
 }
 
-fn arrive_on(thread: usize, shared: &Shared) -> Admission {
+fn arrive_on(thread: usize, shared: &Shared) -> Result<Permit, NoSlot> {
     let applicant = &Applicant::default();
-    let admitted = |call| Admission::Admitted(Permit::in_shard(shared, call, Side::Server));
-    begin_on(thread, 0, shared, applicant).map_or_else(|| ask(thread, 0, shared, applicant), admitted)
+    begin_unasked(shared, thread, 0, applicant).map_or_else(|| ask(shared, thread, 0, applicant), Ok)
 }
 
-fn arrive(shared: &Shared) -> Admission {
+fn arrive(shared: &Shared) -> Result<Permit, NoSlot> {
     arrive_on(0, shared)
 }
 
 fn permit(shared: &Shared) -> Permit {
-    let Admission::Admitted(permit) = arrive(shared) else { panic!("no room") };
-    permit
+    arrive(shared).unwrap()
 }
 
 fn waiter(shared: &Shared) -> Waiter {
-    let Admission::Queued(waiter) = arrive(shared) else { panic!("not queued") };
+    let Err(NoSlot::Queued(waiter)) = arrive(shared) else { panic!("not queued") };
     waiter
 }
 
@@ -65,9 +62,9 @@ fn model(config: fn() -> IssConfigBuilder, run: fn(&Shared)) {
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
     model.check(move || {
-        let shared = LocalArc::new(super::Shared::new(config().build().unwrap()));
+        let shared = LocalArc::new(runtime::Shared::new(config().build().unwrap()));
         // Two threads that made one shard at once would block where loom cannot see it.
-        (0..2).for_each(|thread| _ = shared.outside().shards.get(thread));
+        (0..2).for_each(|thread| assert!(begin_unasked(&shared, thread, 0, &Applicant::default()).is_none()));
         run(&shared);
         let now = shared.snapshot();
         assert_eq!((now.in_flight(), now.waiting()), (0, 0));
@@ -82,7 +79,7 @@ fn two_arrivals_never_share_the_last_slot() {
             let other = shared.clone();
             let racer = thread::spawn(move || arrive(&other));
             let answers = [arrive(shared), racer.join().unwrap()];
-            assert_eq!(answers.iter().filter(|answer| matches!(answer, Admission::Admitted(_))).count(), 1);
+            assert_eq!(answers.iter().filter(|answer| answer.is_ok()).count(), 1);
         },
     );
 }
@@ -92,7 +89,7 @@ fn an_arrival_that_races_a_release_gets_the_slot() {
     model(one_slot, |shared| {
         let running = permit(shared);
         let release = thread::spawn(move || drop(running));
-        if let Admission::Queued(mut waiter) = arrive(shared) {
+        if let Err(NoSlot::Queued(mut waiter)) = arrive(shared) {
             block_on(|cx| waiter.poll(cx)).unwrap();
         }
         release.join().unwrap();
@@ -151,14 +148,11 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
 
 /// Frees the route, and gives a call that has begun in shard 1 without the lock.
 fn unasked(shared: &Shared) -> Permit {
-    let begin = || match arrive_on(1, shared) {
-        Admission::Admitted(permit) => permit,
-        _ => panic!("no room"),
-    };
+    let begin = || arrive_on(1, shared).unwrap();
     succeed(begin());
     succeed(begin());
     let permit = begin();
-    assert!(format!("{permit:?}").contains("is_in_shard: true"));
+    assert!(permit.is_unasked());
     permit
 }
 
@@ -172,7 +166,7 @@ fn a_call_that_ends_in_its_shard_as_the_layer_closes_frees_its_slot() {
         let running = unasked(shared);
         let ending = thread::spawn(move || succeed(running));
         shared.reconfigure(one_slot().build().unwrap()).unwrap();
-        if let Admission::Queued(mut waiter) = arrive(shared) {
+        if let Err(NoSlot::Queued(mut waiter)) = arrive(shared) {
             block_on(|cx| waiter.poll(cx)).unwrap();
         }
         ending.join().unwrap();
@@ -189,7 +183,7 @@ fn a_call_that_races_a_drain_is_refused_or_waited_for() {
         let mut drain = Drain::begin(shared.arc().clone());
         let is_drained = Pin::new(&mut drain).poll(&mut Context::from_waker(Waker::noop())).is_ready();
         match racer.join().unwrap() {
-            Admission::Refused(rejection) => assert_eq!(rejection.reason(), Reason::Draining),
+            Err(NoSlot::Refused(rejection)) => assert_eq!(rejection.reason(), Reason::Draining),
             _ => assert!(!is_drained),
         }
         block_on(|cx| Pin::new(&mut drain).poll(cx));

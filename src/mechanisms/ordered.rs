@@ -43,12 +43,7 @@ pub enum Delivery<T> {
 impl<T> OrderedBuffer<T> {
     /// A buffer in which fewer than `bound` events wait, and whose first counter is 1.
     pub fn new(bound: usize) -> Self {
-        Self::starting_after(0, bound)
-    }
-
-    /// Like [`new`](Self::new), with everything up to `counter` taken as delivered.
-    pub fn starting_after(counter: u64, bound: usize) -> Self {
-        Self { delivered: counter, bound, owed: 0, waiting: BTreeMap::new() }
+        Self { delivered: 0, bound, owed: 0, waiting: BTreeMap::new() }
     }
 
     /// Adds an event, and passes whatever can now leave to `deliver`.
@@ -56,30 +51,25 @@ impl<T> OrderedBuffer<T> {
     /// # Errors
     ///
     /// Hands the event back if its counter was delivered, skipped or seen before.
-    pub fn push(&mut self, counter: u64, event: T, deliver: impl FnMut(Delivery<T>)) -> Result<(), T> {
-        if !self.expects(counter) {
-            return Err(event);
-        }
-        self.accept(counter, Some(event), deliver);
+    pub fn push(&mut self, counter: u64, event: T, mut deliver: impl FnMut(Delivery<T>)) -> Result<(), T> {
+        self.hold(counter, event, &mut deliver)?;
+        self.skip_through(0, deliver);
         Ok(())
     }
 
     /// Closes `counter` with nothing to deliver for it. Returns `false` if it was closed before.
-    pub fn push_filtered(&mut self, counter: u64, deliver: impl FnMut(Delivery<T>)) -> bool {
+    pub fn push_filtered(&mut self, counter: u64, mut deliver: impl FnMut(Delivery<T>)) -> bool {
         let expected = self.expects(counter);
         if expected {
-            self.accept(counter, None, deliver);
+            self.accept(counter, None, &mut deliver);
+            self.skip_through(0, deliver);
         }
         expected
     }
 
-    /// Stops waiting for every counter up to `counter`, and reports the missing ones as gaps.
-    pub fn skip_through(&mut self, counter: u64, mut deliver: impl FnMut(Delivery<T>)) {
-        while self.lowest().is_some_and(|lowest| lowest <= counter) {
-            self.deliver_lowest(&mut deliver);
-        }
-        self.report_gap_through(counter, &mut deliver);
-        self.deliver_consecutive(&mut deliver);
+    /// Delivers all that can leave once no counter up to `counter` is waited for.
+    pub(crate) fn skip_through(&mut self, counter: u64, mut deliver: impl FnMut(Delivery<T>)) {
+        while self.step(counter, &mut deliver) {}
     }
 
     /// The highest counter that has been delivered, filtered or skipped.
@@ -110,14 +100,8 @@ impl<T> OrderedBuffer<T> {
     ) -> Result<(), T> {
         if !self.expects(counter) {
             return Err(event);
-        } else if counter - 1 == self.delivered {
-            self.emit(counter, Some(event), &mut deliver);
-        } else {
-            self.waiting.insert(counter, Some(event));
-            if self.waiting.len() >= self.bound {
-                self.owed = self.owed.max((self.waiting.len() / 10).max(1));
-            }
         }
+        self.accept(counter, Some(event), &mut deliver);
         Ok(())
     }
 
@@ -141,23 +125,13 @@ impl<T> OrderedBuffer<T> {
         self.waiting.first_key_value().map(|(counter, _)| *counter)
     }
 
-    fn accept(&mut self, counter: u64, event: Option<T>, mut deliver: impl FnMut(Delivery<T>)) {
+    fn accept(&mut self, counter: u64, event: Option<T>, deliver: &mut impl FnMut(Delivery<T>)) {
         if counter - 1 == self.delivered {
-            self.emit(counter, event, &mut deliver);
-        } else {
-            self.waiting.insert(counter, event);
-            if self.waiting.len() >= self.bound {
-                for _ in 0..(self.waiting.len() / 10).max(1) {
-                    self.deliver_lowest(&mut deliver);
-                }
-            }
+            return self.emit(counter, event, deliver);
         }
-        self.deliver_consecutive(&mut deliver);
-    }
-
-    fn deliver_consecutive(&mut self, deliver: &mut impl FnMut(Delivery<T>)) {
-        while self.lowest().is_some_and(|lowest| lowest - 1 == self.delivered) {
-            self.deliver_lowest(deliver);
+        self.waiting.insert(counter, event);
+        if self.waiting.len() >= self.bound {
+            self.owed = self.owed.max((self.waiting.len() / 10).max(1));
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::options::Options;
-use crate::engine::Ending;
+use crate::engine::{Ending, Engine};
+use crate::runtime::Shared;
 use crate::runtime::scope::Side;
 use crate::snapshot::LoadReport;
 use crate::words::{CallContext, MILLISECOND, Nanos, Outcome};
@@ -21,10 +22,12 @@ pub struct Exchange {
     pub(crate) get: bool,
     /// The layer is on the client's side.
     pub(crate) outgoing: bool,
-    pub(crate) frees_early: bool,
+    pub(crate) holds_stream: bool,
     /// The layer's refusal is a response with `Retry-After`, unless the call is gRPC.
     pub(crate) refuses_by_response: bool,
     pub(crate) times_wait: bool,
+    /// Its answer gets a load report, whatever the settings say.
+    pub(crate) reports_load: bool,
     /// A server's handler runs in the call's context, and a client writes it into headers.
     pub(crate) keeps_context: bool,
     pub(crate) sends_context: bool,
@@ -37,6 +40,11 @@ impl Exchange {
     /// Whether the request's own timeout has run out.
     pub(crate) fn has_timed_out(self, age: impl FnOnce() -> Nanos) -> bool {
         self.timeout_ms.is_some_and(|timeout| age() / MILLISECOND >= timeout.get().into())
+    }
+
+    #[inline]
+    pub(crate) fn load_report(self, shared: &Shared) -> Option<Box<LoadReport>> {
+        (self.reports_load || shared.reports_load()).then(|| Box::new(shared.read_exact(Engine::load_report)))
     }
 
     #[inline]

@@ -45,19 +45,13 @@ impl Facts<'_> {
         self.rule = rule.binds_routes().then_some(rule.key);
     }
 
-    /// Whether a stated limit must count it, however healthy its route is.
-    #[inline(always)]
-    pub(crate) fn is_counted(&self) -> bool {
-        self.rule.is_some() || self.terms.extra_slots > 0 || self.caps_tenants && self.tenant.is_some()
-    }
-
     /// Puts what a classifier says before both.
     pub(crate) fn overrule(&mut self, class: Class) {
         self.priority = class.priority.or(self.priority);
         self.tenant = class.tenant.map(Cow::Owned).or(self.tenant.take());
         self.deadline = class.deadline.into_iter().chain(self.deadline).min();
         (self.group, self.exempt) = (class.group, self.exempt || class.exempt);
-        self.exchange.frees_early = class.frees_early;
+        self.exchange.holds_stream = class.holds_stream;
         self.terms.extra_slots = class.cost.map_or(self.terms.extra_slots, |cost| cost - 1);
     }
 
@@ -81,6 +75,8 @@ impl Facts<'_> {
         }
         let is_named = options.names(self.address.host, self.is_secure);
         self.exchange.times_wait = options.times_wait;
+        self.exchange.holds_stream |= options.holds_streams;
+        self.exchange.reports_load = options.reports_in_trailers && self.exchange.grpc;
         self.exchange.keeps_context = options.propagates && !self.exchange.outgoing;
         self.exchange.sends_context = options.propagates && self.exchange.outgoing && is_named != Some(false);
         self.exchange.sends_tenant = is_named.unwrap_or(self.has_one_destination);
@@ -106,6 +102,10 @@ impl Facts<'_> {
             tenant: self.tenant.as_deref(),
             terms: self.terms,
             rule: self.rule,
+            is_counted: self.rule.is_some()
+                || self.terms.extra_slots > 0
+                || self.caps_tenants && self.tenant.is_some(),
+            side: self.exchange.side(),
             deadline: self.deadline,
             is_expired: self.is_expired,
             is_retry: false,

@@ -1,5 +1,6 @@
 //! HTTP, gRPC and plain requests: reading them, judging their answers, and refusing them.
 
+mod answers;
 mod bodies;
 mod contract;
 mod exchange;
@@ -23,6 +24,7 @@ pub(crate) use contract::{CloneService, Protocol};
 pub(crate) use exchange::{Additions, Departure, Exchange, HeadVerdict};
 pub(crate) use facts::Facts;
 pub use modes::{Auto, HoldStreams, WithBodies, WithErrors, WithHttpErrors};
+pub(crate) use modes::{Refusing, Wrapping};
 pub(crate) use options::{Options, RefusalBuilder};
 pub use plain::PlainRequest;
 pub(crate) use rules::{Both, Buffering, Classify, Judge};

@@ -16,6 +16,8 @@ pub struct Options {
     pub(crate) limits_health_checks: bool,
     pub(crate) gives_call_info: bool,
     pub(crate) times_wait: bool,
+    pub(crate) holds_streams: bool,
+    pub(crate) reports_in_trailers: bool,
     pub(crate) propagates: bool,
     /// The only hosts that a client tells a call's context, if it has been given any.
     pub(crate) hosts: Option<Vec<String>>,
@@ -35,6 +37,8 @@ impl Options {
             limits_health_checks: false,
             gives_call_info: false,
             times_wait: false,
+            holds_streams: false,
+            reports_in_trailers: false,
             propagates: false,
             hosts: None,
             trusts_callers: false,

@@ -88,14 +88,15 @@ where
             && !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
             && request.method() != Method::CONNECT
             // A job would escape its pool and its caps.
-            && !facts.is_counted()
+            && !facts.applicant().is_counted
             && !shared.has_admitted(exchange.side())
             && would_defer(shared, &facts.applicant());
         if !becomes_job {
-            let admission = self.service.admit(self.service.begin_unasked(&facts), &facts, &request);
+            let mut permit = None;
+            let admission = self.service.admit(&request, &facts, &mut permit);
             drop(facts);
             return future(Kind::Direct {
-                future: self.service.start(request, admission, exchange, context),
+                future: self.service.start(request, admission, permit, exchange, context),
             });
         }
         let wait = headers.get_all("prefer").iter().find_map(|value| preference(value, "wait"));

@@ -1,9 +1,11 @@
 //! A call's arrival: through its thread's shard if it needs no decision, and otherwise under the lock.
 
 use super::calls::Subject;
-use super::local::{self, LocalArc};
-use super::permit::{Permit, Unasked};
+use super::local::LocalArc;
+use super::permit::Permit;
+use super::scope::Side;
 use super::shared::Shared;
+use super::state::Outside;
 use super::waiter::Waiter;
 use crate::engine::{Address, Arrival, Call, TenantId, Terms};
 use crate::telemetry::Signal;
@@ -18,6 +20,9 @@ pub(crate) struct Applicant<'a> {
     pub(crate) terms: Terms,
     /// The key of the entry that caps it or gives it a pool.
     pub(crate) rule: Option<u64>,
+    /// A stated limit must count it, however healthy its route is.
+    pub(crate) is_counted: bool,
+    pub(crate) side: Side,
     pub(crate) deadline: Option<Deadline>,
     /// Its deadline has passed, and it is not to start.
     pub(crate) is_expired: bool,
@@ -26,48 +31,51 @@ pub(crate) struct Applicant<'a> {
     pub(crate) cannot_wait: bool,
 }
 
-/// The answer to a new call.
+/// Why a new call does not start.
 #[derive(Debug)]
-pub(crate) enum Admission {
-    Admitted(Permit),
+pub(crate) enum NoSlot {
     Queued(Waiter),
     Refused(Rejection),
 }
 
 /// Starts a call that needs no decision, unless the thread's handlers compute.
 #[inline(always)]
-pub(crate) fn begin_unasked(shared: &Shared, applicant: &Applicant<'_>) -> Option<Unasked> {
-    begin_on(local::thread(), shared.clock().now(), shared, applicant)
-}
-
-#[inline(always)]
-pub(super) fn begin_on(
+pub(crate) fn begin_unasked(
+    shared: &LocalArc<Shared>,
     thread: usize,
     now: Nanos,
-    shared: &Shared,
     applicant: &Applicant<'_>,
-) -> Option<Unasked> {
-    let (outside, tenant) = (shared.outside(), applicant.tenant.map(TenantId::from));
-    let shard = Some(outside.shards.get(thread))
-        .filter(|shard| !applicant.is_expired && !shard.cpu().asks_for_yield())?;
-    let noted = shard.begin(now, &applicant.address, tenant, outside.switches)?;
-    Some(Unasked { thread, started: now, noted, is_timed: shard.cpu().times_next(noted.is_sample) })
+) -> Option<Permit> {
+    let Outside { shards, switches, .. } = shared.outside();
+    let shard = shards.get(thread);
+    if applicant.is_counted || applicant.is_expired || shard.cpu().asks_for_yield() {
+        return None;
+    }
+    let noted = shard.begin(now, &applicant.address, applicant.tenant.map(TenantId::from), switches)?;
+    Some(Permit::in_shard(shared, thread, now, noted, applicant.side))
 }
 
 /// Asks the engine about a call.
-pub(crate) fn arrive(shared: &LocalArc<Shared>, applicant: &Applicant<'_>) -> Admission {
-    ask(local::thread(), shared.clock().now(), shared, applicant)
-}
-
-pub(super) fn ask(
+pub(crate) fn ask(
+    shared: &LocalArc<Shared>,
     thread: usize,
     now: Nanos,
-    shared: &LocalArc<Shared>,
     applicant: &Applicant<'_>,
-) -> Admission {
+) -> Result<Permit, NoSlot> {
     shared.start_exporting();
-    let Applicant { address, priority, tenant, terms, rule, deadline, is_expired, is_retry, cannot_wait } =
-        *applicant;
+    let Applicant {
+        address,
+        priority,
+        tenant,
+        terms,
+        rule,
+        deadline,
+        is_expired,
+        is_retry,
+        cannot_wait,
+        side,
+        ..
+    } = *applicant;
     let (outside, subject) = (shared.outside(), Subject { priority, tenant: tenant.cloned() });
     let (shard, deadline) =
         (outside.shards.get(thread), deadline.map(|deadline| shared.clock().time_of(deadline.0)));
@@ -94,13 +102,13 @@ pub(super) fn ask(
         (key, arrival, state.engine.route_name(route).clone())
     });
     match arrival {
-        Arrival::Queued(obstacle) => Admission::Queued(Waiter::new(shared.clone(), key, route, obstacle)),
-        Arrival::Admitted(slot) => {
-            Admission::Admitted(Permit::in_engine(shared.lease(thread), thread, key, &slot))
+        Arrival::Admitted(slot) => Ok(Permit::in_engine(shared, thread, key, &slot, side)),
+        Arrival::Queued(obstacle) => {
+            Err(NoSlot::Queued(Waiter::new(shared.clone(), key, route, obstacle, side)))
         }
         Arrival::Refused(refusal) => {
             outside.telemetry.signal(Signal::Rejected(refusal.rejection.reason, refusal.group));
-            Admission::Refused(refusal.rejection)
+            Err(NoSlot::Refused(refusal.rejection))
         }
     }
 }

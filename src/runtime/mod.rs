@@ -23,10 +23,10 @@ mod waiter;
 pub(crate) use alarm::Alarm;
 #[cfg(feature = "respond-async")]
 pub(crate) use arrival::would_defer;
-pub(crate) use arrival::{Admission, Applicant, arrive, begin_unasked};
+pub(crate) use arrival::{Applicant, NoSlot, ask, begin_unasked};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
-pub(crate) use local::LocalArc;
-pub(crate) use permit::{Permit, Step, Unasked, run};
+pub(crate) use local::{LocalArc, thread};
+pub(crate) use permit::{Permit, Step, run};
 pub(crate) use shared::Shared;
 pub(crate) use waiter::Waiter;

@@ -14,16 +14,6 @@ use crate::jobs::Lender;
 use crate::telemetry::Signal;
 use crate::words::{Nanos, Outcome, Rejection};
 
-/// A call that has begun in a shard, and is owed a permit. Unlike that, it can stay in registers.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub(crate) struct Unasked {
-    pub(super) thread: usize,
-    pub(super) started: Nanos,
-    pub(super) noted: Noted,
-    pub(super) is_timed: bool,
-}
-
 /// A slot, held by one call. It is part of every call's future, so it is kept small and flat.
 #[derive(Debug)]
 pub struct Permit {
@@ -50,8 +40,13 @@ pub struct Permit {
 
 impl Permit {
     #[inline(always)]
-    pub(crate) fn in_shard(shared: &LocalArc<Shared>, call: Unasked, side: Side) -> Self {
-        let Unasked { thread, started, noted, is_timed } = call;
+    pub(super) fn in_shard(
+        shared: &LocalArc<Shared>,
+        thread: usize,
+        started: Nanos,
+        noted: Noted,
+        side: Side,
+    ) -> Self {
         Self {
             shared: shared.lease(thread),
             started,
@@ -62,15 +57,22 @@ impl Permit {
             group: if let Grouping::Known(group) = noted.group { Some(group) } else { None },
             thread: thread as u8,
             outcome: Some(Outcome::Cancelled),
-            is_timed,
+            is_timed: shared.outside().shards.get(thread).cpu().times_next(noted.is_sample),
             held: 0,
             side,
             is_overloaded: false,
         }
     }
 
-    pub(super) fn in_engine(shared: Lease<Shared>, thread: usize, key: usize, slot: &Slot) -> Self {
+    pub(super) fn in_engine(
+        shared: &LocalArc<Shared>,
+        thread: usize,
+        key: usize,
+        slot: &Slot,
+        side: Side,
+    ) -> Self {
         Self {
+            shared: shared.lease(thread),
             started: slot.started,
             wait: slot.started - slot.arrived,
             lender: None,
@@ -81,20 +83,19 @@ impl Permit {
             outcome: Some(Outcome::Cancelled),
             is_timed: shared.outside().shards.get(thread).cpu().times_next(true),
             held: 0,
-            side: Side::Server,
+            side,
             is_overloaded: slot.is_overloaded,
-            shared,
         }
-    }
-
-    #[inline]
-    pub(crate) fn set_side(&mut self, side: Side) {
-        self.side = side;
     }
 
     #[inline]
     pub(crate) fn shared(&self) -> &Shared {
         &self.shared
+    }
+
+    /// Whether it began in its thread's shard, with no decision.
+    pub(crate) fn is_unasked(&self) -> bool {
+        self.is_in_shard
     }
 
     /// Whether its route was overloaded when it began.
@@ -108,7 +109,7 @@ impl Permit {
 
     /// The time since the call arrived.
     pub(crate) fn age(&self) -> Nanos {
-        self.shared.clock().now().saturating_sub(self.started) + self.wait
+        self.shared.now().saturating_sub(self.started) + self.wait
     }
 
     /// Says how the call is to count if it is dropped.
@@ -120,12 +121,13 @@ impl Permit {
     /// Ends the call now.
     #[inline]
     pub(crate) fn end(&mut self, ending: Ending) {
-        self.end_at(self.shared.clock().now(), ending);
+        self.end_at(self.shared.now(), ending);
     }
 
     /// Whether the call should give the thread back once before it starts.
+    #[inline]
     pub(crate) fn should_yield(&self) -> bool {
-        self.cpu().asks_for_yield() && !self.shared.outside().switches.is_shadow()
+        !self.is_in_shard && self.cpu().asks_for_yield() && !self.shared.outside().switches.is_shadow()
     }
 
     /// Notes that the inner future has been polled, which ends the timing of its first steps.
@@ -176,14 +178,10 @@ impl Permit {
     }
 
     #[inline(always)]
-    pub(super) fn end_at(&mut self, now: Nanos, ending: Ending) {
+    pub(crate) fn end_at(&mut self, now: Nanos, ending: Ending) {
         let (Some(_), outside) = (self.outcome.take(), self.shared.outside()) else { return };
-        let group = if self.is_in_shard
-            && ending.is_plain()
-            && self.lender.is_none()
-            && let Some(due) = self.shard().end(self.key, (self.started, now), ending, outside.switches)
-        {
-            match due {
+        let group = if self.is_in_shard && ending.is_plain() && self.lender.is_none() {
+            match self.shard().end(self.key, (self.started, now), ending, outside.switches) {
                 Due::NotYet => {}
                 Due::Soon => self.shared.try_hand_in(now, self.shard()),
                 Due::Now => self.shared.hand_in(now, self.shard()),
@@ -238,7 +236,7 @@ pub(crate) struct Step<'a> {
 impl<'a> Step<'a> {
     #[inline(always)]
     pub(crate) fn begin(permit: &'a mut Permit) -> Self {
-        let began = if permit.is_timed { permit.shared.clock().now() } else { 0 };
+        let began = if permit.is_timed { permit.shared.now() } else { 0 };
         let holder =
             Holder { layer: permit.shared.address(), side: Some(permit.side), lender: permit.lender };
         Self { permit: Some(permit), scope: Scope::enter(holder), began }
@@ -248,7 +246,7 @@ impl<'a> Step<'a> {
     pub(crate) fn done(&mut self) {
         let Some(permit) = self.leave() else { return };
         if permit.is_timed {
-            let held = permit.shared.clock().now().saturating_sub(self.began);
+            let held = permit.shared.now().saturating_sub(self.began);
             permit.held = permit.held.saturating_add(held.try_into().unwrap_or(u32::MAX));
         }
     }

@@ -9,7 +9,7 @@ use super::cpu::CpuWatch;
 use super::journal::{Journal, Noted};
 use super::local::THREADS;
 use super::switches::Switches;
-use super::sync::BriefLock;
+use super::sync::{Mutex, lock};
 use crate::engine::{Address, Ending, Engine, Resolved, Slot, TenantId};
 use crate::words::{MILLISECOND, Nanos};
 
@@ -48,7 +48,7 @@ impl Shards {
     /// Tells the engine of every call, and sends each shard's next call to it too.
     pub(super) fn collect(&self, engine: &mut Engine) {
         for shard in self.0.iter().filter_map(OnceLock::get) {
-            let mut batch = shard.batch.lock();
+            let mut batch = lock(&shard.batch);
             batch.hand_in(engine);
             batch.due = 0;
         }
@@ -58,7 +58,7 @@ impl Shards {
 #[derive(Debug, Default)]
 #[repr(align(128))] // No two threads write to one pair of cache lines.
 pub(super) struct Shard {
-    batch: BriefLock<Batch>,
+    batch: Mutex<Batch>,
     cpu: CpuWatch,
 }
 
@@ -99,7 +99,7 @@ impl Shard {
         tenant: Option<TenantId>,
         switches: &Switches,
     ) -> Option<Noted> {
-        let Batch { journal, growth, due } = &mut *self.batch.try_lock()?;
+        let Batch { journal, growth, due } = &mut *lock(&self.batch);
         if now >= *due || *growth >= MOST_GROWTH as isize || journal.len() >= LARGEST_BATCH {
             return None;
         }
@@ -109,7 +109,7 @@ impl Shard {
         Some(begun)
     }
 
-    /// Ends such a call, which ran from `started` until `now`. `None` if the shard is in use, and it has not.
+    /// Ends such a call, which ran from `started` until `now`.
     #[inline]
     pub(super) fn end(
         &self,
@@ -117,37 +117,37 @@ impl Shard {
         (started, now): (Nanos, Nanos),
         ending: Ending,
         switches: &Switches,
-    ) -> Option<Due> {
-        let Batch { journal, growth, due } = &mut *self.batch.try_lock()?;
+    ) -> Due {
+        let Batch { journal, growth, due } = &mut *lock(&self.batch);
         let is_free = journal.end(cohort, (started, now), ending, |route| switches.is_free(route));
         *growth -= 1;
         // A call of no length means a paused clock, and a test wants each step to show at once.
-        Some(if now >= *due || !is_free || now <= started {
+        if now >= *due || !is_free || now <= started {
             Due::Now
         } else if journal.len() >= BATCH {
             Due::Soon
         } else {
             Due::NotYet
-        })
+        }
     }
 
     /// Such a call's slot.
     pub(super) fn slot(&self, engine: &mut Engine, cohort: u32, started: Nanos) -> Option<Slot> {
-        self.batch.lock().hand_in(engine).slot(cohort, started)
+        lock(&self.batch).hand_in(engine).slot(cohort, started)
     }
 
     /// Takes such a call out, to end it under the engine's lock.
     pub(super) fn take(&self, engine: &mut Engine, cohort: u32, started: Nanos) -> Option<Slot> {
-        self.batch.lock().hand_in(engine).take(cohort, started)
+        lock(&self.batch).hand_in(engine).take(cohort, started)
     }
 
     /// Hands in the batch, and begins the next.
     pub(super) fn hand_in(&self, engine: &mut Engine) {
-        self.batch.lock().hand_in(engine);
+        lock(&self.batch).hand_in(engine);
     }
 
     /// Lets the next calls of this route begin here, while it is free.
     pub(super) fn learn(&self, resolved: Resolved) {
-        self.batch.lock().journal.learn(resolved);
+        lock(&self.batch).journal.learn(resolved);
     }
 }

@@ -20,7 +20,7 @@ use crate::config::{ConfigError, IssConfig, Rulebook};
 use crate::engine::Engine;
 use crate::events::Hub;
 use crate::jobs::Jobs;
-use crate::snapshot::{LoadReport, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::telemetry::{Telemetry, contain};
 use crate::words::{NEVER, Nanos, nanos};
 
@@ -132,6 +132,11 @@ impl Shared {
     }
 
     #[inline]
+    pub(crate) fn now(&self) -> Nanos {
+        self.clock.now()
+    }
+
+    #[inline]
     pub(super) fn clock(&self) -> Clock {
         self.clock
     }
@@ -174,10 +179,9 @@ impl Shared {
         self.update(|state| state.engine.force_overload(is_forced));
     }
 
-    /// A load report, if the settings ask for one.
     #[inline]
-    pub(crate) fn load_report(&self) -> Option<Box<LoadReport>> {
-        self.switches.reports_load().then(|| Box::new(self.read_exact(|engine| engine.load_report())))
+    pub(crate) fn reports_load(&self) -> bool {
+        self.switches.reports_load()
     }
 
     pub(crate) fn reconfigure(&self, mut config: IssConfig) -> Result<(), ConfigError> {

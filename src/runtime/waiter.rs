@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use super::local::{self, LocalArc};
 use super::permit::Permit;
+use super::scope::Side;
 use super::shared::Shared;
 use crate::telemetry::log;
 use crate::words::{Outcome, Reason, Rejection};
@@ -17,11 +18,18 @@ pub(crate) struct Waiter {
     key: Option<usize>,
     route: Arc<str>,
     obstacle: Reason,
+    side: Side,
 }
 
 impl Waiter {
-    pub(super) fn new(shared: LocalArc<Shared>, key: usize, route: Arc<str>, obstacle: Reason) -> Self {
-        Self { shared, key: Some(key), route, obstacle }
+    pub(super) fn new(
+        shared: LocalArc<Shared>,
+        key: usize,
+        route: Arc<str>,
+        obstacle: Reason,
+        side: Side,
+    ) -> Self {
+        Self { shared, key: Some(key), route, obstacle, side }
     }
 
     pub(crate) fn shared(&self) -> &Shared {
@@ -58,9 +66,7 @@ impl Waiter {
             log::wait(self.shared.name(), &self.route, self.obstacle, slot.started - slot.arrived);
         }
         Poll::Ready(
-            answer.map(|slot| {
-                Permit::in_engine(self.shared.lease(local::thread()), local::thread(), key, &slot)
-            }),
+            answer.map(|slot| Permit::in_engine(&self.shared, local::thread(), key, &slot, self.side)),
         )
     }
 }
@@ -77,9 +83,7 @@ impl Drop for Waiter {
             (answer, stale)
         });
         match answer {
-            Ok(Ok(slot)) => {
-                drop(Permit::in_engine(self.shared.lease(local::thread()), local::thread(), key, &slot))
-            }
+            Ok(Ok(slot)) => drop(Permit::in_engine(&self.shared, local::thread(), key, &slot, self.side)),
             Ok(Err(_)) => {}
             Err(group) => self.shared.outside().telemetry.ended(group, Outcome::Cancelled, None, None),
         }

@@ -165,8 +165,8 @@ pub struct Class {
     pub(crate) deadline: Option<Deadline>,
     pub(crate) exempt: bool,
     pub(crate) cost: Option<u32>,
-    /// Its slot is freed at the response head, though the layer holds streams.
-    pub(crate) frees_early: bool,
+    /// Its slot is held until its response body ends.
+    pub(crate) holds_stream: bool,
 }
 
 impl Class {
@@ -215,7 +215,7 @@ impl Class {
             deadline: self.deadline.into_iter().chain(other.deadline).min(),
             exempt: self.exempt || other.exempt,
             cost: self.cost.or(other.cost),
-            frees_early: self.frees_early || other.frees_early,
+            holds_stream: self.holds_stream || other.holds_stream,
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
+use tower::{BoxError, Layer, Service, service_fn};
 use tower_iss::{IssConfig, IssConfigBuilder, Outcome, Reason};
 
-use crate::rig::{Rig, State, advance, fixed, ms, states};
+use crate::rig::{Rig, State, advance, fixed, layer, ms, states};
 
 fn small_cache() -> IssConfigBuilder {
     IssConfig::builder().cache_capacity(10).cache_span(ms(1_000)).max_wait(Duration::ZERO)
@@ -123,4 +125,24 @@ async fn retry_hints_follow_the_load_and_are_spread() {
         shortest.push(hints[0]);
     }
     assert!(shortest[1] > shortest[0] * 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_cache_keeps_the_healthy_path_and_still_presses() {
+    let config = || IssConfig::builder().cache_span(ms(1_000)).max_wait(Duration::ZERO);
+    for config in [config(), config().cache_capacity(5_000), config().write_off(false)] {
+        let work = |millis: u64| tokio::time::sleep(ms(millis)).map(Ok::<_, BoxError>);
+        let (layer, mut hung) = (layer(config), Vec::new());
+        let mut service = layer.layer(service_fn(work));
+        for _ in 0..50 {
+            service.call(5).await.unwrap();
+        }
+        hung.extend([service.call(60_000), service.call(60_000)]);
+        assert!(hung.iter().all(|call| format!("{call:?}").contains("on_healthy_path: true")));
+        advance(1_001).await;
+        assert!(layer.handle().snapshot().under_pressure());
+        hung.clear();
+        let now = layer.handle().snapshot();
+        assert_eq!((now.under_pressure(), now.in_flight(), now.written_off()), (false, 0, 0));
+    }
 }

@@ -84,12 +84,19 @@ async fn grpc_gets_the_report_as_a_binary_trailer() {
         let frames = futures::stream::iter([Ok::<_, Infallible>(Frame::<Bytes>::trailers(status()))]);
         ready(Ok::<_, Infallible>(Response::new(Body::new(StreamBody::new(frames)))))
     };
-    let service = layer(fixed(4).load_report(true)).hold_streams_if(|_| false).layer(service_fn(respond));
-    let request = Request::post("/").header("content-type", "application/grpc").body(()).unwrap();
-    let body = service.oneshot(request).await.unwrap().into_body().collect().await.unwrap();
-    let report = STANDARD_NO_PAD.decode(&body.trailers().unwrap()["endpoint-load-metrics-bin"]).unwrap();
-    // Field 9 as a double: application_utilization.
-    assert_eq!(report, [&[0x49][..], &0.25_f64.to_le_bytes()].concat());
+    let layers = [
+        layer(fixed(4)).load_report_trailers().boxed(),
+        layer(fixed(4).load_report(true)).hold_streams_if(|_| false).boxed(),
+    ];
+    for layer in layers {
+        let request = Request::post("/").header("content-type", "application/grpc").body(()).unwrap();
+        let body = layer.layer(service_fn(respond)).oneshot(request).await.unwrap().into_body();
+        assert_eq!(layer.handle().snapshot().in_flight(), 0);
+        let body = body.collect().await.unwrap();
+        let report = STANDARD_NO_PAD.decode(&body.trailers().unwrap()["endpoint-load-metrics-bin"]).unwrap();
+        // Field 9 as a double: application_utilization.
+        assert_eq!(report, [&[0x49][..], &0.25_f64.to_le_bytes()].concat());
+    }
 }
 
 /// Fails its readiness, at once or after it has been pending.

@@ -86,3 +86,21 @@ async fn streams_can_be_held_for_chosen_routes() {
         assert_eq!((now.in_flight(), now.calls(Outcome::Success)), (in_flight, 1 - in_flight as u64));
     }
 }
+
+#[tokio::test]
+async fn the_layers_methods_work_in_any_order() {
+    let (new, is_stream) = (|| layer(shedding(1)), |request: &Request<Body>| request.uri() == "/stream");
+    let layers = [
+        new().problem_details().hold_streams().boxed(),
+        new().hold_streams().problem_details().boxed(),
+        new().hold_streams_if(is_stream).refuse_with(|_| Response::default()).problem_details().boxed(),
+        new().hold_streams_if(is_stream).hold_streams_if(|_| false).problem_details().boxed(),
+        new().hold_streams().load_report_trailers().problem_details().hold_streams_if(|_| false).boxed(),
+    ];
+    for layer in layers {
+        let (app, get) = (app().layer(layer), |path| Request::get(path).body(Body::empty()).unwrap());
+        let _open = app.clone().oneshot(get("/stream")).await.unwrap();
+        let refusal = app.oneshot(get("/")).await.unwrap();
+        assert_eq!(refusal.headers()["content-type"], "application/problem+json");
+    }
+}

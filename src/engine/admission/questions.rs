@@ -90,7 +90,7 @@ impl Engine {
         let gates = self.traffic.gates();
         !self.is_draining
             && !self.is_forced
-            && !gates.limits.is_literal()
+            && gates.limits.lets_pass(gates.now, calls)
             && gates.signals.bar(gates.now, gates.running() + calls, Priority::Low).is_none()
             && gates.running() + calls <= gates.limits.threshold().min(gates.limits.ceiling())
     }

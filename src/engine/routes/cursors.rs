@@ -126,6 +126,11 @@ impl Cursors {
         self.is_full(now, self.limits.span) && !self.is_overtaken(now, self.any_success)
     }
 
+    /// Whether it is safe to hear of this many calls late.
+    pub(crate) fn has_room(&self, now: Nanos, calls: usize) -> bool {
+        self.limits.capacity >= calls && !self.under_pressure(now)
+    }
+
     pub(crate) fn trial_is_due(&self, now: Nanos) -> bool {
         self.settings.write_off && now >= self.next_trial
     }
@@ -189,7 +194,7 @@ impl Cursors {
     }
 
     /// Ends calls that teach nothing. Returns `false` if they had been written off.
-    pub(super) fn release_unsampled(&mut self, bucket: BucketId, calls: usize) -> bool {
+    pub(crate) fn release_unsampled(&mut self, bucket: BucketId, calls: usize) -> bool {
         let counted = self.unpin(bucket, calls);
         self.purge();
         counted

@@ -10,30 +10,35 @@ const MOST_DIGITS: usize = 2;
 const CAPITAL_IN: usize = 3;
 
 /// The text up to the next slash, and whether it is shaped like a word.
-///
-/// A word is letters, a few digits and `-_.:`. Each capital has a small letter after it, and no digit has any letter.
 #[inline]
 pub(super) fn first_segment(path: &[u8]) -> (&[u8], bool) {
-    let (mut len, mut digits, mut capitals, mut run) = (0, 0, 0, 0);
-    let (mut last, mut is_word) = (b'/', true);
-    for &byte in path.iter().take_while(|byte| **byte != b'/') {
-        if byte.is_ascii_lowercase() {
-            run += 1;
-            is_word &= run <= LONGEST_RUN && !last.is_ascii_digit();
-        } else {
-            run = 0;
-            digits += usize::from(byte.is_ascii_digit());
-            capitals += usize::from(byte.is_ascii_uppercase() && len > 0);
-            is_word &= !last.is_ascii_uppercase()
-                && match byte {
-                    b'A'..=b'Z' => !last.is_ascii_digit(),
-                    _ => matches!(byte, b'0'..=b'9' | b'-' | b'_' | b'.' | b':'),
-                };
+    let letters = path.iter().take_while(|byte| byte.is_ascii_lowercase()).count();
+    let len = letters + path.iter().skip(letters).take_while(|byte| **byte != b'/').count();
+    let segment = path.get(..len).unwrap_or_default();
+    (segment, if letters == len { (1..=LONGEST_RUN).contains(&len) } else { is_mixed_word(segment) })
+}
+
+/// A word is letters, a few digits and `-_.:`. Each capital has a small letter after it, and no digit has any letter.
+#[inline]
+fn is_mixed_word(segment: &[u8]) -> bool {
+    let (mut digits, mut capitals, mut run, mut last) = (0, 0, 0, b'/');
+    for &byte in segment {
+        run = if byte.is_ascii_lowercase() { run + 1 } else { 0 };
+        digits += usize::from(byte.is_ascii_digit());
+        capitals += usize::from(byte.is_ascii_uppercase() && last != b'/');
+        let fits = match byte {
+            b'a'..=b'z' => run <= LONGEST_RUN && !last.is_ascii_digit(),
+            b'A'..=b'Z' => !last.is_ascii_uppercase() && !last.is_ascii_digit(),
+            b'0'..=b'9' | b'-' | b'_' | b'.' | b':' => !last.is_ascii_uppercase() && digits <= MOST_DIGITS,
+            _ => false,
+        };
+        if !fits {
+            return false;
         }
-        (len, last) = (len + 1, byte);
+        last = byte;
     }
-    is_word &= !last.is_ascii_uppercase() && len <= LONGEST && CAPITAL_IN * capitals <= len;
-    (path.get(..len).unwrap_or_default(), is_word && digits <= MOST_DIGITS && digits < len)
+    let len = segment.len();
+    !last.is_ascii_uppercase() && len <= LONGEST && CAPITAL_IN * capitals <= len && digits < len
 }
 
 #[cfg(test)]

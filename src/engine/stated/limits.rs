@@ -106,7 +106,12 @@ impl Limits {
         matches!(self.policy, Policy::Fixed(_))
     }
 
-    /// Whether each single call counts, so that none can go in without asking.
+    /// Whether this many calls may go in without asking. Under a threshold that is not found, each one counts.
+    pub(crate) fn lets_pass(&self, now: Nanos, calls: usize) -> bool {
+        self.policy == Policy::Adaptive && self.cache().is_none_or(|cache| cache.has_room(now, calls))
+    }
+
+    /// Whether the whole layer has a threshold or a cache of its own.
     #[inline]
     pub(crate) fn is_literal(&self) -> bool {
         self.policy != Policy::Adaptive || self.cache_applies

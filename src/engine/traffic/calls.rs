@@ -62,7 +62,10 @@ impl Traffic {
             entry,
             tenant: None,
             terms: Terms::default(),
-            layer_bucket: None,
+            layer_bucket: self
+                .limits
+                .cache_mut(false)
+                .map(|cache| cache.admit(started, calls as usize, false)),
             is_overloaded: false,
             charge: None,
         }
@@ -137,6 +140,9 @@ impl Traffic {
         let counted = self
             .routes
             .edit(slot.entry.route, |route| route.count_successes(self.now, &slot.entry, successes));
+        let cache = slot.layer_bucket.zip(self.limits.cache_mut(true));
+        let counted = cache
+            .map_or(counted, |(bucket, cache)| cache.release_unsampled(bucket, successes.count() as usize));
         let group = self.ledger.settle(slot.group, None);
         self.ledger.succeeded(group, successes, counted);
         (0..self.cadence.ended_directly(successes.count())).for_each(|_| self.reevaluate(waiting));

@@ -44,9 +44,9 @@ impl<B: Body> HeldBody<B> {
         let HeadVerdict { ending, is_settled, exchange } = head;
         let bytes_left = length.or(self.inner.size_hint().exact()).filter(|_| !exchange.grpc);
         let is_over = exchange.head || self.inner.is_end_stream() || bytes_left == Some(0);
-        let load = (exchange.grpc && !is_over).then(|| permit.shared().load_report()).flatten();
+        let load = (exchange.grpc && !is_over).then(|| exchange.load_report(permit.shared())).flatten();
         // An answer of overload may carry a hint, which must not wait for the body.
-        let holds = !is_over && !exchange.frees_early && ending.is_plain();
+        let holds = !is_over && exchange.holds_stream && ending.is_plain();
         match holds {
             true => permit.set_outcome(if is_settled { ending.outcome } else { Outcome::Cancelled }),
             false => permit.end(ending),

@@ -28,7 +28,8 @@ pub(crate) fn previous(fields: &HeaderMap) -> u64 {
 
 #[inline]
 pub(crate) fn is_marked_refused(fields: &HeaderMap) -> bool {
-    !fields.is_empty() && fields.contains_key(&REFUSED)
+    // Hashing the name costs more than comparing it with a response's few others.
+    fields.keys().any(|name| name == REFUSED)
 }
 
 /// Whether an inner service's refusal is that of the call as the layer's own caller knows it. On a

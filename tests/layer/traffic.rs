@@ -254,7 +254,12 @@ impl Site {
         loop {
             at += rng.sample::<f64, _>(Exp1) * stream.clump as f64 / stream.rate;
             if at >= stream.seconds.end {
-                return Fates([loops, futures::future::try_join_all(calls).await.unwrap()].concat());
+                // One by one, since joining them all polls each again whenever tokio's budget runs out.
+                let fates = futures::stream::iter(calls)
+                    .then(|call: JoinHandle<Fate>| call.map(Result::unwrap))
+                    .collect()
+                    .await;
+                return Fates([loops, fates].concat());
             }
             self.until(at).await;
             calls.extend((0..stream.clump).map(|_| self.call(&stream, at, &mut rng)));

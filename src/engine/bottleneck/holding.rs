@@ -171,17 +171,22 @@ impl Holding {
         }
     }
 
-    /// A probe goes on for as long as it finds a lower baseline.
+    /// A probe goes on for as long as it finds a lower baseline, and calls are still late.
     fn end_probe(&mut self, threshold: f64, before: f64, now: &Reading) -> (f64, Cause) {
         // Just after a cut, the calls in flight understate the latency, and those that end overstate it.
         let (latency, margin) = ((now.latency() * now.taken).sqrt(), now.margin());
-        let found = self.baseline.max(latency / margin).min(latency * margin);
+        let had_no_queue = self.earlier.last().is_some_and(|last| SAME * latency > last.latency());
+        // Too low a baseline costs work, so it rises on less evidence than it falls on.
+        let at_least = if had_no_queue { latency / margin.sqrt() } else { 0.0 };
+        let found = self.baseline.max(at_least).min(latency * margin);
         let change = if found > 0.0 { found / self.baseline } else { 1.0 };
         self.baseline *= change;
-        if change * SAME * SAME < 1.0 && threshold > 1.0 {
-            (self.halve(threshold, before * change), Cause::Probe)
+        // A service that has recovered is quicker, and still needs the calls for the work that it did.
+        let back_to = (before * change).max(before.min(self.target(threshold) * now.work));
+        if change * SAME * SAME < 1.0 && threshold > 1.0 && now.is_all_late() {
+            (self.halve(threshold, back_to), Cause::Probe)
         } else {
-            (before * change, Cause::Holding)
+            (back_to, Cause::Holding)
         }
     }
 

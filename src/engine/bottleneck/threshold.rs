@@ -191,8 +191,26 @@ mod tests {
     fn a_probe_raises_a_baseline_that_is_too_low() {
         let mut threshold = shedding(40.0);
         assert!(threshold.probe());
-        run(&mut threshold, 1, (40.0, 2.16), SHED);
+        run(&mut threshold, 1, (40.0, 2.08), SHED);
         assert!((threshold.baseline() - 2.0).abs() < 0.01, "{threshold:?}");
+    }
+
+    #[test]
+    fn a_probe_that_shortens_a_queue_raises_no_baseline() {
+        let mut threshold = shedding(40.0);
+        threshold.read(Reading::steady(53.0, 53.0 / 1.9), &SHED);
+        assert!(threshold.probe());
+        threshold.read(Reading::steady(22.0, 22.0 / 1.4), &SHED);
+        assert_eq!(threshold.baseline(), 1.0);
+    }
+
+    #[test]
+    fn a_probe_that_meets_a_recovery_leaves_room_for_the_work_that_it_saw() {
+        let mut threshold = shedding(40.0);
+        run(&mut threshold, 30, (40.0, 20.0), SHED);
+        assert!(threshold.baseline() > 19.0 && threshold.probe());
+        let halved = threshold.calls();
+        assert!(run(&mut threshold, 1, (40.0, 1.0), SHED) > halved, "{threshold:?}");
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 
-/// The default mode. HTTP and gRPC calls are refused with a response, and a [`PlainRequest`] with an error.
+/// The default mode. HTTP and gRPC calls are refused with a response, and a
+/// [`PlainRequest`](crate::PlainRequest) with an error.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Auto;

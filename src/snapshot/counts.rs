@@ -20,6 +20,7 @@ pub(crate) struct Totals {
     /// The seconds that all successes took, with their waits.
     pub(crate) seconds: f64,
     /// Calls that run, written off or not. This one also falls.
+    #[cfg_attr(not(feature = "status-page"), expect(dead_code))]
     pub(crate) running: usize,
 }
 

@@ -22,6 +22,7 @@ pub struct Incident {
     pub(crate) sentence: Arc<str>,
     pub(crate) settings: Arc<str>,
     pub(crate) pool: Option<Arc<str>>,
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
     pub(crate) routes: Arc<[Arc<str>]>,
     pub(crate) answered: u64,
     pub(crate) delayed: u64,

@@ -74,6 +74,7 @@ impl BottleneckSnapshot {
 /// One kind of call.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(not(feature = "serde"), expect(dead_code, reason = "some fields are only serialised"))]
 pub struct RouteSnapshot {
     pub(crate) name: Arc<str>,
     pub(crate) rate: f64,

@@ -76,13 +76,14 @@ async fn load_test(database: &str, path: &'static str) -> Passes {
     for connections in [64, 256, 1_024] {
         // Each run has a bare one beside it, since the machine's speed drifts.
         let run = |is_guarded| after_calm(database, is_guarded, path, connections);
-        let (mut least, mut refused) = (f64::MAX, 0);
+        let (mut shares, mut refused) = (Vec::new(), 0);
         for _ in 0..RUNS {
             let (bare, guarded) = try_join!(run(false), run(true))?;
-            (least, refused) = (least.min(100.0 * guarded.rate / bare.rate), refused + guarded.refused);
+            shares.push(100.0 * guarded.rate / bare.rate);
+            refused += guarded.refused;
         }
-        println!("  -c{connections}: at least {least:.0}% of the bare throughput, {refused} refused");
-        passes &= refused == 0 && least >= 95.0;
+        println!("  -c{connections}: {shares:.0?}% of the bare throughput, {refused} refused");
+        passes &= refused == 0 && shares.iter().all(|share| *share >= 95.0);
     }
     Ok(passes)
 }

@@ -10,6 +10,8 @@ use crate::config::MemoryLimit;
 
 /// Handlers can fill tens of megabytes in this time.
 const READ_EVERY: Duration = Duration::from_millis(10);
+/// Linux may leave a control group's figure as it was for 2 s, which is this many readings.
+const STALE_FOR: u32 = 200;
 
 /// Gives how near a limit the memory is, 1 being at it. `None` where it cannot be read.
 type Measure<'a> = &'a mut dyn FnMut(MemoryLimit) -> Option<f64>;
@@ -27,8 +29,8 @@ impl Watch {
     /// Calls `turn` again and again until it says `false`, unless that has been begun already.
     pub(super) fn start(&self, mut turn: impl FnMut(Measure<'_>) -> bool + Send + 'static) {
         let watch = move || {
-            let mut system = System::new();
-            while turn(&mut |limit| Some(Usage::read(&mut system)?.level(limit))) {
+            let (mut system, mut group) = (System::new(), Group::default());
+            while turn(&mut |limit| Some(Usage::read(&mut system, &mut group)?.level(limit))) {
                 thread::sleep(READ_EVERY);
             }
         };
@@ -37,6 +39,28 @@ impl Watch {
                 tracing::error!(target: "tower_iss", "memory cannot be watched: {error}");
             }
         });
+    }
+}
+
+/// Brings a control group's figure up to date with the process's own, which is never stale.
+#[derive(Default)]
+struct Group {
+    stated: u64,
+    unchanged_for: u32,
+    /// The process's figure at the last time that the group's is known to have held, and at the next.
+    then: u64,
+    lately: u64,
+}
+
+impl Group {
+    fn used(&mut self, stated: u64, process: u64) -> u64 {
+        self.unchanged_for += 1;
+        if stated != self.stated {
+            *self = Self { stated, unchanged_for: 0, then: process, lately: process };
+        } else if self.unchanged_for == STALE_FOR {
+            *self = Self { stated, unchanged_for: 0, then: self.lately, lately: process };
+        }
+        stated.saturating_add(process).saturating_sub(self.then)
     }
 }
 
@@ -49,18 +73,18 @@ struct Usage {
 }
 
 impl Usage {
-    fn read(system: &mut System) -> Option<Self> {
+    fn read(system: &mut System, group: &mut Group) -> Option<Self> {
         let (pid, only_memory) =
             (sysinfo::get_current_pid().ok()?, ProcessRefreshKind::nothing().with_memory().without_tasks());
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, only_memory);
         let machine_size = Some(system.total_memory()).filter(|size| *size > 0)?;
-        let group = system.cgroup_limits();
+        let resident = system.process(pid)?.memory();
+        let group =
+            system.cgroup_limits().map(|limits| (group.used(limits.rss, resident), limits.total_memory));
         // A process's own figure includes the files that it maps. Its group's does not.
-        let process = system.process(pid)?.memory().min(group.as_ref().map_or(u64::MAX, |group| group.rss));
-        let container = group
-            .filter(|group| group.total_memory < machine_size)
-            .map(|group| (group.rss, group.total_memory));
+        let process = group.map_or(resident, |(used, _)| used.min(resident));
+        let container = group.filter(|(_, size)| *size < machine_size);
         Some(Self { process, machine_size, container })
     }
 
@@ -78,6 +102,21 @@ impl Usage {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stale_figure_of_the_group_hides_no_growth() {
+        let mut group = Group::default();
+        let readings = [(300, 100), (300, 180), (300, 260), (470, 270), (470, 200)];
+        assert_eq!(readings.map(|(stated, process)| group.used(stated, process)), [300, 380, 460, 470, 400]);
+    }
+
+    #[test]
+    fn growth_that_the_group_never_shows_was_mapped_files() {
+        let mut group = Group::default();
+        group.used(300, 100);
+        let used = Vec::from_iter((0..2 * STALE_FOR).map(|_| group.used(300, 900)));
+        assert_eq!((used[STALE_FOR as usize], used.last()), (1_100, Some(&300)));
+    }
 
     #[test]
     fn a_containers_limit_counts_where_there_is_one() {

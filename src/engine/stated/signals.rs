@@ -15,6 +15,8 @@ const MOST_SIGNALS: usize = 16;
 /// The readings that the means cover, and the variation of the calls in flight that the slope does.
 const READINGS: f64 = 50.0;
 const VARIATION: f64 = 2_000.0;
+/// The spare room that each reading forgets, so that calls which take next to no memory leave none.
+const FORGOTTEN: f64 = 1e-5;
 
 #[derive(Debug, Default)]
 pub(crate) struct Signals {
@@ -26,6 +28,7 @@ pub(crate) struct Signals {
 #[derive(Clone, Copy, Debug)]
 struct Point {
     level: f64,
+    /// The calls that this level has room for. An allocator may keep the memory of those that have ended.
     calls: f64,
 }
 
@@ -42,24 +45,30 @@ struct Memory {
 }
 
 impl Memory {
-    fn read(&mut self, now: Nanos, point: Point) {
+    fn each(&self) -> f64 {
+        (self.products / (self.squares + 1.0)).max(f64::EPSILON)
+    }
+
+    fn read(&mut self, now: Nanos, level: f64, running: f64) {
+        // A fall has given spare room back, and a rise shows that it was not there.
+        let lost_room = ((self.latest.level - level).abs() + FORGOTTEN) / self.each();
+        let point = Point { level, calls: running.max(self.latest.calls - lost_room) };
         let (level, calls) = (point.level - self.mean.level, point.calls - self.mean.calls);
         let kept = 1.0 - (calls * calls / VARIATION).min(0.5);
         (self.products, self.squares) =
             (kept * self.products + level * calls, kept * self.squares + calls * calls);
         self.mean =
             Point { level: self.mean.level + level / READINGS, calls: self.mean.calls + calls / READINGS };
-        self.idle = if point.calls == 0.0 { point.level } else { self.idle.min(point.level) };
+        self.idle = if running == 0.0 { point.level } else { self.idle.min(point.level) };
         (self.latest, self.read_at) = (point, now);
     }
 
     /// Whether the level would pass a priority's mark with this many calls.
     fn bars(&self, calls: f64, priority: Priority) -> bool {
-        let each = self.products.max(0.0) / (self.squares + 1.0);
-        let from = |point: Point| point.level + each * (calls - point.calls);
+        let from = |point: Point| point.level + self.each() * (calls - point.calls);
         let above_idle = self.idle + ABOVE_IDLE * (priority as usize + 1) as f64;
         let mark = if self.idle < 1.0 { above_idle.clamp(MARKS[priority as usize], 1.0) } else { above_idle };
-        from(self.latest).max(from(self.mean)) > mark
+        from(self.latest).max(from(self.mean)).max(self.latest.level) > mark
     }
 }
 
@@ -70,7 +79,7 @@ impl Signals {
         let Some(level) = level else { return self.memory = None };
         let point = Point { level, calls: running as f64 };
         let new = Memory { latest: point, read_at: now, mean: point, products: 0.0, squares: 0.0, idle: 0.0 };
-        self.memory.get_or_insert(new).read(now, point);
+        self.memory.get_or_insert(new).read(now, level, point.calls);
     }
 
     pub(crate) fn report(&mut self, now: Nanos, name: &'static str, level: f64) -> bool {
@@ -122,6 +131,23 @@ mod tests {
             signals.read_memory(0, Some(0.105 + 0.04 * (reading % 3) as f64), reading % 3)
         });
         assert_eq!(room(&signals), [17, 19, 21, 22]);
+    }
+
+    #[test]
+    fn memory_that_the_allocator_keeps_has_room_for_as_many_calls_as_before_and_no_more() {
+        let mut signals = Signals::default();
+        (0..=20).for_each(|calls| signals.read_memory(0, Some(0.02 + 0.04 * calls as f64), calls));
+        (0..2_000).for_each(|reading| signals.read_memory(0, Some(0.82), 1 + reading % 20));
+        assert!((21..=22).contains(&room(&signals)[1]), "{:?}", room(&signals));
+    }
+
+    #[test]
+    fn a_crowd_of_light_calls_leaves_no_room_for_heavy_ones() {
+        let mut signals = Signals::default();
+        signals.read_memory(0, Some(0.02), 30);
+        (0..500).for_each(|_| signals.read_memory(0, Some(0.02), 0));
+        (0..=12).for_each(|calls| signals.read_memory(0, Some(0.02 + 0.04 * calls as f64), calls));
+        assert!(room(&signals)[1] < 60, "{:?}", room(&signals));
     }
 
     #[test]

@@ -184,3 +184,19 @@ async fn a_flooded_back_end_that_batches_gets_full_batches() {
     let rate = guarded.succeeded() / 90;
     assert!(rate >= 576 && guarded.succeeded() > bare.succeeded(), "{rate} a second");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_route_whose_own_short_queue_looks_like_a_floods_loses_nothing() {
+    for (workers, rate, mean_ms) in [(2, 110, 12), (4, 250, 12), (4, 100, 30)] {
+        let [_, _, busy] = both(|| {
+            let flooded = using(&pool(8), 20);
+            [
+                stream("/search", 100, 0..10, flooded.clone()),
+                stream("/search", 1_200, 10..40, flooded).leaving_after(1_000),
+                stream("/teams", rate, 0..40, using(&pool(workers), mean_ms)),
+            ]
+        })
+        .await;
+        assert_none_lost(&[busy]);
+    }
+}

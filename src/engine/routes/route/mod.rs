@@ -40,6 +40,7 @@ pub(crate) struct Route {
     /// Whether a caller has given up since the last answer.
     is_deserted: bool,
     bottleneck: Option<BottleneckId>,
+    left: Option<BottleneckId>,
     stalled_at: Option<Nanos>,
     /// Places left among the first calls.
     early_places: u32,
@@ -71,6 +72,7 @@ impl Route {
             silent_since: now,
             is_deserted: false,
             bottleneck: None,
+            left: None,
             stalled_at: None,
             early_places: FIRST_CALLS,
             successes: 0,
@@ -149,6 +151,11 @@ impl Route {
         self.bottleneck
     }
 
+    /// Whether that is the last bottleneck that it was freed from.
+    pub(crate) fn has_left(&self, id: BottleneckId) -> bool {
+        self.left == Some(id)
+    }
+
     #[inline]
     pub(crate) fn arrived(&mut self, calls: u32) {
         self.books.total.arrived += u64::from(calls);
@@ -171,7 +178,7 @@ impl Route {
 
     /// Its `waiters` are about to run, which must not brake it again.
     pub(crate) fn leave(&mut self, waiters: usize) {
-        (self.bottleneck, self.tolerated) = (None, (2 * self.in_flight() + waiters) as f64);
+        (self.left, self.tolerated) = (self.bottleneck.take(), (2 * self.in_flight() + waiters) as f64);
         self.fit_allowance();
     }
 }

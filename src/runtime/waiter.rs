@@ -7,6 +7,7 @@ use super::local::{self, LocalArc};
 use super::permit::Permit;
 use super::scope::Side;
 use super::shared::Shared;
+use crate::engine::Slot;
 use crate::telemetry::log;
 use crate::words::{Outcome, Reason, Rejection};
 
@@ -30,6 +31,10 @@ impl Waiter {
         side: Side,
     ) -> Self {
         Self { shared, key: Some(key), route, obstacle, side }
+    }
+
+    fn permit(&self, key: usize, slot: &Slot) -> Permit {
+        Permit::in_engine(&self.shared, local::thread(), key, slot, self.side)
     }
 
     pub(crate) fn shared(&self) -> &Shared {
@@ -65,9 +70,7 @@ impl Waiter {
         if let Ok(slot) = &answer {
             log::wait(self.shared.name(), &self.route, self.obstacle, slot.started - slot.arrived);
         }
-        Poll::Ready(
-            answer.map(|slot| Permit::in_engine(&self.shared, local::thread(), key, &slot, self.side)),
-        )
+        Poll::Ready(answer.map(|slot| self.permit(key, &slot)))
     }
 }
 
@@ -83,7 +86,7 @@ impl Drop for Waiter {
             (answer, stale)
         });
         match answer {
-            Ok(Ok(slot)) => drop(Permit::in_engine(&self.shared, local::thread(), key, &slot, self.side)),
+            Ok(Ok(slot)) => drop(self.permit(key, &slot)),
             Ok(Err(_)) => {}
             Err(group) => self.shared.outside().telemetry.ended(group, Outcome::Cancelled, None, None),
         }

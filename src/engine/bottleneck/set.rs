@@ -174,11 +174,8 @@ impl Bottlenecks {
     fn sort(&mut self, now: Nanos, id: RouteId, answer: &Answer, routes: &mut Routes) {
         let (route, own) = (routes.get(id), routes.get(id).bottleneck());
         // A queue that is being shed is so short that a healthy route's own can look like it.
-        let is_open = |other_id, other: &Bottleneck| {
-            own.is_some() || !other.patience().sheds(now) && !route.has_left(other_id)
-        };
-        let takes_it = |other_id, other: &Bottleneck| {
-            is_open(other_id, other)
+        let takes_it = |&(other_id, other): &(BottleneckId, &Bottleneck)| {
+            (own.is_some() || !other.patience().sheds(now) && !route.has_left(other_id))
                 && other.has_threshold()
                 && (other.pool().is_none() || route.pool().is_none())
                 && other.routes().next().is_some_and(|first| !routes.get(first).is_restricted(now))
@@ -187,8 +184,7 @@ impl Bottlenecks {
         let is_in_pool = route.pool().is_some() && self.get(own).is_some_and(|own| own.pool().is_some());
         let may_move = route.latencies().is_late() && !is_in_pool && !route.is_restricted(now);
         let older = self.iter().take_while(|(other, _)| may_move && Some(*other) != own);
-        let alike =
-            older.take(MOST_COMPARED).find(|(id, other)| takes_it(*id, other)).map(|(other, _)| other);
+        let alike = older.take(MOST_COMPARED).find(takes_it).map(|(other, _)| other);
         let pace = self.get(own).map_or(0, Bottleneck::usual_latency);
         let record = self.get_mut(own).and_then(|own| own.record(now, id, answer, routes, alike.is_some()));
         if let Some(other) = alike.filter(|_| record.is_none_or(|record| record.belongs_elsewhere())) {

@@ -79,6 +79,8 @@ pub(crate) struct Route {
     pub(crate) odd: f64,
     pub(crate) odd_ms: f64,
     pub(crate) odd_status: Option<u16>,
+    /// The share of calls that do all their work and then end in 401, as a wrong password does.
+    pub(crate) denied: f64,
     pub(crate) timeout_ms: Option<f64>,
     /// Sent with a high priority. Scored as calm.
     pub(crate) urgent: bool,
@@ -149,6 +151,7 @@ impl App {
         let phase = &self.phases[phase_index];
         let (pattern, route) = phase.routes.iter().nth(route_index).unwrap();
         let (steps, delay, odd) = phase.draw(route, rng);
+        let status = if route.denied > 0.0 && rng.random_bool(route.denied) { 401 } else { 200 };
         Arc::new(Call {
             at,
             phase: phase_index,
@@ -156,7 +159,7 @@ impl App {
             path: fill(pattern, rng),
             steps,
             delay,
-            status: route.odd_status.filter(|_| odd).unwrap_or(200),
+            status: route.odd_status.filter(|_| odd).unwrap_or(status),
             odd,
             urgent: route.urgent,
             timeout: route.timeout_ms.unwrap_or(self.timeout_ms) / 1e3,

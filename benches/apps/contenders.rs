@@ -7,7 +7,7 @@ use tower::{limit::ConcurrencyLimit, load_shed::LoadShed};
 use tower_iss::{IssConfig, IssLayer, Priority};
 
 use crate::app::{App, Call};
-use crate::{trial::Handled, world::World};
+use crate::{tracer::Tracer, trial::Handled, world::World};
 
 pub(crate) type Request = http::Request<String>;
 type Response = http::Response<String>;
@@ -48,7 +48,12 @@ pub(crate) const ALL: &[(&str, Build)] = &[
 
 /// The default layer, behind an authentication layer that sets priorities.
 fn iss(inner: Service) -> Service {
-    boxed(IssLayer::new(IssConfig::default()).layer(inner).map_request(|mut request: Request| {
+    let layer = IssLayer::new(IssConfig::default());
+    let tracer = std::env::var_os("TRACE").map(|_| Tracer::new(layer.handle()));
+    boxed(layer.layer(inner).map_request(move |mut request: Request| {
+        if let Some(tracer) = &tracer {
+            tracer.tick();
+        }
         if call_of(&request).urgent {
             request.extensions_mut().insert(Priority::High);
         }

@@ -1,8 +1,9 @@
 //! Limiters in front of whole simulated applications, in virtual time. Linux only.
 //!
 //! `cargo bench --bench apps -- [RANGE] [application...] [contender...] [print] [--check]`
-//! A range such as `0..100`, `copes:0..140` or `storms:0..80` draws random applications in place of
-//! those in `apps.toml`, and `print` shows them as TOML. With `WHY=1` it says which calls were lost or late.
+//! A range such as `0..100`, `copes:0..140`, `storms:0..80` or `blind:0..80` draws random applications in
+//! place of those in `apps.toml`, and `print` shows them as TOML. With `WHY=1` it says which calls were
+//! lost or late, and with `TRACE=1` what the layer's bottlenecks do in each second.
 
 mod app;
 mod base;
@@ -18,6 +19,7 @@ mod regret;
 #[path = "../support/schedule.rs"]
 mod schedule;
 mod score;
+mod tracer;
 mod trial;
 mod world;
 
@@ -30,14 +32,28 @@ use contenders::Build;
 use regret::Regret;
 use score::{HARM_BAR, Score};
 
-/// For `--check`: by family, the share of applications that must pass, and one in how many may be harmed.
-const BARS: [(&str, f64, usize); 3] =
-    [("copes:", 136.0 / 140.0, 140), ("storms:", 60.0 / 80.0, 40), ("", 0.9, 100)];
+/// What `--check` asks of a family: of `among` applications, how many must pass, and how many may be
+/// harmed or collapse.
+struct Bars {
+    family: &'static str,
+    among: usize,
+    passed: usize,
+    harmed: usize,
+    collapsed: usize,
+}
+
+const BARS: [Bars; 4] = [
+    Bars { family: "copes:", among: 140, passed: 136, harmed: 1, collapsed: 0 },
+    Bars { family: "storms:", among: 80, passed: 60, harmed: 2, collapsed: 10 },
+    Bars { family: "blind:", among: 80, passed: 40, harmed: 24, collapsed: 15 },
+    Bars { family: "", among: 100, passed: 90, harmed: 1, collapsed: 5 },
+];
 
 struct Verdict {
     figures: String,
     passes: bool,
     harms: bool,
+    collapses: bool,
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -62,13 +78,16 @@ fn main() -> Result<(), Box<dyn Error>> {
             println!("{:<26}{name:<16}{figures}  {}", app.name, if *passes { "pass" } else { "FAIL" });
         }
     }
-    let (_, passing, harmed_among) = BARS.into_iter().find(|bar| range.starts_with(bar.0)).unwrap();
+    let bars = BARS.iter().find(|bars| range.starts_with(bars.family)).unwrap();
     for (index, (name, _)) in contenders.iter().enumerate() {
         let count = |test: fn(&Verdict) -> bool| results.iter().filter(|all| test(&all[index])).count();
         let (passed, harmed) = (count(|verdict| verdict.passes), count(|verdict| verdict.harms));
-        println!("{name} passes {passed} of {}; harms {harmed}", apps.len());
-        let misses =
-            passed < (passing * apps.len() as f64) as usize || harmed > apps.len().div_ceil(harmed_among);
+        let collapsed = count(|verdict| verdict.collapses);
+        println!("{name} passes {passed} of {}; harms {harmed}; collapses {collapsed}", apps.len());
+        let most = |bar: usize| (bar * apps.len()).div_ceil(bars.among);
+        let misses = passed < bars.passed * apps.len() / bars.among
+            || harmed > most(bars.harmed)
+            || collapsed > most(bars.collapsed);
         if command.checks && misses {
             return Err(format!("{name} misses the bars").into());
         }
@@ -91,12 +110,12 @@ fn judge(app: &App, runs: &[Vec<Arc<Call>>], build: Build) -> Verdict {
         };
         let regret = runs.iter().map(regret).reduce(Regret::worst).unwrap();
         let figures = format!("lost {:>5.1}%  slower {:>5.2}x", regret.lost * 100.0, regret.slower);
-        return Verdict { figures, passes: regret.passes(), harms: regret.loses() };
+        return Verdict { figures, passes: regret.passes(), harms: regret.loses(), collapses: false };
     }
     let scores = Vec::from_iter(runs.iter().map(|calls| Score::of(app, &trial::run(app, calls, build))));
     let score = Score::mean(&scores);
     let (harm, goodput, share) = (100.0 * score.harm, 100.0 * score.goodput, 100.0 * score.share);
     let figures =
         format!("harm {harm:>5.1}%  goodput {goodput:>5.1}%  p99 {:>6.2}x  share {share:>3.0}%", score.p99);
-    Verdict { figures, passes: score.passes(), harms: score.harm > HARM_BAR }
+    Verdict { figures, passes: score.passes(), harms: score.harm > HARM_BAR, collapses: score.collapses() }
 }

@@ -1,4 +1,4 @@
-//! Three families of applications drawn at random. They are TOML, so any can be kept as a case.
+//! Four families of applications drawn at random. They are TOML, so any can be kept as a case.
 
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
@@ -6,7 +6,8 @@ use crate::base::{Base, between};
 
 pub(crate) type Family = fn(u64) -> String;
 
-pub(crate) const FAMILIES: [(&str, Family); 3] = [("", incident), ("copes:", copes), ("storms:", storm)];
+pub(crate) const FAMILIES: [(&str, Family); 4] =
+    [("", incident), ("copes:", copes), ("storms:", storm), ("blind:", blind)];
 
 /// Twenty calm seconds, one incident for forty, and twelve more calm ones.
 fn incident(seed: u64) -> String {
@@ -195,6 +196,82 @@ fn storm(seed: u64) -> String {
         _ => ((0..8).map(|step| (10.0, base.flood(0.5 + 0.3 * f64::from(step)))).collect(), String::new()),
     };
     app(&format!("{seed}-{kind}"), &phases) + &extra + &base.resources_and_routes(rng.random_bool(0.25))
+}
+
+/// Overloads in which a route's usual latency is unknown, or says little about its calls.
+fn blind(seed: u64) -> String {
+    const KINDS: [&str; 8] = [
+        "restart",
+        "restart-calm",
+        "new-route",
+        "rare-route",
+        "denied",
+        "slowed-route",
+        "rollout",
+        "hot-key",
+    ];
+    let (kind, rng) = (KINDS[seed as usize % KINDS.len()], &mut SmallRng::seed_from_u64(seed));
+    let (workers, ms) = (between(rng, 2.0, 32.0).round(), between(rng, 10.0, 200.0));
+    let (capacity, overload) = (workers * 1e3 / ms, rng.random_range(1.5..4.0));
+    let (quick_ms, thrashes) = (ms / between(rng, 2.0, 10.0), kind == "restart-calm");
+    let main =
+        |load: f64, rest: &str| format!("\"/main/{{id}}\" = {{ rate = {:.2}{rest} }}", load * capacity);
+    let backlog_secs = if thrashes { between(rng, 0.7, 3.0) } else { between(rng, 1.0, 8.0) };
+    let backlog = format!(", batch = {:.0}", (backlog_secs * capacity).min(3_000.0));
+    let (mut timeout_ms, mut extra) = (5_000, String::new());
+    let phases = match kind {
+        "restart" => {
+            timeout_ms = 30_000;
+            vec![(60.0, main(overload, &backlog))]
+        }
+        "restart-calm" => {
+            extra += "retries = 2\nbackoff_ms = 100\n";
+            vec![(20.0, main(0.5, &backlog)), (30.0, main(0.5, ""))]
+        }
+        "new-route" => vec![(20.0, main(0.0, "")), (40.0, main(overload, ""))],
+        "rare-route" => vec![(20.0, main(between(rng, 0.3, 2.0) / capacity, "")), (40.0, main(overload, ""))],
+        "denied" => {
+            let denied = format!(", denied = {:.3}", 1.0 - between(rng, 0.01, 0.1));
+            vec![(20.0, main(0.3, "")), (40.0, main(overload, &denied))]
+        }
+        "slowed-route" => {
+            let slower = format!(", uses.db = {:.1}", ms * overload / 0.3);
+            timeout_ms = 30_000;
+            vec![(20.0, main(0.3, "")), (60.0, main(0.3, &slower))]
+        }
+        "rollout" => {
+            extra += &format!("replicas = {}\n", rng.random_range(2..=6));
+            vec![(60.0, main(overload, ""))]
+        }
+        _ => {
+            // One route over several shards. With no layer, the healthy ones answer more than the hot one ever could.
+            let (rate, healthy) = (capacity.min(400.0), rng.random_range(2.0..4.0));
+            let hot = *["/kv/7", "/kv/{uuid}"].choose(rng).unwrap();
+            let phases = [(20.0, surge(1.0)), (40.0, format!("{hot:?}.rate = {:.1}", 3.0 * rate))];
+            let ms = workers * 1e3 / rate;
+            return app(&format!("{seed}-{kind}"), &phases)
+                + &format!(
+                    "copes = true\nresources = {{ hot.workers = {workers}, rest.workers = {} }}\n\
+                     routes.{hot:?} = {{ rate = {:.1}, uses.hot = {ms:.1} }}\n\
+                     routes.\"/kv/{{id}}\" = {{ rate = {:.1}, uses.rest = {ms:.1} }}\n",
+                    10.0 * workers,
+                    0.4 * rate,
+                    healthy * rate,
+                );
+        }
+    };
+    let (thrash, quick_rate) =
+        (if thrashes { ", thrash = 0.05" } else { "" }, 0.1 * workers * 1e3 / quick_ms);
+    app(&format!("{seed}-{kind}"), &phases)
+        .replace("timeout_ms = 5000", &format!("timeout_ms = {timeout_ms}"))
+        + &format!(
+            "{extra}resources.db = {{ workers = {workers}{thrash} }}\n\
+             routes.\"/main/{{id}}\" = {{ uses.db = {ms:.1} }}\n\
+             routes.\"/quick\" = {{ rate = {:.1}, uses.db = {quick_ms:.1}, spared = {} }}\n\
+             routes.\"/about\" = {{ rate = 20, delay_ms = 1 }}\n",
+            quick_rate.min(300.0),
+            !thrashes,
+        )
 }
 
 fn app(name: &str, phases: &[(f64, String)]) -> String {

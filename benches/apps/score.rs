@@ -7,6 +7,9 @@ use crate::trial::Outcome;
 
 pub(crate) const HARM_BAR: f64 = 0.01;
 const GOODPUT_BAR: f64 = 0.9;
+/// Below this goodput, or above the next harm, an operator would say that the layer has failed.
+const COLLAPSED_GOODPUT: f64 = 0.7;
+const COLLAPSED_HARM: f64 = 0.3;
 const P99_BAR: f64 = 3.0;
 const SHARE_BAR: f64 = 0.5;
 
@@ -18,6 +21,8 @@ const RECOVERY_SECS: f64 = 2.0;
 const BURST_SECS: f64 = 3.0;
 /// The p99 leaves out that time, and this much more to clear the queue.
 const SETTLE_SECS: f64 = 4.0;
+/// It also leaves out this much of a phase's end. Calls that wait as a flood stops are better late than refused.
+const LAST_SECS: f64 = 1.0;
 /// Routes with fewer calls in a phase are scored together.
 const FEWEST: usize = 200;
 
@@ -28,7 +33,7 @@ pub(crate) struct Score {
     /// For the worst overloaded resource: work answered in time, over the most that it could have done.
     pub(crate) goodput: f64,
     /// In the worst route and phase: p99 over what it would be with no queue but one call ahead.
-    pub p99: f64,
+    pub(crate) p99: f64,
     /// For the worst overloaded route: work answered, over its fair share.
     pub(crate) share: f64,
 }
@@ -134,7 +139,8 @@ impl Score {
                 Standing::Overloaded { load, .. } if load > 1.0 => BURST_SECS / (load - 1.0) + SETTLE_SECS,
                 _ => SETTLE_SECS,
             };
-            let settled = || cell.iter().filter(|o| !o.call.odd && o.call.at >= start + onset);
+            let steady = start + onset..start + phase.secs - LAST_SECS;
+            let settled = || cell.iter().filter(|o| !o.call.odd && steady.contains(&o.call.at));
             let usual = || settled().filter_map(|o| Some((o.latency?, o.call.unqueued())));
             if stands != Standing::Down && phase.pause_ms == 0.0 && usual().count() >= FEWEST {
                 let unqueued = percentile_99(usual().map(|pair| pair.1)) + one_call_ahead(phase, &route);
@@ -161,6 +167,10 @@ impl Score {
             p99: mean(|s| s.p99),
             share: mean(|s| s.share),
         }
+    }
+
+    pub(crate) fn collapses(&self) -> bool {
+        self.goodput < COLLAPSED_GOODPUT || self.harm > COLLAPSED_HARM
     }
 
     pub(crate) fn passes(&self) -> bool {

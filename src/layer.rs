@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::{HeaderName, Request, Response};
@@ -67,8 +68,15 @@ pub type HttpIssLayer<B, M = Auto, E = Infallible> =
 impl IssLayer {
     /// A layer with routes, a queue and statistics of its own.
     pub fn new(config: IssConfig) -> Self {
+        Self::started_at(config, SystemTime::now())
+    }
+
+    /// Like [`new`](Self::new), for a test on a paused clock: the layer takes `date` for the present
+    /// time of day. The controller's probes fall on a grid of the wall clock, so with a fixed date a
+    /// test gives the same result whenever it is run.
+    pub fn started_at(config: IssConfig, date: SystemTime) -> Self {
         Self {
-            shared: LocalArc::new(Shared::new(config)),
+            shared: LocalArc::new(Shared::new(config, date)),
             options: None,
             classifier: Unset,
             rule: Unset,

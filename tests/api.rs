@@ -8,7 +8,7 @@ use std::fmt::{Debug, Display};
 use std::future::Ready;
 use std::hash::Hash;
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::body::Body;
 use futures::Stream;
@@ -68,6 +68,7 @@ signatures! {
     ConfigError { setting: fn(&ConfigError) -> &str; }
     IssLayer {
         new: fn(IssConfig) -> IssLayer;
+        started_at: fn(IssConfig, SystemTime) -> IssLayer;
         handle: fn(&IssLayer) -> IssHandle;
         with_errors: fn(IssLayer) -> IssLayer<WithErrors>;
         with_http_errors: fn(IssLayer) -> IssLayer<WithHttpErrors>;

@@ -62,7 +62,7 @@ fn model(config: fn() -> IssConfigBuilder, run: fn(&Shared)) {
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
     model.check(move || {
-        let shared = LocalArc::new(runtime::Shared::new(config().build().unwrap()));
+        let shared = LocalArc::new(runtime::Shared::new(config().build().unwrap(), std::time::UNIX_EPOCH));
         // Two threads that made one shard at once would block where loom cannot see it.
         (0..2).for_each(|thread| assert!(begin_unasked(&shared, thread, 0, &Applicant::default()).is_none()));
         run(&shared);

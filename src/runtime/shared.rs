@@ -53,9 +53,9 @@ struct Apart<T>(T);
 impl RefUnwindSafe for Shared {}
 
 impl Shared {
-    pub(crate) fn new(config: IssConfig) -> Arc<Self> {
-        let (epoch, telemetry) =
-            (SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos), Telemetry::new(config.name()));
+    pub(crate) fn new(config: IssConfig, date: SystemTime) -> Arc<Self> {
+        let epoch = date.duration_since(SystemTime::UNIX_EPOCH).map_or(0, nanos);
+        let telemetry = Telemetry::new(config.name());
         let this = Arc::new_cyclic(|this| Self {
             rulebook: ArcSwap::from_pointee(Rulebook::new(&config)),
             #[cfg(feature = "memory")]

@@ -38,5 +38,3 @@ mod tonic_server;
 mod tower_contract;
 mod traffic;
 mod uploads;
-#[cfg(target_os = "linux")]
-mod wall_clock;

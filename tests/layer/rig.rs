@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -33,8 +33,13 @@ pub(crate) fn shedding(threshold: usize) -> IssConfigBuilder {
     fixed(threshold).max_wait(Duration::ZERO)
 }
 
+/// A fixed date, so that the probes' grid lies the same way in every run.
+pub(crate) fn date() -> SystemTime {
+    SystemTime::UNIX_EPOCH + ms(1_800_000_004_750)
+}
+
 pub(crate) fn layer(config: IssConfigBuilder) -> IssLayer {
-    IssLayer::new(config.build().unwrap())
+    IssLayer::started_at(config.build().unwrap(), date())
 }
 
 struct Work {

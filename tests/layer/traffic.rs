@@ -16,7 +16,7 @@ use tokio::time::{Duration, Instant, sleep, sleep_until, timeout};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_iss::{IssConfig, IssHandle, IssLayer, Priority, Rejection, Tenant};
 
-use crate::rig::ms;
+use crate::rig::{date, ms};
 
 pub(crate) type Answer = Result<Response<()>, BoxError>;
 /// What the service does with a call. It is given the second at which that began, and a random number below 1.
@@ -199,7 +199,12 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn new(config: IssConfig) -> Self {
-        Self { layer: Some(IssLayer::new(config)), began: Instant::now() }
+        Self::shifted(config, Duration::ZERO)
+    }
+
+    /// With the probes' grid this much earlier.
+    pub(crate) fn shifted(config: IssConfig, shift: Duration) -> Self {
+        Self { layer: Some(IssLayer::started_at(config, date() + shift)), began: Instant::now() }
     }
 
     pub(crate) fn bare() -> Self {

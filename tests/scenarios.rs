@@ -90,7 +90,7 @@ fn slow_failures_are_not_taken_for_timeouts() {
 #[test]
 fn cache_hits_do_not_hide_a_collapse() {
     let [guarded, bare] = ["iss", "none"].map(|contender| measure(contender, "hits-hide-overload").1.goodput);
-    assert!(guarded > 0.5 && bare < 0.2, "{guarded:.3} guarded, {bare:.3} bare");
+    assert!(guarded >= 0.8 && bare < 0.2, "{guarded:.3} guarded, {bare:.3} bare");
 }
 
 #[test]

@@ -16,23 +16,27 @@ use tower::BoxError;
 
 use load::{Figures, Sample, Verdict};
 use pool::Pool;
-use site::{PAGE, STALL, Site, Wrk};
+use site::{PAGE, PASTE, STALL, Site, Wrk};
 
 /// Whether a check's figures meet its bars.
 type Passes = Result<bool, BoxError>;
 type Check = fn(&str) -> LocalBoxFuture<'_, Passes>;
 
-const CHECKS: [(&str, Check); 7] = [
+const CHECKS: [(&str, Check); 10] = [
     ("wrk-pool", |database| Box::pin(load_test(database, "/query"))),
     ("wrk-compute", |database| Box::pin(load_test(database, "/compute"))),
     ("flood", |database| Box::pin(flood_after_a_load_test(database))),
     ("stall", |database| Box::pin(stall_during_a_load_test(database))),
     ("hang", |database| Box::pin(hung_route(database))),
     ("reports", |database| Box::pin(slow_flood_beside_quick_reads(database))),
-    // Last, since the bare server's work goes on for minutes after its callers have left.
+    ("cold-start", |database| Box::pin(start_in_a_flood(database))),
+    ("passwords", |database| Box::pin(flood_of_wrong_passwords(database))),
+    ("pastes", |database| Box::pin(flood_of_slow_pages(database))),
     ("pages", |database| Box::pin(flood_of_random_ids(database))),
 ];
 const RUNS: usize = 5;
+/// Of `/query` and `/login`, in calls a second.
+const POOL_CAPACITY: f64 = 8.0 / 0.03;
 const CALM: &[(f64, f64)] = &[(4.0, 80.0)];
 
 #[tokio::main(flavor = "current_thread")]
@@ -126,19 +130,68 @@ async fn stall_during_a_load_test(database: &str) -> Passes {
     Ok(later == 0)
 }
 
-async fn flood_of_random_ids(database: &str) -> Passes {
+/// Floods pages that compute threefold, after ten calm seconds. Gives the guarded server's goodput in
+/// the flood's first 15 s and in all of it, and the share of another route's calls that it answered.
+async fn flood_pages(database: &str, path: &'static str, seconds: f64) -> Result<[f64; 3], BoxError> {
     let (bare, guarded) = both(database).await?;
-    let capacity = bare.wrk("/page.rs", 8, 5).await?.rate;
-    let pages = [(10.0, 0.3 * capacity), (30.0, 3.0 * capacity)];
-    let mut passes = false;
-    for (name, site) in [("guarded", guarded), ("bare", bare)] {
-        let [pages, about] = site.flood([(PAGE, &pages), ("/about", &[(40.0, 20.0)])], 3).await;
-        let (goodput, others) =
-            (100.0 * Figures::of(&pages, 10.0..40.0).goodput / capacity, answered(&about));
-        println!("  {name}: {goodput:.0}% of capacity; {others:.1}% of another route's calls answered");
-        passes |= name == "guarded" && goodput >= 80.0 && others == 100.0;
+    let capacity = bare.wrk(path.replace("{}", "1").leak(), 8, 5).await?.rate;
+    let (pages, about) = ([(10.0, 0.3 * capacity), (seconds, 3.0 * capacity)], [(10.0 + seconds, 20.0)]);
+    // One after the other, since they would share the processor.
+    let flood = async |name, site: Site| {
+        let [pages, about] = site.flood([(path, &pages), ("/about", &about)], 3).await;
+        let goodput = |seconds| 100.0 * Figures::of(&pages, 10.0..10.0 + seconds).goodput / capacity;
+        let (onset, whole, others) = (goodput(15.0), goodput(seconds), answered(&about));
+        println!(
+            "  {name}: {whole:.0}% of capacity, {onset:.0}% in the first 15 s; {others:.1}% of another route's calls answered"
+        );
+        [onset, whole, others]
+    };
+    Ok((flood("guarded", guarded).await, flood("bare", bare).await).0)
+}
+
+async fn flood_of_random_ids(database: &str) -> Passes {
+    let [onset, whole, others] = flood_pages(database, PAGE, 30.0).await?;
+    Ok(onset >= 70.0 && whole >= 80.0 && others == 100.0)
+}
+
+async fn flood_of_slow_pages(database: &str) -> Passes {
+    let [onset, _, others] = flood_pages(database, PASTE, 15.0).await?;
+    Ok(onset >= 70.0 && others == 100.0)
+}
+
+async fn start_in_a_flood(database: &str) -> Passes {
+    let (bare, guarded) = both(database).await?;
+    // About 300 calls come in the first hundredth of a second.
+    let queries = [(0.01, 30_000.0), (20.0, 3.0 * POOL_CAPACITY)];
+    let flood = async |site: &Site| site.flood([("/query", &queries), ("/read", &[(20.0, 30.0)])], 30).await;
+    let ([_, bare], [queries, mut reads]) = join!(flood(&bare), flood(&guarded));
+    let refusals = queries.iter().filter(|call| call.verdict == Verdict::Shed);
+    let sheds_at = refusals.map(|call| call.at + call.latency.as_secs_f64()).fold(f64::INFINITY, f64::min);
+    reads.retain(|read| read.at >= sheds_at);
+    let (bare, guarded) = (answered(&bare), answered(&reads));
+    println!(
+        "  sheds after {sheds_at:.1} s; reads answered: bare {bare:.1}%, guarded {guarded:.1}% from then on"
+    );
+    Ok(sheds_at <= 5.0 && guarded >= 95.0)
+}
+
+async fn flood_of_wrong_passwords(database: &str) -> Passes {
+    let (bare, guarded) = both(database).await?;
+    let logins = [(5.0, 5.0), (20.0, 3.0 * POOL_CAPACITY)];
+    let flood = async |site: &Site| {
+        let [logins, mut reads] = site.flood([("/login", &logins), ("/read", &[(25.0, 50.0)])], 3).await;
+        reads.retain(|read| read.at >= 5.0);
+        (Figures::of(&logins, 5.0..25.0), answered(&reads))
+    };
+    let (bare, guarded) = join!(flood(&bare), flood(&guarded));
+    for (name, (logins, reads)) in [("bare", &bare), ("guarded", &guarded)] {
+        let goodput = 100.0 * logins.goodput / POOL_CAPACITY;
+        println!(
+            "  {name}: {goodput:.0}% of capacity, {} shed; {reads:.1}% of the reads answered",
+            logins.shed
+        );
     }
-    Ok(passes)
+    Ok(guarded.0.shed > 0 && guarded.1 >= 90.0)
 }
 
 async fn hung_route(database: &str) -> Passes {

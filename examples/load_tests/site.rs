@@ -2,9 +2,12 @@
 
 use std::future::pending;
 use std::hint::spin_loop;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
 use rand::distr::{Alphanumeric, SampleString};
 use rand::{SeedableRng, rngs::SmallRng};
@@ -20,9 +23,11 @@ pub(crate) const STALL: &str = "SELECT pg_advisory_xact_lock(1), pg_sleep(3)";
 const QUERY: &str = "SELECT pg_advisory_xact_lock_shared(1), pg_sleep(0.03)";
 const READ: &str = "SELECT pg_sleep(0.002)";
 const REPORT: &str = "SELECT pg_sleep(0.3)";
-pub(crate) const PAGE_TIME: Duration = Duration::from_millis(40);
-/// A call of this path gets a random id in place of the `{}`.
+const PAGE_TIME: Duration = Duration::from_millis(40);
+const PASTE_TIME: Duration = Duration::from_millis(100);
+/// A call of these paths gets a random id in place of the `{}`.
 pub(crate) const PAGE: &str = "/{}.rs";
+pub(crate) const PASTE: &str = "/paste/{}";
 
 /// Calls of a path, in phases of `(seconds, calls a second)`.
 pub(crate) type Stream<'a> = (&'static str, &'a [(f64, f64)]);
@@ -30,6 +35,14 @@ pub(crate) type Stream<'a> = (&'static str, &'a [(f64, f64)]);
 pub(crate) struct Site {
     server: Server,
     pub(crate) handle: IssHandle,
+    is_stopped: Arc<AtomicBool>,
+}
+
+impl Drop for Site {
+    /// A flooded server's pages would go on computing for minutes, into the next check.
+    fn drop(&mut self) {
+        self.is_stopped.store(true, Relaxed);
+    }
 }
 
 /// What wrk reports.
@@ -46,19 +59,31 @@ impl Site {
             get(move || pool.answer(query))
         };
         let (rounds_in_a_second, layer) = (calibrate(), IssLayer::default());
-        let compute = move |time: Duration| spin((rounds_in_a_second * time.as_secs_f64()) as u64);
-        let page = async move || drop(tokio::task::spawn_blocking(move || compute(PAGE_TIME)).await);
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        let compute = |time: Duration| {
+            let (rounds, is_stopped) = ((rounds_in_a_second * time.as_secs_f64()) as u64, is_stopped.clone());
+            move || spin(rounds, &is_stopped)
+        };
+        let page = |time| {
+            let compute = compute(time);
+            get(async move || drop(tokio::task::spawn_blocking(compute).await))
+        };
+        let inline = compute(Duration::from_millis(1));
+        let login =
+            |pool: Arc<Pool>| get(async move || (pool.answer(QUERY).await, StatusCode::UNAUTHORIZED).1);
         let routes = Router::new()
             .route("/query", query(QUERY))
             .route("/read", query(READ))
             .route("/report", query(REPORT))
-            .route("/compute", get(async move || compute(Duration::from_millis(1))))
+            .route("/compute", get(async move || inline()))
             .route("/hang", get(pending::<()>))
             .route("/about", get(async || "about"))
-            .route("/{page}", get(page));
+            .route("/login", login(pool.clone()))
+            .route("/paste/{id}", page(PASTE_TIME))
+            .route("/{page}", page(PAGE_TIME));
         // Around the router, so that the layer has no `MatchedPath` and must find the routes itself.
         let app = if is_guarded { Router::new().fallback_service(layer.layer(routes)) } else { routes };
-        Ok(Self { server: Server::start(app, 1)?, handle: layer.handle() })
+        Ok(Self { server: Server::start(app, 1)?, handle: layer.handle(), is_stopped })
     }
 
     /// A closed loop: each connection sends a call when its last one has been answered.
@@ -91,8 +116,8 @@ impl Site {
 }
 
 /// A fixed amount of work, which takes longer when the processor is shared.
-fn spin(rounds: u64) {
-    (0..rounds).for_each(|_| spin_loop());
+fn spin(rounds: u64, is_stopped: &AtomicBool) {
+    (0..rounds).take_while(|_| !is_stopped.load(Relaxed)).for_each(|_| spin_loop());
 }
 
 fn calibrate() -> f64 {
@@ -100,7 +125,7 @@ fn calibrate() -> f64 {
     const ROUNDS: u64 = 200_000;
     let once = |_| {
         let began = Instant::now();
-        spin(ROUNDS);
+        spin(ROUNDS, &AtomicBool::new(false));
         ROUNDS as f64 / began.elapsed().as_secs_f64()
     };
     *ROUNDS_IN_A_SECOND.get_or_init(|| (0..20).map(once).fold(0.0, f64::max))

@@ -115,8 +115,8 @@ pub(crate) async fn drive_patiently(
         };
         tasks.spawn(async move {
             let verdict = match timeout_at(due + timeout, status).await {
-                Ok(Some(status)) if status.is_success() => Verdict::Answered,
-                Ok(Some(_)) => Verdict::Shed,
+                Ok(Some(status)) if status.is_server_error() => Verdict::Shed,
+                Ok(Some(_)) => Verdict::Answered,
                 Ok(None) | Err(_) => Verdict::TimedOut,
             };
             Sample { path, at, latency: due.elapsed(), verdict }

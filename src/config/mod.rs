@@ -87,10 +87,14 @@ pub(crate) enum MemoryLimit {
 }
 
 /// How the threshold is chosen.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Policy {
+    #[default]
     Adaptive,
-    Band { low: Duration, high: Duration },
+    Band {
+        low: Duration,
+        high: Duration,
+    },
     Fixed(usize),
 }
 

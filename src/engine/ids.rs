@@ -4,7 +4,7 @@ use super::hash;
 use crate::words::Tenant;
 
 /// A route's place in the table. It is used again once the route has been forgotten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RouteId(pub(crate) u16);
 
 impl RouteId {

@@ -40,6 +40,12 @@ pub(crate) struct Histogram {
     pub(crate) shape: Shape,
 }
 
+impl Default for Histogram {
+    fn default() -> Self {
+        Self::new(Shape::new(1, 0, 1))
+    }
+}
+
 impl Histogram {
     pub(crate) fn new(shape: Shape) -> Self {
         Self { buckets: VecDeque::with_capacity(16), first: 0, len: 0, shape }

@@ -200,3 +200,31 @@ async fn a_busy_route_whose_own_short_queue_looks_like_a_floods_loses_nothing() 
         assert_none_lost(&[busy]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_healthy_start_loses_nothing_and_delays_calls_only_until_they_are_measured() {
+    for (rate, mean_ms, seconds) in [(4_000, 200, 6), (1_000, 50, 4), (200, 1_000, 15), (10, 6_000, 60)] {
+        let calls = || [stream("/", rate, 0..seconds, taking(mean_ms)).leaving_after(1_000 + 2 * mean_ms)];
+        let [(guarded, bare)] = both(calls).await;
+        guarded.assert_all_served();
+        let settled = 2.0 + 4e-3 * mean_ms as f64..f64::MAX;
+        assert_not_delayed(&(guarded.within(settled.clone()), bare.within(settled)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_surge_of_slow_calls_gets_through_the_longer_wait_if_its_callers_can_bear_it() {
+    for rate in [40, 100, 400] {
+        for (slow_ms, patience_ms) in [(300, 2_000), (450, 2_500), (600, 3_000), (800, 4_000), (1_100, 5_000)]
+        {
+            let streams = || {
+                [stream("/", 2, 0..35, taking(50)), stream("/", rate, 20..35, taking(slow_ms))]
+                    .map(|stream| stream.leaving_after(patience_ms))
+            };
+            let [quick, (guarded, bare)] = both(streams).await;
+            bare.assert_all_served();
+            let lost = guarded.lost() + quick.0.lost();
+            assert!(1_000 * lost <= guarded.0.len(), "{lost} of {slow_ms} ms at {rate} a second");
+        }
+    }
+}

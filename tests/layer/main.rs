@@ -3,6 +3,7 @@
 mod axum_server;
 mod backpressure;
 mod beside_bare;
+mod blind_spots;
 mod classes;
 mod classic;
 mod client;

@@ -157,7 +157,7 @@ mod trouble_stays_where_it_is {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_flood_of_calls_that_hang_gives_up_a_pool_on_its_way_once_it_is_under_pressure() {
+    async fn a_flood_of_calls_that_hang_does_not_take_a_pool_on_its_way() {
         let pool = pool(8);
         let (first, then) = (using(&pool, 20), hanging_within(5.0..20.0));
         let export = handler(move |at, random| {
@@ -169,9 +169,10 @@ mod trouble_stays_where_it_is {
             stream("/export", 20, 0..20, export.clone()).leaving_after(5_000),
             stream("/export", 1_000, 5..20, export).leaving_after(5_000),
         ];
-        let [users, ..] = Site::server().run(streams).await.map(|calls| calls.within(16.0..20.0));
+        let [users, ..] = Site::server().run(streams).await;
         users.assert_all_served();
-        assert!(users.slowest() < ms(200), "{:?}", users.slowest());
+        let under_pressure = users.within(16.0..20.0).slowest();
+        assert!(under_pressure < ms(200), "{under_pressure:?}");
     }
 }
 

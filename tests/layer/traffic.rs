@@ -1,7 +1,9 @@
 //! HTTP traffic through a layer, or through none, on a paused clock.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
@@ -55,6 +57,17 @@ pub(crate) fn using(pool: &Arc<Semaphore>, mean_ms: u64) -> Handler {
     })
 }
 
+/// The same, but work that has begun goes on after its caller has left, as a query does.
+pub(crate) fn querying(pool: &Arc<Semaphore>, mean_ms: u64) -> Handler {
+    let pool = pool.clone();
+    handler(move |_, random| {
+        pool.clone().acquire_owned().then(move |worker| {
+            let query = answer(200, mean_ms, random).inspect(|_| drop(worker));
+            tokio::spawn(query).map(Result::unwrap)
+        })
+    })
+}
+
 /// Serves up to `most` waiting calls together, in `fixed_ms` and `each_ms` for each of them.
 pub(crate) fn batching(most: usize, fixed_ms: f64, each_ms: f64) -> Handler {
     let (enqueue, mut waiting) = mpsc::unbounded_channel::<oneshot::Sender<()>>();
@@ -72,6 +85,36 @@ pub(crate) fn batching(most: usize, fixed_ms: f64, each_ms: f64) -> Handler {
     })
 }
 
+/// Workers that all running calls share, as threads share cores. Each further call that a worker holds
+/// costs it the share `thrash` of its speed. A call's work goes on after its caller has left.
+pub(crate) fn sharing(workers: u32, thrash: f64, mean_ms: u64) -> Handler {
+    let (begin, mut begun) = mpsc::unbounded_channel::<(f64, oneshot::Sender<()>)>();
+    tokio::spawn(async move {
+        // By the microseconds of progress at which each ends.
+        let (mut running, mut progress) = (BTreeMap::<(u64, u64), oneshot::Sender<()>>::new(), 0.0);
+        for tick in 0.. {
+            if begun.is_closed() {
+                break;
+            }
+            for (number, (work_ms, done)) in (tick << 20..).zip(std::iter::from_fn(|| begun.try_recv().ok()))
+            {
+                running.insert(((progress + 1e3 * work_ms) as u64, number), done);
+            }
+            sleep(ms(1)).await;
+            let crowding = (running.len() as f64 / f64::from(workers)).max(1.0);
+            progress += 1e3 / crowding / (1.0 + thrash * (crowding - 1.0));
+            while let Some(ended) = running.first_entry().filter(|first| first.key().0 <= progress as u64) {
+                ended.remove().send(()).unwrap_or_default();
+            }
+        }
+    });
+    handler(move |_, random| {
+        let (done, finished) = oneshot::channel();
+        begin.send((mean_ms as f64 * (0.5 + random), done)).unwrap();
+        async { finished.await.map(Response::new).map_err(Into::into) }
+    })
+}
+
 /// Poisson arrivals at one URI, in which `{}` becomes a new name each time.
 #[derive(Clone)]
 pub(crate) struct Stream {
@@ -80,6 +123,9 @@ pub(crate) struct Stream {
     clump: usize,
     /// Callers that each call again a millisecond after their answer, in place of a rate.
     loops: usize,
+    /// Calls that come together as it begins.
+    batch: usize,
+    retries: u32,
     seconds: Range<f64>,
     handler: Handler,
     patience: Duration,
@@ -96,6 +142,8 @@ pub(crate) fn stream(uri: &str, rate: u32, seconds: Range<u32>, handler: Handler
         rate,
         clump: 1,
         loops: 0,
+        batch: 0,
+        retries: 0,
         seconds,
         handler,
         patience: ms(60_000),
@@ -111,7 +159,16 @@ pub(crate) fn closed_loop(uri: &str, loops: usize, seconds: Range<u32>, handler:
     Stream { loops, ..stream(uri, 0, seconds, handler) }
 }
 
+pub(crate) fn batch(uri: &str, calls: usize, second: u32, handler: Handler) -> Stream {
+    Stream { batch: calls, ..stream(uri, 0, second..second, handler) }
+}
+
 impl Stream {
+    /// Callers try again this often, about 100 ms after a refusal or a timeout.
+    pub(crate) fn retrying(self, retries: u32) -> Self {
+        Self { retries, ..self }
+    }
+
     /// At the same mean rate.
     pub(crate) fn in_clumps_of(self, clump: usize) -> Self {
         Self { clump, ..self }
@@ -146,6 +203,8 @@ pub(crate) struct Fate {
     pub(crate) random: f64,
     pub(crate) latency: Duration,
     pub(crate) refused: bool,
+    /// By the service itself, with any status.
+    pub(crate) answered: bool,
     pub(crate) succeeded: bool,
 }
 
@@ -159,6 +218,10 @@ impl Fates {
 
     pub(crate) fn refused(&self) -> usize {
         self.0.iter().filter(|fate| fate.refused).count()
+    }
+
+    pub(crate) fn answered(&self) -> usize {
+        self.0.iter().filter(|fate| fate.answered).count()
     }
 
     pub(crate) fn succeeded(&self) -> usize {
@@ -179,6 +242,10 @@ impl Fates {
         self.0.len() - self.succeeded()
     }
 
+    pub(crate) fn share_lost(&self) -> f64 {
+        self.lost() as f64 / self.0.len() as f64
+    }
+
     /// Of the answered calls' latencies.
     pub(crate) fn percentile(&self, rank: usize) -> Duration {
         let mut latencies =
@@ -193,7 +260,9 @@ impl Fates {
 }
 
 pub(crate) struct Site {
-    layer: Option<IssLayer>,
+    /// One for each replica, and none on a bare site.
+    layers: Mutex<Vec<IssLayer>>,
+    turn: AtomicUsize,
     began: Instant,
 }
 
@@ -204,11 +273,23 @@ impl Site {
 
     /// With the probes' grid this much earlier.
     pub(crate) fn shifted(config: IssConfig, shift: Duration) -> Self {
-        Self { layer: Some(IssLayer::started_at(config, date() + shift)), began: Instant::now() }
+        Self { layers: vec![IssLayer::started_at(config, date() + shift)].into(), ..Self::bare() }
     }
 
     pub(crate) fn bare() -> Self {
-        Self { layer: None, began: Instant::now() }
+        Self { layers: Mutex::default(), turn: AtomicUsize::new(0), began: Instant::now() }
+    }
+
+    /// Default layers that take the calls in turn.
+    pub(crate) fn replicas(count: usize) -> Self {
+        let layers = Vec::from_iter((0..count).map(|_| IssLayer::started_at(IssConfig::default(), date())));
+        Self { layers: layers.into(), ..Self::bare() }
+    }
+
+    /// Replaces a replica with one that knows nothing.
+    pub(crate) fn restart(&self, replica: usize) {
+        let fresh = IssLayer::started_at(IssConfig::default(), date() + self.began.elapsed());
+        self.layers.lock().unwrap()[replica] = fresh;
     }
 
     pub(crate) fn server() -> Self {
@@ -223,8 +304,8 @@ impl Site {
         self.layer().handle()
     }
 
-    pub(crate) fn layer(&self) -> &IssLayer {
-        self.layer.as_ref().unwrap()
+    pub(crate) fn layer(&self) -> IssLayer {
+        self.layers.lock().unwrap()[0].clone()
     }
 
     pub(crate) async fn until(&self, second: f64) {
@@ -256,6 +337,10 @@ impl Site {
         let (mut rng, mut at, mut calls) = (SmallRng::seed_from_u64(seed), stream.seconds.start, Vec::new());
         let loops = (0..stream.loops as u64).map(|number| self.call_in_a_loop(&stream, seed << 32 | number));
         let loops = FuturesUnordered::from_iter(loops).concat().await;
+        if stream.batch > 0 {
+            self.until(at).await;
+            calls.extend((0..stream.batch).map(|_| self.call(&stream, at, &mut rng)));
+        }
         loop {
             at += rng.sample::<f64, _>(Exp1) * stream.clump as f64 / stream.rate;
             if at >= stream.seconds.end {
@@ -294,17 +379,31 @@ impl Site {
         }
         let (handler, random, began) = (stream.handler.clone(), rng.random(), self.began);
         let service = service_fn(move |_| handler(began.elapsed().as_secs_f64(), random));
-        let answer = match &self.layer {
-            Some(layer) => layer.layer(service).oneshot(request).boxed(),
-            None => service.oneshot(request).boxed(),
+        let layer = {
+            let layers = self.layers.lock().unwrap();
+            layers.get(self.turn.fetch_add(1, Relaxed) % layers.len().max(1)).cloned()
         };
-        let (call, sent) = (timeout(stream.patience, answer), Instant::now());
+        let (patience, retries, sent) = (stream.patience, stream.retries, Instant::now());
+        let attempt = move || {
+            let answer = match &layer {
+                Some(layer) => layer.layer(service.clone()).oneshot(request.clone()).boxed(),
+                None => service.clone().oneshot(request.clone()).boxed(),
+            };
+            timeout(patience, answer).map(|answer| answer.ok().and_then(Result::ok))
+        };
         tokio::spawn(async move {
-            let response = call.await.ok().and_then(Result::ok);
-            let refused =
-                response.as_ref().is_some_and(|response| response.extensions().get::<Rejection>().is_some());
+            let is_refusal = |response: &Response<()>| response.extensions().get::<Rejection>().is_some();
+            let mut response = attempt().await;
+            for _ in 0..retries {
+                if response.as_ref().is_none_or(is_refusal) {
+                    sleep(ms(100).mul_f64(0.5 + random)).await;
+                    response = attempt().await;
+                }
+            }
+            let refused = response.as_ref().is_some_and(is_refusal);
+            let answered = response.is_some() && !refused;
             let succeeded = response.is_some_and(|response| response.status() == 200);
-            Fate { at, random, latency: sent.elapsed(), refused, succeeded }
+            Fate { at, random, latency: sent.elapsed(), refused, answered, succeeded }
         })
     }
 }

@@ -2,11 +2,14 @@
 
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::gates::{Fate, Gates};
+use crate::engine::ids::RouteId;
 use crate::engine::queue::{Queue, Waiter};
-use crate::words::{MILLISECOND, Nanos, Reason, SECOND};
+use crate::words::{MILLISECOND, NEVER, Nanos, Reason, SECOND};
 
 /// The longest wait while no queue has been shown.
 const IN_DOUBT: Nanos = SECOND;
+/// The longest wait while one is likely. Calls that went in sooner could drown the service before it shows.
+const SUSPECTED: Nanos = 3 * SECOND;
 /// While others are shed, a call whose like are not being lost may wait this many latencies.
 const BESIDE_THE_FLOOD: Nanos = 4;
 
@@ -24,7 +27,7 @@ impl Wait {
     pub(crate) fn of(waiter: &Waiter, gates: &Gates<'_>, queue: &Queue) -> Self {
         let Waiter { call, arrived, latest_start, expires, .. } = *waiter;
         let after = |span: Nanos| arrived.saturating_add(span).min(expires);
-        let in_doubt = IN_DOUBT.min(latest_start.saturating_sub(arrived) / 2);
+        let in_doubt = in_doubt(call.route, gates).min(latest_start.saturating_sub(arrived) / 2);
         let (until, refusal) = match gates.fate(call.party()) {
             Fate::Doubt => (after(in_doubt), None),
             Fate::Spared => (after(in_doubt.min(gates.shared_latency(call.route))), None),
@@ -41,6 +44,17 @@ impl Wait {
             review_at: until.min(arrived.saturating_add(next_look)),
         }
     }
+}
+
+/// Once a caller has been seen to give up, the wait leaves the next one time to be answered.
+fn in_doubt(id: RouteId, gates: &Gates<'_>) -> Nanos {
+    let route = gates.routes.get(id);
+    if gates.bottleneck(id).is_some_and(|own| own.suspects_queue(route)) {
+        return SUSPECTED;
+    }
+    let to_spare =
+        route.longest_stay().map_or(NEVER, |stay| stay.saturating_sub(gates.mean_of(id).unwrap_or(0)));
+    IN_DOUBT.min(to_spare / 2)
 }
 
 /// The flood pays: its calls are refused promptly, and the others have time to find a slot.

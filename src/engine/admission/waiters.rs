@@ -18,8 +18,9 @@ impl Engine {
         let gates = self.traffic.gates();
         let is_open = |line| gates.config.shadow || gates.layer_entry().is_ok() && gates.line_is_open(line);
         let heads = self.queue.heads().filter(|(line, ..)| is_open(*line));
-        let firsts = heads
-            .filter_map(|(line, _, last_served)| Some((self.next_of(line, gates.sheds(line))?, last_served)));
+        let firsts = heads.filter_map(|(line, _, last_served)| {
+            Some((self.next_of(line, gates.serves_newest(line))?, last_served))
+        });
         // A costly call that does not fit yet shuts its line, so that cheap ones cannot starve it.
         let is_stuck = |waiter: &Waiter| self.queue.is_reserved(waiter) && self.lacks_slots(waiter);
         let firsts = firsts.filter(|(waiter, _)| !is_stuck(waiter));
@@ -71,7 +72,7 @@ impl Engine {
         let waiter = self.unqueue(key)?;
         if self.has_waited_long(&waiter) {
             self.lost(&waiter);
-            self.traffic.deserted(waiter.call.route);
+            self.traffic.deserted(waiter.call.route, self.traffic.now - waiter.arrived);
         }
         let group = self.traffic.ledger.settle(waiter.call.group, None);
         self.traffic.ledger.ended(group, &Outcome::Cancelled.into());

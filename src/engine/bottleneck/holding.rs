@@ -1,7 +1,7 @@
 //! The threshold once a queue has been shown. It keeps latency a little above the *baseline*, the
 //! latency with no queue, and finds that anew when it has changed.
 
-use super::reading::{Demand, FLAT, Reading, SURE, keep};
+use super::reading::{APART, Demand, FLAT, Reading, SURE, keep};
 use crate::engine::notice::Cause;
 use crate::words::SECOND;
 
@@ -27,8 +27,8 @@ pub(super) struct Holding {
     phase: Phase,
     /// The latest readings, since the service last changed.
     earlier: Vec<Reading>,
-    /// Whether the last of them was far above the target, or the threshold has just leapt.
-    was_far: bool,
+    /// Whether the last of them was above the target, or the threshold has just leapt.
+    was_above: bool,
     since_probe: u32,
 }
 
@@ -50,7 +50,7 @@ impl Holding {
     /// `is_flat` says that a step up showed the queue, and the next reading is of the step back.
     pub(super) fn new(shown_by: Vec<Reading>, is_flat: bool) -> Self {
         let phase = if is_flat { Phase::Confirming } else { Phase::Steady };
-        Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_far: true, since_probe: 0 }
+        Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_above: true, since_probe: 0 }
     }
 
     pub(super) fn baseline(&self) -> f64 {
@@ -65,9 +65,9 @@ impl Holding {
         }
     }
 
-    /// What was measured with other routes no longer holds.
-    pub(super) fn forget(&mut self) {
-        self.baseline = self.baseline.min(1.0);
+    /// Drops what was measured with other routes, or before their usual latencies changed by this factor.
+    pub(super) fn forget(&mut self, factor: f64) {
+        self.baseline = if factor > 1.0 { (self.baseline / factor).max(1.0) } else { self.baseline.min(1.0) };
         self.earlier.clear();
     }
 
@@ -94,8 +94,12 @@ impl Holding {
         }
         let excess = now.latency() / self.target(threshold);
         // The service has changed, so what it did before no longer compares.
-        if !std::mem::replace(&mut self.was_far, excess > FAR) && excess > FAR {
+        if !std::mem::replace(&mut self.was_above, excess > SAME) && excess > FAR {
             self.earlier.clear();
+        }
+        // Under a surge, other replicas may keep the queue as long as it was.
+        if (!demand.surges || threshold <= 1.0) && self.is_futile(&now) {
+            return (2.0 * self.most(&now, |reading| reading.calls), Cause::NoQueue);
         }
         let was_first_cut = phase == Phase::Confirming && !self.has_shed;
         // Under a surge a queue is shown on less evidence, and so it takes less to doubt it.
@@ -138,10 +142,19 @@ impl Holding {
         (from / factor).min(threshold)
     }
 
+    /// Whether about as many of the callers stay as before a cut, which then only loses answers.
+    fn is_futile(&self, now: &Reading) -> bool {
+        let was_no_worse = |higher: &Reading| {
+            let gain = (1.0 - now.given_up) / (1.0 - higher.given_up);
+            higher.loses_callers_beyond(0.0) && higher.calls > APART * now.calls && (gain - 1.0).abs() < 0.4
+        };
+        now.binds && !now.keeps_callers() && now.given_up < 0.95 && self.earlier.iter().any(was_no_worse)
+    }
+
     /// Such a cut has gone below the queue, so the latency that is left is the service's own.
     fn has_lost_work(&self, threshold: f64, now: &Reading, errors: f64) -> bool {
         let did_more = |higher: &Reading| higher.follows(now, -errors).is_some_and(|power| power > FLAT);
-        now.binds && now.given_up < 0.1 && (threshold <= 1.0 || self.earlier.iter().any(did_more))
+        now.binds && now.keeps_callers() && (threshold <= 1.0 || self.earlier.iter().any(did_more))
     }
 
     /// Takes a higher baseline once it has stood for a while. If it falls meanwhile, it was other replicas' queue.
@@ -191,7 +204,7 @@ impl Holding {
     }
 
     fn halve(&mut self, threshold: f64, back_to: f64) -> f64 {
-        (self.phase, self.since_probe, self.was_far) = (Phase::Probing(back_to), 0, true);
+        (self.phase, self.since_probe, self.was_above) = (Phase::Probing(back_to), 0, true);
         (threshold / 2.0).floor()
     }
 

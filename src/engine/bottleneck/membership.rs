@@ -14,6 +14,8 @@ const ALIKE_FOR: Nanos = 400 * MILLISECOND;
 const MEMORY: Nanos = 4 * SECOND;
 const ANSWERS: f64 = 200.0;
 const FEWEST: f64 = 16.0;
+/// Its own part of its latency is known after this many answers.
+const WITNESSED: u32 = 4;
 
 /// The delay of those routes that are late, in nanoseconds. Each is given with its answers' rate.
 pub(super) fn shared_delay<'a>(routes: impl Iterator<Item = (&'a Latencies, f64)>) -> f64 {
@@ -32,7 +34,7 @@ pub(super) fn shows(route: &Latencies, delay: f64) -> bool {
     route.is_late() && less > SURE * route.error_of_delay() && more < ALIKE * less
 }
 
-/// A member's record: its answers, their delays, and the delays that the others had meanwhile.
+/// A member's record: its answers, their latencies, and the delays that the others had meanwhile.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Member {
     joined: Nanos,
@@ -40,6 +42,10 @@ pub(super) struct Member {
     answers: f64,
     own: f64,
     others: f64,
+    /// Over the answers in which the others were delayed: its latencies less that delay, and their weights.
+    unqueued: f64,
+    weights: f64,
+    witnessed: u32,
     is_delayed: bool,
     /// How long it has shown another bottleneck's delay, less how long it has not.
     alike_for: Nanos,
@@ -62,12 +68,23 @@ impl Member {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_answer, now));
         let kept = 1.0 - (elapsed as f64 / MEMORY as f64).min(1.0 / ANSWERS);
         self.answers = kept * self.answers + 1.0;
-        self.own = kept * self.own + answer.latency - answer.usual;
+        self.own = kept * self.own + answer.latency;
         self.others = kept * self.others + others;
-        self.is_delayed |= route.is_late() || self.own / self.answers > SURE * route.error_of(self.answers);
+        // The shorter the queue, the more exactly an answer shows the route's own part.
+        let weight = if others > 0.0 { (answer.latency + others).powi(-2) } else { 0.0 };
+        self.unqueued = kept * self.unqueued + weight * (answer.latency - others);
+        self.weights = kept * self.weights + weight;
+        self.witnessed = self.witnessed.saturating_add((weight > 0.0).into());
+        self.is_delayed |=
+            route.is_late() || self.own / self.answers - route.usual() > SURE * route.error_of(self.answers);
         // No one answer is enough.
         let step = elapsed.min(ALIKE_FOR / 4);
         self.alike_for = if is_alike { self.alike_for + step } else { self.alike_for.saturating_sub(step) };
+    }
+
+    /// What its calls take apart from the queue that the others show.
+    pub(super) fn own_latency(&self) -> Option<f64> {
+        (self.witnessed >= WITNESSED).then(|| self.unqueued / self.weights)
     }
 
     /// Whether its own answers have shown the queue. If not, it is never refused.
@@ -81,7 +98,7 @@ impl Member {
 
     /// Whether it plainly lacks the others' delay, over longer than their calls take.
     pub(super) fn is_apart(&self, route: &Latencies, pace: f64) -> bool {
-        let most = self.own.max(0.0) / self.answers + SURE * route.error_of(self.answers);
+        let most = (self.own / self.answers - route.usual()).max(0.0) + SURE * route.error_of(self.answers);
         let is_judged = self.answers > FEWEST && (self.last_answer - self.joined) as f64 > 2.0 * pace;
         // On a shared processor a quick route has less delay than the others, and is late all the same.
         is_judged && most < (self.others / self.answers / UNLIKE).min(1.3 * route.usual())
@@ -99,7 +116,7 @@ mod tests {
         let mut member = Member::new(0, &route);
         for number in 1..=100 {
             route.observe(present_ms * MILLISECOND);
-            let answer = route.answer(Ended::Succeeded, present_ms * MILLISECOND).unwrap();
+            let answer = route.answer(Ended::Worked, 0, present_ms * MILLISECOND).unwrap();
             member.answered(number * 10 * MILLISECOND, &answer, &route, others_ms * 1e6, is_alike);
         }
         (route, member)
@@ -137,7 +154,7 @@ mod tests {
     #[test]
     fn a_member_moves_only_if_the_likeness_lasts() {
         let (route, mut member) = route(10, 40, 0.0, false);
-        let answer = route.answer(Ended::Succeeded, 40 * MILLISECOND).unwrap();
+        let answer = route.answer(Ended::Worked, 0, 40 * MILLISECOND).unwrap();
         let moves = [2, 3, 4, 5].map(|second| {
             member.answered(second * SECOND, &answer, &route, 0.0, true);
             member.belongs_elsewhere()

@@ -1,6 +1,6 @@
 //! Turns a bottleneck's answers and its calls in flight into readings.
 
-use super::reading::Reading;
+use super::reading::{Reading, Spread};
 use crate::engine::routes::{Answer, Ended};
 use crate::words::{MILLISECOND, Nanos};
 
@@ -49,6 +49,7 @@ struct Sums {
     variance: f64,
     taken: f64,
     taken_squared: f64,
+    spread: Spread,
 }
 
 impl Meter {
@@ -61,6 +62,7 @@ impl Meter {
     pub(super) fn set_level(&mut self, now: Nanos, calls: usize, is_full: bool) {
         let elapsed = now.saturating_sub(self.changed) as f64;
         self.sums.span += elapsed;
+        self.sums.spread.began += calls.saturating_sub(self.calls) as f64;
         self.sums.call_time += elapsed * self.calls as f64;
         self.sums.full_time += if self.is_full { elapsed } else { 0.0 };
         (self.changed, self.calls, self.is_full) = (self.changed.max(now), calls, is_full);
@@ -70,7 +72,7 @@ impl Meter {
     /// It spans at least `pace`, and at the latency `target` it would decide nothing.
     pub(super) fn answer(&mut self, answer: &Answer, pace: f64, target: f64) -> Option<Reading> {
         let ratio = answer.latency / answer.usual;
-        if answer.ended == Ended::Succeeded && ratio > ON_TIME.start {
+        if answer.ended == Ended::Worked && ratio > ON_TIME.start {
             self.judged = (self.judged + 1.0).min(LATEST);
             self.late += (f64::from(u8::from(ratio > ON_TIME.end)) - self.late) / (self.judged + 1.0);
         }
@@ -100,16 +102,24 @@ impl Sums {
             && self.answers > 0.0
     }
 
-    fn add(&mut self, &Answer { ended, latency, usual, deviation, slots }: &Answer) {
+    fn add(&mut self, &Answer { ended, latency, usual, deviation, slots, .. }: &Answer) {
         let (latency, usual) = (slots * latency, slots * usual);
         self.answers += 1.0;
         self.longest_gap =
             self.longest_gap.max(self.span - std::mem::replace(&mut self.last_answer, self.span));
         match ended {
-            Ended::Succeeded => {
+            Ended::Worked => {
                 (self.successes, self.succeeded) = (self.successes + 1.0, self.succeeded + usual);
                 (self.taken, self.taken_squared) =
                     (self.taken + latency, self.taken_squared + latency * latency);
+                let lateness = latency / usual / (1.0 + 2.0 * deviation);
+                if lateness > 1.0 {
+                    self.spread.late += 1.0;
+                    self.spread.lateness += lateness;
+                } else {
+                    self.spread.prompt += 1.0;
+                    self.spread.prompt_work += (latency / usual).min(1.0);
+                }
                 // The most uneven routes would never give a reading.
                 self.variance += (usual * deviation.min(1.3)).powi(2);
             }
@@ -133,6 +143,7 @@ impl Sums {
             is_reached: self.full_time > 0.0,
             binds: self.full_time > self.span / 4.0,
             span: self.span,
+            spread: self.spread,
             turnover: self.call_time / self.answers,
             ..Reading::default()
         }
@@ -157,7 +168,7 @@ mod tests {
         ends.take(100_000).find_map(|at| {
             meter.set_level(at * MILLISECOND, 32, true);
             meter.answer(
-                &Answer { ended, latency: 1.6 * USUAL, usual: USUAL, deviation, slots: 1.0 },
+                &Answer { ended, waited: 0.0, latency: 1.6 * USUAL, usual: USUAL, deviation, slots: 1.0 },
                 USUAL,
                 1.6,
             )
@@ -166,41 +177,41 @@ mod tests {
 
     #[test]
     fn work_is_answers_times_their_usual_latency_over_time() {
-        let reading = first(&mut Meter::default(), 1.., Ended::Succeeded, 0.5).unwrap();
+        let reading = first(&mut Meter::default(), 1.., Ended::Worked, 0.5).unwrap();
         assert_eq!((reading.calls, reading.work, reading.latency()), (32.0, 20.0, 1.6));
         assert!(reading.binds && reading.is_all_late() && reading.error < PRECISE);
     }
 
     #[test]
     fn uneven_calls_make_a_reading_longer() {
-        let span = |deviation| first(&mut Meter::default(), 1.., Ended::Succeeded, deviation).unwrap().span;
+        let span = |deviation| first(&mut Meter::default(), 1.., Ended::Worked, deviation).unwrap().span;
         assert!(span(1.2) > 4.0 * span(0.2));
     }
 
     #[test]
     fn a_reading_of_batches_spans_several_of_them() {
         let reading =
-            first(&mut Meter::default(), (64..).map(|call| call / 64 * 64), Ended::Succeeded, 0.2).unwrap();
+            first(&mut Meter::default(), (64..).map(|call| call / 64 * 64), Ended::Worked, 0.2).unwrap();
         assert!((reading.work / 20.0 - 1.0).abs() < 0.4, "{reading:?}");
     }
 
     #[test]
     fn calls_that_were_given_up_are_hardly_work() {
         let reading = first(&mut Meter::default(), 1.., Ended::GaveUp, 0.5).unwrap();
-        assert!(reading.loses_callers() && reading.work < 3.0);
+        assert!(reading.loses_callers_beyond(0.0) && reading.work < 3.0);
     }
 
     #[test]
     fn the_calls_of_the_last_threshold_are_left_out() {
         let mut meter = Meter::default();
         meter.restart(0, 24.0, NEVER);
-        let reading = first(&mut meter, 1.., Ended::Succeeded, 0.5).unwrap();
+        let reading = first(&mut meter, 1.., Ended::Worked, 0.5).unwrap();
         assert_eq!(reading.ended - reading.span, 24e6);
     }
 
     #[test]
     fn so_is_a_stall() {
-        let reading = first(&mut Meter::default(), (1..5).chain(3_000..), Ended::Succeeded, 0.5).unwrap();
+        let reading = first(&mut Meter::default(), (1..5).chain(3_000..), Ended::Worked, 0.5).unwrap();
         assert!(reading.work == 20.0 && reading.ended < 3.5e9);
     }
 }

@@ -1,6 +1,7 @@
 //! Bottlenecks: sets of routes that share a queue, each with a threshold. One exists only while
 //! there is trouble.
 
+mod bypass;
 mod holding;
 mod membership;
 mod meter;

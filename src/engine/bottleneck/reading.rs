@@ -5,9 +5,12 @@ pub(super) const FLAT: f64 = 0.25;
 /// The standard errors by which a comparison must be on one side of that.
 pub(super) const SURE: f64 = 1.5;
 /// Two readings compare if their calls in flight differ by this factor.
-const APART: f64 = 1.65;
+pub(super) const APART: f64 = 1.65;
 /// The share of the calls that counts as many: to be on time, or to be given up.
 const MANY: f64 = 0.3;
+/// The share that counts as hardly any, and the lateness at which late calls stand apart.
+const FEW: f64 = 0.1;
+const SPLIT: f64 = 4.0;
 /// The most readings that are kept to compare.
 const KEPT: usize = 16;
 
@@ -28,16 +31,38 @@ pub(super) struct Reading {
     /// Whether the calls in flight were at the threshold at all, and for a good part of the time.
     pub(super) is_reached: bool,
     pub(super) binds: bool,
+    pub(super) spread: Spread,
     pub(super) ended: f64,
     pub(super) span: f64,
     /// The time in which as many calls ended as were in flight.
     pub(super) turnover: f64,
 }
 
+/// How a reading's calls divide into those that met a queue and those that did not.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spread {
+    pub(super) began: f64,
+    /// The answers that were not overdue, and the sum of their latencies, each counted as 1 at most.
+    pub(super) prompt: f64,
+    pub(super) prompt_work: f64,
+    /// The others, and the sum of their latencies, each over the longest that is not overdue.
+    pub(super) late: f64,
+    pub(super) lateness: f64,
+}
+
+impl Spread {
+    /// Whether the late answers are so late that the prompt ones cannot have met the same queue.
+    pub(super) fn is_split(&self) -> bool {
+        self.lateness > SPLIT * self.late
+    }
+}
+
 /// What is asked of a bottleneck as a reading ends.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Demand {
     pub(super) waiting: usize,
+    /// The arrivals in a nanosecond.
+    pub(super) rate: f64,
     /// Far more calls arrive than before the trouble, so a slower service is not the likely cause.
     pub(super) surges: bool,
     pub(super) is_shed: bool,
@@ -67,8 +92,13 @@ impl Reading {
         self.on_time > 1.0 - MANY
     }
 
-    pub(super) fn loses_callers(&self) -> bool {
-        self.given_up > MANY
+    /// Whether many callers leave, of those who are not in a share that is lost anyway.
+    pub(super) fn loses_callers_beyond(&self, share: f64) -> bool {
+        self.given_up - share > MANY * (1.0 - share)
+    }
+
+    pub(super) fn keeps_callers(&self) -> bool {
+        self.given_up < FEW
     }
 
     /// How closely the work followed the calls in flight from a `lower` reading, if they differ enough

@@ -1,12 +1,18 @@
-//! The threshold until a queue is shown. It only rises, since a cut would starve a service that has none.
+//! The threshold until a queue is shown. It steps up, since a cut would starve a service that has none.
 
+use super::bypass::Bypass;
 use super::reading::{Demand, FLAT, Reading, SURE, keep};
+use crate::words::MILLISECOND;
+
+/// From calls that already take this long, and this many usual latencies, a step up would lose their callers.
+const SLOW: (f64, f64) = (500.0 * MILLISECOND as f64, 3.0);
 
 /// What a reading leads to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {
     Stay,
     Double,
+    Halve,
     /// More calls took longer, and got no more done than this many did.
     Flat(f64),
     /// The calls are late, and their callers leave.
@@ -16,50 +22,99 @@ pub(super) enum Step {
 #[derive(Debug, Default)]
 pub(super) struct Search {
     /// The latest reading at each level on the way up.
-    lower: Vec<Reading>,
+    levels: Vec<Reading>,
+    pub(super) bypass: Bypass,
+    halved_from: Option<Reading>,
+    /// Whether a step of slow calls has shown no queue. They have waited long enough for that one.
+    pub(super) has_tried: bool,
+    /// Whether the last step brought no more work, while some calls were far later than the rest.
+    was_flat: bool,
+    /// A share of the callers who may leave with no queue, since a cut has not kept them. It has a wide margin.
+    lost_anyway: f64,
 }
 
 impl Search {
+    /// Begins again after the reading that refuted a queue.
+    pub(super) fn after(refuted_by: &Reading) -> Self {
+        let lost_anyway = if refuted_by.keeps_callers() { 0.0 } else { refuted_by.given_up.midpoint(1.0) };
+        Self { lost_anyway, ..Self::default() }
+    }
+
     /// The readings of more calls than this.
     pub(super) fn above(&self, calls: f64) -> impl Iterator<Item = Reading> {
-        self.lower.iter().copied().filter(move |reading| reading.calls > calls)
+        self.levels.iter().copied().filter(move |reading| reading.calls > calls)
     }
 
     pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> Step {
-        if now.is_all_late() {
-            if let Some(lower) = self.lower.iter().find(|lower| is_flat(lower, &now, demand.surges)) {
-                return Step::Flat(lower.calls);
-            } else if now.loses_callers() {
-                return Step::Deserted;
+        self.bypass.read(&now, demand);
+        let forbids_a_cut = self.bypass.forbids_a_cut;
+        let flat = match self.halved_from.take() {
+            Some(higher) => {
+                self.has_tried = true;
+                is_flat(&now, &higher, true, true).then_some(now.calls)
             }
+            // The work of slow calls lags for too long, and their readings are too rough, to be excused.
+            None => (self.levels.iter())
+                .find(|lower| is_flat(lower, &now, demand.surges, demand.surges && lower.turnover < SLOW.0))
+                .map(|lower| lower.calls),
+        };
+        let is_deserted = now.loses_callers_beyond(self.lost_anyway) && (now.is_all_late() || self.was_flat);
+        match flat {
+            _ if forbids_a_cut => {}
+            Some(calls) if now.is_all_late() => return Step::Flat(calls),
+            _ if is_deserted => return Step::Deserted,
+            _ => {}
         }
-        // A step that the waiters cannot fill would show only how the service drifts.
-        let is_filled = demand.waiting as f64 >= 0.9 * now.calls || now.calls > threshold + 1.0;
-        let doubles = if now.is_all_late() { now.binds && is_filled } else { now.is_reached };
-        if !doubles && !demand.surges {
-            self.lower.retain(|lower| now.ended - lower.ended < 2.0 * now.turnover);
+        let step =
+            if forbids_a_cut && now.is_reached { Step::Double } else { self.step(threshold, &now, demand) };
+        if step == Step::Stay && !demand.surges {
+            self.levels.retain(|lower| now.ended - lower.ended < 2.0 * now.turnover);
         }
-        if now.binds {
-            self.lower.pop_if(|last| 1.2 * last.calls > now.calls);
-            keep(&mut self.lower, now);
+        if step == Step::Halve {
+            self.halved_from = Some(now);
+        } else if now.binds {
+            self.has_tried |= now.turnover > SLOW.0 && !self.levels.is_empty();
+            self.was_flat = flat.is_some() && now.spread.is_split();
+            self.levels.pop_if(|last| 1.2 * last.calls > now.calls);
+            keep(&mut self.levels, now);
         }
-        if doubles { Step::Double } else { Step::Stay }
+        step
+    }
+
+    fn step(&self, threshold: f64, now: &Reading, demand: &Demand) -> Step {
+        let (is_overrun, is_slow) =
+            (now.calls > threshold + 1.0, now.turnover > SLOW.0 && now.latency() > SLOW.1);
+        match now.is_all_late() {
+            false if now.is_reached => Step::Double,
+            true if now.binds
+                && is_slow
+                && demand.surges
+                && !is_overrun
+                && self.levels.is_empty()
+                && !self.has_tried =>
+            {
+                Step::Halve
+            }
+            // A step that the waiters cannot fill would show only how the service drifts.
+            true if now.binds && (is_overrun || demand.waiting as f64 >= 0.9 * now.calls) => Step::Double,
+            _ => Step::Stay,
+        }
     }
 }
 
-/// In a slower service the work lags the calls too, but its latency does not rise with them. Under a
-/// surge that is not waited for, since a service that thrashes would not finish the calls that show it.
-fn is_flat(lower: &Reading, now: &Reading, surges: bool) -> bool {
+/// In a slower service the work lags the calls too, but its latency does not rise with them. That is
+/// excused under a surge, since a service that thrashes would not finish the calls that show it.
+fn is_flat(lower: &Reading, now: &Reading, surges: bool, is_excused: bool) -> bool {
     let takes_longer = lower.taken > 0.0 && (now.taken / lower.taken).powi(2) > now.calls / lower.calls;
     let errors = if surges { 0.6 * SURE } else { SURE };
-    (surges || now.binds && takes_longer) && now.follows(lower, errors).is_some_and(|power| power < FLAT)
+    (is_excused || now.binds && takes_longer) && now.follows(lower, errors).is_some_and(|power| power < FLAT)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const BACKLOG: Demand = Demand { waiting: 1_000, surges: false, is_shed: false };
+    const BACKLOG: Demand = Demand { waiting: 1_000, rate: 0.0, surges: false, is_shed: false };
 
     fn last_step(readings: &[Reading], demand: Demand) -> Step {
         let mut search = Search::default();
@@ -96,6 +151,14 @@ mod tests {
         let deserted =
             |on_time| last_step(&[Reading { given_up: 0.5, on_time, ..Reading::steady(32.0, 8.0) }], BACKLOG);
         assert_eq!([deserted(0.0), deserted(0.9)], [Step::Deserted, Step::Double]);
+    }
+
+    #[test]
+    fn from_slow_calls_in_a_surge_the_first_step_is_down() {
+        let slow = Reading { turnover: 2e9, ..Reading::steady(32.0, 2.0) };
+        let surge = Demand { surges: true, ..BACKLOG };
+        assert_eq!([last_step(&[slow], BACKLOG), last_step(&[slow], surge)], [Step::Double, Step::Halve]);
+        assert_eq!(last_step(&[slow, Reading::steady(16.0, 2.0)], surge), Step::Flat(16.0));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::config::Pool;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::routes::{Answer, Ended, Route, Routes};
-use crate::words::{MILLISECOND, NEVER, Nanos};
+use crate::words::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// The calls that free routes may hold beyond their allowances, between them, before the brake.
 pub(crate) const SLACK: usize = 16;
@@ -147,6 +147,14 @@ impl Bottlenecks {
         }
     }
 
+    /// Whether a bottleneck's queue may be made by a flood that answers nothing, and so shows no delay
+    /// by which to join it. Its own calls must not pay for that.
+    pub(crate) fn is_behind_a_hang(&self, now: Nanos, own: &Bottleneck, routes: &Routes) -> bool {
+        let hung = self.by_id.values().filter_map(|other| other.routes().next()).map(|id| routes.get(id));
+        let mut floods = hung.filter(|route| route.surges() && route.silence(now) > 2 * SECOND);
+        floods.any(|route| route.in_flight() > own.in_flight(routes)) && !own.surges(routes)
+    }
+
     pub(crate) fn expel_hung(&mut self, now: Nanos, id: Option<BottleneckId>, routes: &mut Routes) {
         if let Some(hung) = self.get(id).and_then(|bottleneck| bottleneck.hung_member(now, routes)) {
             self.isolate(now, hung, routes);
@@ -162,7 +170,7 @@ impl Bottlenecks {
         answer: &Answer,
         routes: &mut Routes,
     ) {
-        if answer.ended == Ended::Succeeded {
+        if answer.ended == Ended::Worked {
             self.sort(now, id, answer, routes);
         }
         let own = self.get_mut(routes.get(id).bottleneck());
@@ -194,6 +202,8 @@ impl Bottlenecks {
             && !is_in_pool
         {
             self.free(now, id, routes);
+        } else if let Some(own) = self.get_mut(own) {
+            own.revise(now, id, routes);
         }
     }
 
@@ -201,6 +211,7 @@ impl Bottlenecks {
     pub(crate) fn end_idle(&mut self, now: Nanos, routes: &mut Routes) -> Nanos {
         let is_needed = |bottleneck: &Bottleneck| {
             bottleneck.routes().any(|id| routes.waiters(id) > 0 || routes.get(id).is_restricted(now))
+                || bottleneck.stands_aside(routes)
         };
         let idle =
             self.by_id.values().filter(|bottleneck| bottleneck.idle_at() <= now && !is_needed(bottleneck));

@@ -10,23 +10,26 @@ use crate::config::Pool;
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Cause;
 use crate::engine::patience::Patience;
-use crate::engine::routes::{Answer, Route, Routes};
+use crate::engine::routes::{Answer, Ended, Latencies, Route, Routes, SURGE};
 use crate::words::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// A bottleneck ends when it has held back no call for this long, and for three latencies.
 const IDLE: Nanos = 3 * SECOND / 2;
 /// Probes fall on this grid of the wall clock, so that replicas make them together.
 const PROBE_EVERY: Nanos = 8 * SECOND;
-/// Demand surges at this multiple of what the routes needed before the trouble.
-const SURGE: f64 = 1.5;
 /// The smallest routes are light, up to this share of the work between them.
 const LIGHT: f64 = 0.3;
+/// A usual latency is revised if calls take this many times as long, and a guess if it is the next too long.
+const SLOWED: f64 = 2.0;
+const GUESSED: f64 = 1.5;
+/// A difference of delays is rough, so no guess falls below the quickest other member's latency over this.
+const QUICKEST: f64 = 8.0;
 /// No member has hung before this long.
 const SHORTEST_HANG: Nanos = 300 * MILLISECOND;
 /// After a change of threshold, this share of the calls that ran must end before the next reading.
 const SETTLING: f64 = 0.75;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Bottleneck {
     /// What the settings state of it. With a size it needs no threshold.
     pool: Option<Pool>,
@@ -46,23 +49,12 @@ pub(crate) struct Bottleneck {
 
 impl Bottleneck {
     pub(super) fn new(now: Nanos) -> Self {
-        let mut meter = Meter::default();
-        meter.restart(now, 0.0, now);
-        Self {
-            pool: None,
-            members: BTreeMap::new(),
-            meter,
-            last_reading: Reading::default(),
-            threshold: None,
-            patience: Patience::new(now),
-            usual: 0.0,
-            began: now,
-            last_held: now,
-            time_of_day: 0,
-        }
+        let mut this = Self { patience: Patience::new(now), began: now, last_held: now, ..Self::default() };
+        this.meter.restart(now, 0.0, now);
+        this
     }
 
-    pub(crate) fn routes(&self) -> impl ExactSizeIterator<Item = RouteId> {
+    pub(crate) fn routes(&self) -> impl ExactSizeIterator<Item = RouteId> + Clone {
         self.members.keys().copied()
     }
 
@@ -154,10 +146,12 @@ impl Bottleneck {
         (self.usual * self.slower()) as Nanos
     }
 
-    /// The delay of its late members, but for one.
+    /// The delay of its late members, but for one. A guess of a usual latency counts only for want of better.
     pub(super) fn delay_beside(&self, route: RouteId, routes: &Routes) -> f64 {
         let others = self.routes().filter(|id| *id != route).map(|id| routes.get(id));
-        shared_delay(others.map(|route| (route.latencies(), route.answer_rate())))
+        let has_sure = others.clone().any(|route| !route.latencies().is_guess());
+        let others = others.filter(|route| !has_sure || !route.latencies().is_guess());
+        shared_delay(others.map(|route| (route.latencies(), route.rates().served())))
     }
 
     /// A member that holds slots and answers nothing, and would come to hold them all.
@@ -182,10 +176,28 @@ impl Bottleneck {
         self.last_held = now;
     }
 
+    fn is_slow(&self) -> bool {
+        self.last_reading.latency() > 2.0
+    }
+
+    /// Whether a queue is likely on a route, and its calls still wait for the search to show it.
+    pub(crate) fn suspects_queue(&self, route: &Route) -> bool {
+        let is_under_test = |own: &Threshold| own.is_undecided() && route.in_flight() <= 2 * own.calls();
+        let piles_up = route.latencies().is_late() && (route.piles_up() || self.is_slow());
+        route.surges() && piles_up && self.threshold.as_ref().is_some_and(is_under_test)
+    }
+
+    /// Whether calls pile up that it must not hold back. A new bottleneck would not know that.
+    pub(super) fn stands_aside(&self, routes: &Routes) -> bool {
+        let running = self.sum(routes, |route| route.stated_slots() as f64);
+        self.threshold.as_ref().is_some_and(Threshold::forbids_a_cut)
+            && running > 8.0 * self.sum(routes, Route::need)
+    }
+
     /// When it ends, if no further call is held back.
     pub(super) fn idle_at(&self) -> Nanos {
         // While calls are slow and no queue has been shown, a backlog may still be on its way to the threshold.
-        let is_pending = !self.has_queue() && self.last_reading.latency() > 2.0;
+        let is_pending = !self.has_queue() && self.is_slow();
         let idle = IDLE.max(self.usual_latency().saturating_mul(3));
         self.last_held.saturating_add(idle.saturating_mul(if is_pending { 8 } else { 1 }))
     }
@@ -260,13 +272,56 @@ impl Bottleneck {
         let cause = if passes_grid && is_shed && self.threshold.as_mut()?.probe() {
             Cause::Probe
         } else {
-            self.last_reading = self.meter.answer(answer, pace as f64, self.threshold.as_ref()?.target())?;
-            let surges = self.sum(routes, Route::demand) > SURGE * self.sum(routes, Route::calm_need);
-            let demand = Demand { waiting: self.waiting(routes), surges, is_shed };
+            // A caller whose time went on waiting here must not help to show a queue.
+            let is_own_doing =
+                answer.ended == Ended::GaveUp && answer.waited > answer.latency && !self.has_queue();
+            let answer = Answer { ended: if is_own_doing { Ended::Early } else { answer.ended }, ..*answer };
+            self.last_reading = self.meter.answer(&answer, pace as f64, self.threshold.as_ref()?.target())?;
+            let demand = Demand {
+                waiting: self.waiting(routes),
+                rate: self.sum(routes, |route| route.rates().offered()),
+                surges: self.surges(routes),
+                is_shed,
+            };
             self.threshold.as_mut()?.read(self.last_reading, &demand)
         };
         self.settle(now, before as f64, routes);
         Some(cause)
+    }
+
+    pub(crate) fn surges(&self, routes: &Routes) -> bool {
+        self.sum(routes, Route::demand) > SURGE * self.sum(routes, Route::calm_need)
+    }
+
+    /// Corrects a member's usual latency to what its calls take beyond the others' delay, where that is
+    /// far more, or far less than a guess. Otherwise a quick route would be taken for the flood.
+    pub(super) fn revise(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
+        let route = routes.get(id).latencies();
+        let own = match self.size() {
+            Some(_) => route.is_late().then(|| route.usual() + route.delay() - self.delay_beside(id, routes)),
+            None => self.members.get(&id).and_then(Member::own_latency),
+        };
+        let usual = match own {
+            // On a shared processor a slow route's delay is the longer too, and a surge explains that.
+            Some(own) if own > SLOWED * route.usual() => {
+                (self.size().is_some() || self.has_queue() && !self.surges(routes)).then_some(own)
+            }
+            Some(own) if route.is_guess() => {
+                let sure =
+                    self.routes().map(|id| routes.get(id).latencies()).filter(|route| !route.is_guess());
+                let least = sure.map(Latencies::usual).fold(f64::INFINITY, f64::min) / QUICKEST;
+                Some(own.max(least)).filter(|own| GUESSED * own < route.usual())
+            }
+            _ => None,
+        };
+        let Some(usual) = usual else { return };
+        let before = self.sum(routes, Route::need);
+        routes.edit(id, |route| route.revise(usual));
+        let factor = self.sum(routes, Route::need) / before;
+        if let Some(threshold) = self.threshold.as_mut().filter(|_| factor.ln().abs() > 0.1) {
+            threshold.forget(factor);
+            self.meter.restart(now, 0.0, now);
+        }
     }
 
     /// Has the meter wait until the calls in flight belong to the new threshold.

@@ -31,6 +31,15 @@ impl Threshold {
         matches!(self.state, State::Holding(_))
     }
 
+    /// Whether it is searching, and calls may wait for its next step.
+    pub(super) fn is_undecided(&self) -> bool {
+        matches!(&self.state, State::Searching(search) if !search.has_tried)
+    }
+
+    pub(super) fn forbids_a_cut(&self) -> bool {
+        matches!(&self.state, State::Searching(search) if search.bypass.forbids_a_cut)
+    }
+
     /// The latency with no queue, over the usual one.
     pub(super) fn baseline(&self) -> f64 {
         if let State::Holding(holding) = &self.state { holding.baseline() } else { 1.0 }
@@ -46,7 +55,7 @@ impl Threshold {
         if let State::Holding(holding) = &mut self.state
             && calls as f64 > self.calls / 10.0
         {
-            holding.forget();
+            holding.forget(1.0);
         }
         self.calls += calls as f64;
     }
@@ -54,14 +63,20 @@ impl Threshold {
     /// Takes away that of one that leaves, beside the `others` that run. Tells whether that spoils the readings.
     pub(super) fn narrow(&mut self, calls: usize, others: usize) -> bool {
         let spoils = calls > others / 10;
-        match &mut self.state {
-            State::Searching(search) if spoils => *search = Search::default(),
-            State::Holding(holding) if spoils => holding.forget(),
-            _ => {}
+        if spoils {
+            self.forget(1.0);
         }
         // Room that was made for its calls says nothing about the others'.
         self.calls = (self.calls - calls as f64).min(if spoils { others as f64 } else { f64::MAX }).max(1.0);
         spoils
+    }
+
+    /// Drops the readings, since the routes have changed, or their usual latencies by this factor.
+    pub(super) fn forget(&mut self, factor: f64) {
+        match &mut self.state {
+            State::Searching(search) => *search = Search::default(),
+            State::Holding(holding) => holding.forget(factor),
+        }
     }
 
     /// Begins a probe if it is ready for one.
@@ -76,6 +91,7 @@ impl Threshold {
             State::Searching(search) => match search.read(self.calls, now, demand) {
                 Step::Stay => (self.calls, Cause::Holding),
                 Step::Double => (2.0 * now.calls.max(self.calls), Cause::NoQueue),
+                Step::Halve => (self.calls / 2.0, Cause::Probe),
                 Step::Flat(enough) => {
                     let readings = search.above(enough).chain([now]).collect();
                     self.state = State::Holding(Holding::new(readings, true));
@@ -88,7 +104,7 @@ impl Threshold {
             },
         };
         if cause == Cause::NoQueue && self.is_shown() {
-            self.state = State::Searching(Search::default());
+            self.state = State::Searching(Search::after(&now));
         }
         self.calls = calls.max(1.0);
         cause
@@ -99,7 +115,7 @@ impl Threshold {
 mod tests {
     use super::*;
 
-    const WAITING: Demand = Demand { waiting: 100_000, surges: false, is_shed: false };
+    const WAITING: Demand = Demand { waiting: 100_000, rate: 0.0, surges: false, is_shed: false };
     const SHED: Demand = Demand { is_shed: true, ..WAITING };
 
     /// Takes readings of a pool whose calls take this multiple of their usual time. Gives the least threshold.

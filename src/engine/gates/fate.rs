@@ -67,7 +67,17 @@ impl Gates<'_> {
             || matches!(self.fate(party), Fate::Shed(_))
     }
 
-    /// Whether a line serves its newest calls first.
+    /// Whether a line serves its newest calls first, since the callers of its oldest are leaving.
+    pub(crate) fn serves_newest(&self, line: Line) -> bool {
+        let is_stale = |own: &Bottleneck| {
+            let mut routes = own.routes().map(|id| self.routes.get(id));
+            !own.has_queue()
+                && routes.any(|route| route.longest_stay().is_some() && own.suspects_queue(route))
+        };
+        self.sheds(line) || self.bottlenecks.get(line).is_some_and(is_stale) && !self.config.strict_fifo
+    }
+
+    /// Whether a line's calls are being shed, in any order.
     pub(crate) fn sheds(&self, line: Line) -> bool {
         let own = self.bottlenecks.get(line).is_some_and(|bottleneck| {
             // A trial call is to show how its route does now.

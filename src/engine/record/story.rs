@@ -17,7 +17,7 @@ const LONGEST_PEAK: Nanos = 10 * SECOND;
 /// Demand has not risen while it stays under this multiple of what it was.
 const SAME_DEMAND: f64 = 1.2;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Part {
     id: RouteId,
     /// The route's counts when it was last looked at.
@@ -36,7 +36,7 @@ struct Part {
     pattern: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Story {
     began: Nanos,
     /// When it was last seen under way, or was first seen not to be.
@@ -57,19 +57,8 @@ pub(super) struct Story {
 
 impl Story {
     pub(super) fn begin(gates: &Gates<'_>) -> Self {
-        Self {
-            began: gates.now,
-            until: gates.now,
-            is_over: false,
-            is_shadow: gates.config.shadow,
-            evidence: Default::default(),
-            parts: BTreeMap::new(),
-            pool: None,
-            senders: Senders::default(),
-            full: 0,
-            window: 0,
-            looked: gates.now,
-        }
+        let now = gates.now;
+        Self { began: now, until: now, looked: now, is_shadow: gates.config.shadow, ..Self::default() }
     }
 
     /// Counts a route's calls from the last sweep on, so that none of its refusals is missed.
@@ -79,22 +68,11 @@ impl Story {
             return;
         }
         let Counts { refused, spared, .. } = books.total.since(books.swept);
-        let (before, cost, none) = (books.calm_demand(), gates.cost_of(id) as f64, Counts::default());
-        let new = Part {
-            id,
-            seen: none,
-            all: none,
-            full: none,
-            window: 0,
-            peak: 0.0,
-            before,
-            cost,
-            latency: 0.0,
-            pattern: gates.routes.pattern(id),
-        };
+        let (before, cost) = (books.calm_demand(), gates.cost_of(id) as f64);
+        let new = Part { before, cost, pattern: gates.routes.pattern(id), ..Part::default() };
         let part = self.parts.entry(name.clone()).or_insert(new);
         (part.id, part.seen) = (id, books.total);
-        part.all.add(Counts { refused, spared, ..none });
+        part.all.add(Counts { refused, spared, ..Counts::default() });
     }
 
     /// Takes over a later story, whose routes have turned out to share its bottleneck.

@@ -1,6 +1,7 @@
 //! Running calls as cursors in the cache's histogram: pressure, write-off and trial calls.
 
 use super::cutoff::Cutoff;
+use super::pin::Pin;
 use crate::config::{CLASSIC_CACHE_CAPACITY, CLASSIC_CACHE_SPAN, IssConfig, Policy};
 use crate::mechanisms::{BucketId, Histogram, Shape};
 use crate::words::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
@@ -16,8 +17,8 @@ const SHORTEST_SPAN: Nanos = 5 * SECOND;
 const LONGEST_TRIAL_GAP: Nanos = 400 * MILLISECOND;
 const TRIALS_IN_A_CUTOFF: Nanos = 8;
 
-/// Each running call holds a cursor on its bucket, and needs no storage of its own.
-#[derive(Debug)]
+/// Each running call holds a cursor on its bucket, and needs no storage of its own. It must be configured first.
+#[derive(Debug, Default)]
 pub(crate) struct Cursors {
     histogram: Histogram,
     held: usize,
@@ -28,6 +29,7 @@ pub(crate) struct Cursors {
     /// Only these write calls off at the cutoff. Cache hits overtake any queue, however short.
     usual_success: Overtaking,
     cutoff: Cutoff,
+    pin: Pin,
     next_trial: Nanos,
 }
 
@@ -48,7 +50,7 @@ impl Overtaking {
 }
 
 /// What is `None` follows the measured latency.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CacheSettings {
     capacity: Option<usize>,
     span: Option<Nanos>,
@@ -83,22 +85,6 @@ struct Limits {
 }
 
 impl Cursors {
-    pub(crate) fn new(settings: CacheSettings) -> Self {
-        let mut this = Self {
-            histogram: Histogram::new(Shape::new(1, 0, 1)),
-            held: 0,
-            written_off: 0,
-            settings,
-            limits: Limits::default(),
-            any_success: Overtaking::default(),
-            usual_success: Overtaking::default(),
-            cutoff: Cutoff::default(),
-            next_trial: 0,
-        };
-        this.fit();
-        this
-    }
-
     pub(crate) fn configure(&mut self, settings: CacheSettings) {
         (self.settings, self.next_trial) = (settings, 0);
         self.fit();
@@ -114,16 +100,33 @@ impl Cursors {
         self.written_off
     }
 
-    /// How long the oldest cursor has been held, at least.
-    pub(super) fn oldest_age(&self, now: Nanos) -> Nanos {
-        self.histogram.oldest().map_or(0, |bucket| now.saturating_sub(bucket.newest))
+    /// How long the oldest bucket has been held with no answer to any call. Every hang is judged by it.
+    pub(crate) fn silence(&self, now: Nanos) -> Nanos {
+        let since = self.histogram.oldest().map(|bucket| self.pin.unanswered_since(bucket.oldest));
+        now.saturating_sub(since.unwrap_or(now))
     }
 
-    /// Whether the cache is full with a cursor in its oldest bucket, and no write-off is due.
+    pub(super) fn pin_mut(&mut self) -> &mut Pin {
+        &mut self.pin
+    }
+
+    /// Lets a call that was given up pin the oldest bucket. Tells whether that brings pressure.
+    pub(super) fn given_up(&mut self, now: Nanos, started: Nanos, usual: Nanos) -> bool {
+        let was_pinned = self.pin.holds(now, self.held);
+        // While more patient callers are still waiting, their cursors will tell.
+        let age = self.histogram.oldest().map_or(0, |bucket| now.saturating_sub(bucket.newest));
+        if age / 2 < now.saturating_sub(started) {
+            self.pin.given_up(now, started, started.saturating_add(usual.saturating_mul(4)), SHORTEST_SPAN);
+        }
+        !was_pinned && self.pin.holds(now, self.held)
+    }
+
+    /// Whether the oldest bucket is pinned, or holds a cursor of a full cache and no write-off is due.
     #[inline]
     pub(crate) fn under_pressure(&self, now: Nanos) -> bool {
         // Leading buckets without a cursor are purged at once, so any oldest bucket holds one.
         self.is_full(now, self.limits.span) && !self.is_overtaken(now, self.any_success)
+            || self.pin.holds(now, self.held)
     }
 
     /// Whether it is safe to hear of this many calls late.
@@ -144,7 +147,7 @@ impl Cursors {
         };
         let write_off =
             if self.is_overtaken(now, self.usual_success) { after(self.limits.cutoff) } else { NEVER };
-        [after(self.limits.span), write_off, self.next_trial]
+        [after(self.limits.span), write_off, self.next_trial, self.pin.expires()]
             .into_iter()
             .filter(|at| *at > now)
             .min()
@@ -203,6 +206,9 @@ impl Cursors {
     /// Writes off the overdue buckets that later calls have overtaken. `short_of_slots` makes it sooner.
     #[inline]
     pub(crate) fn write_off(&mut self, now: Nanos, short_of_slots: bool) {
+        if !self.pin.holds(now, self.held) {
+            self.pin.lift();
+        }
         while self.is_overtaken(now, self.any_success) {
             let by_cutoff = self.is_overtaken(now, self.usual_success)
                 && (short_of_slots || self.histogram.len() - self.held >= OVERTAKERS);

@@ -1,7 +1,8 @@
 //! A route's usual and present latencies, and whether its calls have become late.
 
+use crate::engine::call::Ending;
 use crate::mechanisms::{ServiceStatistics, Sums};
-use crate::words::Nanos;
+use crate::words::{MILLISECOND, Nanos, Outcome};
 
 /// The calls that make a route measured, and those after which its usual latency is well known.
 pub(super) const FIRST_CALLS: u32 = 8;
@@ -13,11 +14,21 @@ const LATE: f64 = 12.0;
 /// Each call counts this many deviations less, so that chance adds up to nothing, and none for more than the next.
 const TOLERANCE: f64 = 0.5;
 const OUTLIER: f64 = 5.0;
+/// An error is work if it took one part in this many of the usual latency, or with none known, the next.
+const WORK_SHARE: Nanos = 3;
+const SHORTEST_WORK: Nanos = MILLISECOND;
+/// With no usual latency, a caller has given up only after this long.
+const SHORTEST_STAY: Nanos = 250 * MILLISECOND;
+/// Calls are at the brink while they take this share of the time after which many of the latest callers leave.
+const BRINK: f64 = 0.85;
+const MANY_LEAVE: f64 = 0.3;
+const LATEST_CALLERS: f64 = 16.0;
 
 /// The end of a call, beside what is usual for its route. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Answer {
     pub(crate) ended: Ended,
+    pub(crate) waited: f64,
     pub(crate) latency: f64,
     pub(crate) usual: f64,
     /// Of the usual latencies, as a share of their mean.
@@ -27,8 +38,9 @@ pub(crate) struct Answer {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Ended {
-    Succeeded,
-    /// It failed, or was dropped within the usual time. That is no evidence.
+    /// It succeeded, or failed after as long as real work takes, as a wrong password does.
+    Worked,
+    /// It failed sooner, or was dropped within the usual time. That is no evidence.
     Early,
     /// Its caller left, or it timed out, after longer than that.
     GaveUp,
@@ -44,6 +56,10 @@ pub(crate) struct Latencies {
     deviation: f64,
     known: f64,
     lateness: f64,
+    /// The share of the latest callers who left after longer than usual.
+    leaving: f64,
+    is_disowned: bool,
+    pub(super) began_in_trouble: bool,
 }
 
 impl Default for Latencies {
@@ -55,6 +71,9 @@ impl Default for Latencies {
             deviation: 0.0,
             known: 0.0,
             lateness: 0.0,
+            leaving: 0.0,
+            is_disowned: false,
+            began_in_trouble: false,
         }
     }
 }
@@ -70,7 +89,7 @@ impl Latencies {
         self.known >= WELL_KNOWN
     }
 
-    /// The mean latency with no queue, in nanoseconds. Zero until a call has succeeded.
+    /// The mean latency with no queue, in nanoseconds. Zero until a call has done its work.
     #[inline]
     pub(crate) fn usual(&self) -> f64 {
         self.usual
@@ -105,13 +124,31 @@ impl Latencies {
 
     /// Whether a caller that leaves after this long has given up, and is not merely impatient.
     pub(crate) fn is_overdue(&self, after: Nanos) -> bool {
-        self.known > 0.0 && after as f64 > self.usual * (1.0 + 2.0 * self.deviation)
+        if self.known > 0.0 {
+            after as f64 > self.usual * (1.0 + 2.0 * self.deviation)
+        } else {
+            after > SHORTEST_STAY
+        }
+    }
+
+    /// What the end of a call that waited and ran for this long says of the route.
+    #[inline]
+    pub(super) fn judge(&self, ending: &Ending, waited: Nanos, latency: Nanos) -> Ended {
+        let is_work = || latency > self.usual_nanos().map_or(SHORTEST_WORK, |usual| usual / WORK_SHARE);
+        match ending.outcome {
+            Outcome::Success => Ended::Worked,
+            Outcome::Failure if !ending.is_refused && is_work() => Ended::Worked,
+            Outcome::Cancelled if self.is_overdue(waited + latency) => Ended::GaveUp,
+            Outcome::Overload if self.is_overdue(latency) => Ended::GaveUp,
+            _ => Ended::Early,
+        }
     }
 
     #[inline]
-    pub(crate) fn answer(&self, ended: Ended, latency: Nanos) -> Option<Answer> {
+    pub(crate) fn answer(&self, ended: Ended, waited: Nanos, latency: Nanos) -> Option<Answer> {
         self.is_measured().then_some(Answer {
             ended,
+            waited: waited as f64,
             latency: latency as f64,
             usual: self.usual,
             deviation: self.deviation,
@@ -119,10 +156,12 @@ impl Latencies {
         })
     }
 
-    /// Takes in any success.
+    /// Takes in any call that did its work.
     #[inline]
     pub(crate) fn observe(&mut self, latency: Nanos) {
         self.latest.record(latency);
+        // Cut off, since arithmetic on subnormal numbers is slow.
+        self.leaving = (self.leaving - self.leaving / LATEST_CALLERS).max(1e-6);
         if self.is_measured() {
             let deviations = (latency as f64 / self.usual - 1.0) / self.deviation;
             self.lateness = (self.lateness + deviations.min(OUTLIER) - TOLERANCE).clamp(0.0, 2.0 * LATE);
@@ -134,7 +173,30 @@ impl Latencies {
         self.latest.record_many(successes);
     }
 
-    /// Takes in a success that met no queue.
+    /// Takes in a caller who left. If many do, just after the others are answered, a queue has grown
+    /// to their timeout and been learned as usual. The usual latency is then disowned, once each time.
+    pub(super) fn left_after(&mut self, after: Nanos) {
+        let after = after as f64;
+        self.is_disowned &= self.leaving > MANY_LEAVE / 30.0;
+        self.leaving += (f64::from(u8::from(after > self.usual)) - self.leaving) / LATEST_CALLERS;
+        let is_at_brink = self.usual > after / 2.0 && self.usual + self.delay() > BRINK * after;
+        if is_at_brink && self.leaving > MANY_LEAVE && !std::mem::replace(&mut self.is_disowned, true) {
+            self.revise(after / 8.0);
+        }
+    }
+
+    /// Whether its usual latency rests on calls that began amid trouble, and may have met a queue.
+    pub(crate) fn is_guess(&self) -> bool {
+        self.began_in_trouble && !self.is_well_known()
+    }
+
+    /// Starts again from this usual latency, as if the first calls had taken it.
+    pub(super) fn revise(&mut self, usual: f64) {
+        self.unqueued = Self::default().unqueued;
+        (0..FIRST_CALLS).for_each(|_| self.learn(usual as Nanos));
+    }
+
+    /// Takes in such a call that met no queue.
     #[inline]
     pub(super) fn learn(&mut self, latency: Nanos) {
         // A paused clock gives calls of no length, which no ratio can be taken of.
@@ -170,8 +232,6 @@ mod tests {
     #[test]
     fn a_caller_gives_up_only_after_longer_than_calls_usually_take() {
         let route = Latencies::steady(100);
-        assert!(
-            !route.is_overdue(100) && route.is_overdue(150) && !Latencies::default().is_overdue(Nanos::MAX)
-        );
+        assert!(!route.is_overdue(100) && route.is_overdue(150) && !Latencies::default().is_overdue(150));
     }
 }

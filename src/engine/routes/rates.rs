@@ -9,7 +9,7 @@ const KNOWN_AFTER: f64 = 4.0;
 const CALM_SPANS: f64 = 30.0;
 
 #[derive(Debug, Default)]
-pub(super) struct Rates {
+pub(crate) struct Rates {
     calm_spans: f64,
     opened: Nanos,
     arrivals: u32,
@@ -37,16 +37,16 @@ impl Rates {
         self.answers += calls;
     }
 
-    pub(super) fn offered(&self) -> f64 {
+    pub(crate) fn offered(&self) -> f64 {
         self.offered
     }
 
-    pub(super) fn served(&self) -> f64 {
+    pub(crate) fn served(&self) -> f64 {
         self.served
     }
 
     /// Zero until the route has been calm for a few spans.
-    pub(super) fn calm(&self) -> f64 {
+    pub(crate) fn calm(&self) -> f64 {
         if self.calm_spans >= KNOWN_AFTER { self.calm } else { 0.0 }
     }
 

@@ -12,7 +12,7 @@ const BAND_START: usize = 20;
 /// What a load report takes a layer to bear whose threshold is not stated. Only overload shows the truth.
 const NOMINAL: usize = 100;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Limits {
     policy: Policy,
     min: usize,
@@ -33,19 +33,7 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub(crate) fn new(config: &IssConfig) -> Self {
-        let mut this = Self {
-            policy: Policy::Adaptive,
-            min: 0,
-            max: 0,
-            ceiling: 0,
-            start: None,
-            band_threshold: 0,
-            has_fresh_mean: false,
-            has_mean: false,
-            cache: None,
-            cache_applies: false,
-            patience: Patience::new(0),
-        };
+        let mut this = Self::default();
         this.configure(config);
         this
     }
@@ -60,9 +48,9 @@ impl Limits {
         self.band_threshold = self.band_threshold.clamp(self.min, self.max);
         let settings = CacheSettings::for_layer(config);
         self.cache_applies = settings.is_some();
-        settings.inspect(|settings| {
-            self.cache.get_or_insert_with(|| Cursors::new(*settings)).configure(*settings)
-        });
+        if let Some(settings) = settings {
+            self.cache.get_or_insert_default().configure(settings);
+        }
     }
 
     /// The calls and jobs that may run at once, whatever the bottlenecks allow.

@@ -12,60 +12,48 @@ use crate::words::{NEVER, Nanos, Outcome, Reason, SECOND, nanos};
 
 impl Traffic {
     pub(crate) fn admit(&mut self, party: Party, group: Grouping, entry: Entry) -> Slot {
-        let (now, id, is_trial, tenant) =
-            (self.now, party.route, entry == Entry::Trial, self.caps.counted(party.tenant));
+        let (now, id, tenant) = (self.now, party.route, self.caps.counted(party.tenant));
         tenant.inspect(|tenant| self.caps.count(*tenant, 1));
         let is_overloaded = self.gates().is_overloaded(id);
-        self.sequence += 1;
-        let entry = self.routes.edit(id, |route| {
+        self.routes.edit(id, |route| {
             route.extra_slots += party.terms.extra_slots as usize;
-            route.admit(now, id, 1, is_trial)
+            if !self.bottlenecks.is_empty() {
+                route.meets_trouble();
+            }
         });
+        let slot = self.begin(id, group, now, 1, entry == Entry::Trial);
         if let Some(bottleneck) = self.bottlenecks.get_mut(self.routes.get(id).bottleneck()) {
             bottleneck.count_calls(now, &self.routes);
         }
-        Slot {
-            sequence: self.sequence,
-            arrived: now,
-            started: now,
-            deadline: NEVER,
-            group,
-            entry,
-            tenant,
-            terms: party.terms,
-            layer_bucket: self.limits.cache_mut(false).map(|cache| {
-                let bucket = cache.admit(now, 1, is_trial);
-                // This call may have filled it, and no timer would tell.
-                cache.write_off(now, false);
-                bucket
-            }),
-            charge: None,
-            is_overloaded,
+        // This call may have filled the cache, and no timer would tell.
+        if let Some(cache) = self.limits.cache_mut(false) {
+            cache.write_off(now, false);
         }
+        Slot { tenant, terms: party.terms, is_overloaded, ..slot }
     }
 
     /// Counts calls that began at `started` without asking, as those of a free route may.
     pub(crate) fn admit_free(&mut self, resolved: &Resolved, started: Nanos, calls: u32) -> Slot {
         let id = self.routes.confirm(started, resolved.route, resolved.key);
+        self.routes.edit(id, |route| route.arrived(calls));
+        self.begin(id, resolved.group, started, calls, false)
+    }
+
+    fn begin(&mut self, id: RouteId, group: Grouping, started: Nanos, calls: u32, is_trial: bool) -> Slot {
         self.sequence += u64::from(calls);
-        let entry = self.routes.edit(id, |route| {
-            route.arrived(calls);
-            route.admit(started, id, calls, false)
-        });
-        let (sequence, group) = (self.sequence, resolved.group);
         Slot {
-            sequence,
+            sequence: self.sequence,
             arrived: started,
             started,
             deadline: NEVER,
             group,
-            entry,
+            entry: self.routes.edit(id, |route| route.admit(started, id, calls, is_trial)),
             tenant: None,
             terms: Terms::default(),
             layer_bucket: self
                 .limits
                 .cache_mut(false)
-                .map(|cache| cache.admit(started, calls as usize, false)),
+                .map(|cache| cache.admit(started, calls as usize, is_trial)),
             is_overloaded: false,
             charge: None,
         }
@@ -80,10 +68,10 @@ impl Traffic {
         slot.tenant.inspect(|tenant| self.caps.count(*tenant, -1));
         let has_waiters = self.routes.waiters(id) > 0;
         // A queue that its routes share explains their timeouts, and its threshold deals with them.
-        let may_stall =
+        let may_pin =
             self.gates().bottleneck(id).is_none_or(|own| own.routes().len() == 1 || !own.delays(id));
         let release = self.routes.edit(id, |route| {
-            let release = route.release(ended, slot, ending, may_stall);
+            let release = route.release(ended, slot, ending, may_pin);
             route.advance(ended, has_waiters);
             release
         });

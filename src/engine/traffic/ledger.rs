@@ -22,7 +22,7 @@ struct Group {
     tally: Tally,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Ledger {
     tally: Tally,
     totals: Totals,
@@ -41,17 +41,13 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn new(config: &IssConfig) -> Self {
         let shape = (config.statistics_groups, config.samples_per_group);
+        let (statistics, max_groups) = (|| ServiceStatistics::new(shape.0, shape.1), config.max_groups);
         Self {
-            tally: Tally::default(),
-            totals: Totals::default(),
-            failing: 0.0,
-            calm_time: None,
-            service_time: ServiceStatistics::new(shape.0, shape.1),
-            time_since_arrival: ServiceStatistics::new(shape.0, shape.1),
-            groups: Vec::new(),
-            by_name: HashMap::default(),
-            max_groups: config.max_groups,
+            time_since_arrival: statistics(),
+            service_time: statistics(),
+            max_groups,
             shape,
+            ..Self::default()
         }
     }
 

@@ -28,8 +28,8 @@ impl Traffic {
     }
 
     /// Notes a waiter whose caller gave up.
-    pub(crate) fn deserted(&mut self, id: RouteId) {
-        self.routes.edit(id, |route| route.deserted());
+    pub(crate) fn deserted(&mut self, id: RouteId, after: Nanos) {
+        self.routes.edit(id, |route| route.deserted(after));
     }
 
     pub(crate) fn held_back(&mut self, party: Party) {
@@ -65,9 +65,13 @@ impl Traffic {
         if !matches!(news, News::Answered { .. }) && self.gates().full_cap(party).is_some() {
             return;
         }
+        let is_shown = self.bottlenecks.get(route.bottleneck()).is_some_and(|own| {
+            own.has_queue()
+                && (own.patience().sheds(now) || !self.bottlenecks.is_behind_a_hang(now, own, &self.routes))
+        });
         if let Some(own) = self.bottlenecks.get_mut(route.bottleneck()) {
             let (latency, has_queue) =
-                (own.usual_latency(), own.has_queue() || own.size().is_some() || route.cap_is_proven());
+                (own.usual_latency(), is_shown || own.size().is_some() || route.cap_is_proven());
             if moves_stated || route.cap().is_none() && own.size().is_none() {
                 own.patience_mut().hear(now, news, latency, has_queue);
             }

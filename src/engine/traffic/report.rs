@@ -13,31 +13,17 @@ pub(crate) struct Cadence {
     direct_calls: u64,
     reevaluations: u32,
     last_report: Option<Nanos>,
+    /// The threshold in the last report.
     last_threshold: Option<usize>,
 }
 
 impl Cadence {
-    /// Counts a call that ended, and tells whether a re-evaluation is due.
-    #[inline]
-    pub(crate) fn ended(&mut self, direct: bool) -> bool {
-        !direct || self.ended_directly(1) > 0
-    }
-
     /// Counts calls that did not wait, and gives the re-evaluations that are due.
     #[inline]
     pub(crate) fn ended_directly(&mut self, calls: u64) -> u64 {
         let calls = self.direct_calls + calls;
         self.direct_calls = calls % DIRECT_CALLS_PER_REEVALUATION;
         calls / DIRECT_CALLS_PER_REEVALUATION
-    }
-
-    /// The threshold in the last report.
-    pub(crate) fn last_threshold(&self) -> Option<usize> {
-        self.last_threshold
-    }
-
-    pub(crate) fn reported(&mut self, threshold: usize) {
-        self.last_threshold = Some(threshold);
     }
 
     /// Counts a re-evaluation, and tells whether it is reported.
@@ -55,7 +41,7 @@ impl Traffic {
     /// Counts a call or job that has ended, and re-evaluates the threshold and reports when that is due.
     #[inline]
     pub(crate) fn reevaluate_if_due(&mut self, was_direct: bool, waiting: usize) {
-        if self.cadence.ended(was_direct) {
+        if !was_direct || self.cadence.ended_directly(1) > 0 {
             self.reevaluate(waiting);
         }
     }
@@ -70,7 +56,7 @@ impl Traffic {
         let (threshold_before, range, band) = match self.config.policy {
             Policy::Fixed(calls) => (calls, (calls, calls), None),
             Policy::Band { low, high } => (band_before, range, Some((nanos(low), nanos(high)))),
-            Policy::Adaptive => (self.cadence.last_threshold().unwrap_or(gates.threshold()), range, None),
+            Policy::Adaptive => (self.cadence.last_threshold.unwrap_or(gates.threshold()), range, None),
         };
         let busiest = self.routes.iter().max_by(|(_, a), (_, b)| a.demand().total_cmp(&b.demand()));
         let report = Report {
@@ -87,7 +73,7 @@ impl Traffic {
                 .and_then(|(id, _)| gates.usual_of(id))
                 .filter(|_| self.config.policy == Policy::Adaptive),
         };
-        self.cadence.reported(report.threshold);
+        self.cadence.last_threshold = Some(report.threshold);
         self.notices().push(Notice::Report(report));
     }
 }

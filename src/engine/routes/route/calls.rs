@@ -32,50 +32,59 @@ impl Route {
         let (beside, is_early) = (self.in_flight() as u32, self.early_places > 0 && calls == 1);
         self.cap.admitted(beside, calls);
         self.early_places -= u32::from(is_early);
-        if beside == 0 {
-            self.silent_since = now;
-        }
         Receipt { route, bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
     }
 
-    /// With `may_stall`, callers who all time out put it under pressure.
+    /// Notes that its next call begins while a bottleneck exists.
+    pub(crate) fn meets_trouble(&mut self) {
+        self.latencies.began_in_trouble |= self.early_places > 0;
+    }
+
+    /// With `may_pin`, a call that was given up counts towards pressure.
     #[inline]
-    pub(crate) fn release(&mut self, now: Nanos, slot: &Slot, ending: &Ending, may_stall: bool) -> Release {
+    pub(crate) fn release(&mut self, now: Nanos, slot: &Slot, ending: &Ending, may_pin: bool) -> Release {
         let Slot { entry, arrived, started, .. } = slot;
         let (waited, latency) = (started - arrived, now.saturating_sub(*started));
-        let (success, usual) = (ending.outcome == Outcome::Success, self.latencies.usual_nanos());
-        let counted =
-            self.cursors.release(now, entry.bucket, success.then_some(latency), usual.unwrap_or(latency));
+        if ending.outcome == Outcome::Cancelled {
+            self.latencies.left_after(waited + latency);
+        }
+        let ended = self.latencies.judge(ending, waited, latency);
+        // A slow 500 may be a dependency's timeout, and shows no more than a quick one that a hang is over.
+        let is_answered = ended == Ended::Worked && !ending.is_fault();
+        let usual = self.latencies.usual_nanos().unwrap_or(latency);
+        let counted = self.cursors.release(now, entry.bucket, is_answered.then_some(latency), usual);
         self.extra_slots = self.extra_slots.saturating_sub(slot.terms.extra_slots as usize);
-        self.early_places += u32::from(entry.is_early && !success);
+        self.early_places += u32::from(entry.is_early && ended != Ended::Worked);
         self.books.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
         if ending.is_fault() {
             self.books.failed(now);
         }
-        let ended = match ending.outcome {
-            Outcome::Success => Ended::Succeeded,
-            Outcome::Cancelled if self.latencies.is_overdue(waited + latency) => Ended::GaveUp,
-            Outcome::Overload if self.latencies.is_overdue(latency) => Ended::GaveUp,
-            _ => Ended::Early,
-        };
         if counted {
             self.rates.answered(self.share_of_a_call(ended, latency));
         }
+        let answer = self.latencies.answer(ended, waited, latency).filter(|_| counted);
+        let answer = answer.map(|answer| Answer { slots: slot.terms.slots() as f64, ..answer });
+        let attempt =
+            Attempt { started: *started, ended: now, level: entry.beside, running: self.in_flight() };
+        let mut cause = None;
+        match ending.outcome {
+            Outcome::Success => self.succeeded(&attempt),
+            Outcome::Cancelled => {}
+            _ => cause = self.failed(&attempt, ending.is_refused),
+        }
+        match ended {
+            Ended::Worked => cause = self.worked(now, entry, latency, counted),
+            Ended::GaveUp => self.deserted(waited + latency),
+            Ended::Early => {}
+        }
         // A caller whose time went on waiting here says nothing about the service.
-        let has_timed_out = ended == Ended::GaveUp && latency >= waited;
-        let answer = self
-            .latencies
-            .answer(ended, latency)
-            .filter(|_| counted)
-            .map(|answer| Answer { slots: slot.terms.slots() as f64, ..answer });
-        let cause = match ending.outcome {
-            Outcome::Success => self.succeeded(now, entry, *started, counted),
-            Outcome::Cancelled => {
-                (has_timed_out && may_stall).then(|| self.timed_out(now, latency)).flatten()
-            }
-            _ => self.failed(&self.attempt(now, entry, *started), ending.is_refused),
-        };
-        self.is_deserted |= ended == Ended::GaveUp;
+        let has_timed_out =
+            ended == Ended::GaveUp && ending.outcome == Outcome::Cancelled && latency >= waited;
+        if has_timed_out && may_pin && self.adapts && self.cursors.given_up(now, *started, usual) {
+            cause = Some(Cause::Timeouts);
+        } else if is_answered && self.answered(now, latency) {
+            cause = Some(Cause::Recovered);
+        }
         Release { counted, cause, answer }
     }
 
@@ -94,10 +103,7 @@ impl Route {
         self.successes += successes.count();
         self.books.total.answered += successes.count();
         self.cap.count_successes(calls);
-        if successes.mean().is_some_and(|latency| self.is_work(latency)) {
-            (self.silent_since, self.is_deserted) = (now, false);
-            self.timeouts.counted_answers(now);
-        }
+        self.answered(now, successes.mean().unwrap_or(0));
         if counted {
             self.latencies.observe_many(successes);
             self.rates.answered(calls.into());
@@ -106,15 +112,25 @@ impl Route {
     }
 
     #[inline]
-    fn succeeded(&mut self, now: Nanos, entry: &Receipt, started: Nanos, counted: bool) -> Option<Cause> {
-        let (latency, was_measured) = (now.saturating_sub(started), self.latencies.is_measured());
+    fn succeeded(&mut self, call: &Attempt) {
         (self.successes, self.is_succeeding) = (self.successes + 1, true);
-        self.pause.succeeded(started);
-        self.cap.succeeded(&self.attempt(now, entry, started));
-        if self.is_work(latency) {
-            (self.silent_since, self.is_deserted) = (now, false);
-            self.timeouts.answered(now);
-        }
+        self.pause.succeeded(call.started);
+        self.cap.succeeded(call);
+    }
+
+    /// Takes in a sign that it does not hang, and tells whether that lifts a pin.
+    #[inline]
+    fn answered(&mut self, now: Nanos, latency: Nanos) -> bool {
+        let is_work = 8.0 * latency as f64 >= self.latencies.usual();
+        self.is_deserted &= !is_work;
+        self.cursors.pin_mut().answered(now, is_work)
+    }
+
+    /// Learns from a call that did its work.
+    #[inline]
+    fn worked(&mut self, now: Nanos, entry: &Receipt, latency: Nanos, counted: bool) -> Option<Cause> {
+        let was_measured = self.latencies.is_measured();
+        self.worked += 1;
         if counted {
             self.latencies.observe(latency);
         }
@@ -131,11 +147,10 @@ impl Route {
             self.latencies.learn(latency);
         }
         self.sweep(now);
-        let begins = self.adapts && !was_measured && self.latencies.is_measured();
-        self.stalled_at.take().map(|_| Cause::Recovered).or(begins.then_some(Cause::Starting))
+        (self.adapts && !was_measured && self.latencies.is_measured()).then_some(Cause::Starting)
     }
 
-    /// What a call counts for in the route's throughput. A handler may take as long as it likes to fail.
+    /// What a call counts for in the route's throughput. One that ended early counts by its time.
     #[inline]
     fn share_of_a_call(&self, ended: Ended, latency: Nanos) -> f64 {
         if ended == Ended::Early && self.latencies.is_measured() {
@@ -158,12 +173,6 @@ impl Route {
             && (!self.latencies.is_late() || !self.latencies.is_well_known() || is_slower())
     }
 
-    /// Whether a success did real work, unlike a cache hit.
-    #[inline]
-    fn is_work(&self, latency: Nanos) -> bool {
-        8.0 * latency as f64 >= self.latencies.usual()
-    }
-
     fn failed(&mut self, call: &Attempt, is_refused: bool) -> Option<Cause> {
         self.is_succeeding = false;
         if !(self.adapts && is_refused) {
@@ -173,21 +182,8 @@ impl Route {
         self.cap.refused(call, self.latencies.usual_nanos()).then_some(Cause::Pushback)
     }
 
-    #[inline]
-    fn attempt(&self, ended: Nanos, entry: &Receipt, started: Nanos) -> Attempt {
-        Attempt { started, ended, level: entry.beside, running: self.in_flight() }
-    }
-
     /// Whether so many calls have ended that one of the first must be stuck.
     fn has_turned_over(&self) -> bool {
-        self.successes > 2 * (self.in_flight() as u64 + u64::from(FIRST_CALLS))
-    }
-
-    fn timed_out(&mut self, now: Nanos, latency: Nanos) -> Option<Cause> {
-        // While more patient callers are still waiting, their cursors will tell.
-        let counts = self.adapts && self.cursors.oldest_age(now) / 2 < latency;
-        // Trial calls that time out renew the stall.
-        let stalls = counts && (self.stalled_at.is_some() || self.timeouts.timed_out(now));
-        (stalls && self.stalled_at.replace(now).is_none()).then_some(Cause::Timeouts)
+        self.worked > 2 * (self.in_flight() as u64 + u64::from(FIRST_CALLS))
     }
 }

@@ -1,10 +1,15 @@
 //! The calls that a route holds, beside those that it needs.
 
 use super::Route;
+use crate::engine::routes::rates::Rates;
 use crate::words::Nanos;
 
 /// A free route may hold this multiple of the calls that its throughput needs.
 const HEADROOM: f64 = 3.0;
+/// Until it is measured it needs this many, so that a process which starts in a flood is braked too.
+const FIRST_ALLOWANCE: f64 = 3.0;
+/// Demand surges at this multiple of what it was before the trouble.
+pub(crate) const SURGE: f64 = 1.5;
 
 impl Route {
     /// Its running calls, but for those written off.
@@ -29,7 +34,7 @@ impl Route {
         self.in_flight() + self.written_off() + self.extra_slots
     }
 
-    /// The calls that a free route may hold. Zero for any other, and until it is measured.
+    /// The calls that a free route may hold. Zero for any other.
     #[inline]
     pub(crate) fn allowance(&self) -> usize {
         if self.bottleneck.is_none() { self.allowance } else { 0 }
@@ -51,24 +56,27 @@ impl Route {
         self.in_flight() as f64 > HEADROOM * (self.need() + 1.0)
     }
 
+    /// Whether far more of its calls arrive than before any trouble.
+    pub(crate) fn surges(&self) -> bool {
+        self.rates.offered() > SURGE * self.rates.calm()
+    }
+
     /// What it needed before any trouble.
     pub(crate) fn calm_need(&self) -> f64 {
         self.rates.calm() * self.latencies.usual()
     }
 
-    /// Its answers in a nanosecond, then.
-    pub(crate) fn calm_rate(&self) -> f64 {
-        self.rates.calm()
-    }
-
-    /// Its answers in a nanosecond, lately.
-    pub(crate) fn answer_rate(&self) -> f64 {
-        self.rates.served()
+    pub(crate) fn rates(&self) -> &Rates {
+        &self.rates
     }
 
     /// The calls in flight that its arrivals would need with no queue, by Little's law.
     pub(crate) fn demand(&self) -> f64 {
         self.rates.offered() * self.latencies.usual()
+    }
+
+    pub(crate) fn revise(&mut self, usual: f64) {
+        self.latencies.revise(usual);
     }
 
     /// Keeps the rates current.
@@ -83,8 +91,7 @@ impl Route {
 
     #[inline]
     pub(super) fn fit_allowance(&mut self) {
-        let needed = HEADROOM * self.need();
-        let applies = self.adapts && self.latencies.is_measured();
-        self.allowance = if applies { needed.max(self.tolerated) as usize + 1 } else { 0 };
+        let needed = if self.latencies.is_measured() { HEADROOM * self.need() } else { FIRST_ALLOWANCE };
+        self.allowance = if self.adapts { needed.max(self.tolerated) as usize + 1 } else { 0 };
     }
 }

@@ -6,18 +6,18 @@ mod restrictions;
 
 use std::sync::Arc;
 
+pub(crate) use self::load::SURGE;
 use super::books::Books;
 use super::cap::Cap;
 use super::cursors::{CacheSettings, Cursors};
 use super::latencies::{FIRST_CALLS, Latencies};
 use super::pause::Pause;
 use super::rates::Rates;
-use super::timeouts::Timeouts;
 use crate::config::{IssConfig, Policy, Pool, Rule};
 use crate::engine::ids::BottleneckId;
 use crate::words::{Nanos, SECOND};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Route {
     pub(crate) books: Books,
     /// The entry that caps it or gives it a pool.
@@ -27,7 +27,6 @@ pub(crate) struct Route {
     cursors: Cursors,
     latencies: Latencies,
     rates: Rates,
-    timeouts: Timeouts,
     cap: Cap,
     pause: Pause,
     /// The calls that it may hold before they count towards the brake.
@@ -35,16 +34,17 @@ pub(crate) struct Route {
     /// The calls that it may hold since its last bottleneck let it. It follows the calls in flight down.
     tolerated: f64,
     last_on_time: Nanos,
-    /// Since when it has had calls running, and answered none.
-    silent_since: Nanos,
     /// Whether a caller has given up since the last answer.
     is_deserted: bool,
+    /// The longest that a caller has stayed before giving up, during this trouble.
+    longest_stay: Option<Nanos>,
     bottleneck: Option<BottleneckId>,
     left: Option<BottleneckId>,
-    stalled_at: Option<Nanos>,
     /// Places left among the first calls.
     early_places: u32,
     successes: u64,
+    /// The calls that it has heard of one by one, and that did their work.
+    worked: u64,
     /// Until when every call is a sample, since one was turned down and a cap needs each call's level.
     watched_until: Nanos,
     shedding_until: Nanos,
@@ -56,32 +56,8 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn new(now: Nanos, config: &IssConfig) -> Self {
-        let mut this = Self {
-            books: Books::new(now),
-            rule: None,
-            extra_slots: 0,
-            cursors: Cursors::new(CacheSettings::for_route(config)),
-            latencies: Latencies::default(),
-            rates: Rates::new(now),
-            timeouts: Timeouts::default(),
-            cap: Cap::default(),
-            pause: Pause::default(),
-            allowance: 0,
-            tolerated: 0.0,
-            last_on_time: now,
-            silent_since: now,
-            is_deserted: false,
-            bottleneck: None,
-            left: None,
-            stalled_at: None,
-            early_places: FIRST_CALLS,
-            successes: 0,
-            watched_until: 0,
-            shedding_until: 0,
-            is_succeeding: false,
-            has_own_pressure: false,
-            adapts: false,
-        };
+        let (books, rates) = (Books::new(now), Rates::new(now));
+        let mut this = Self { books, rates, last_on_time: now, early_places: FIRST_CALLS, ..Self::default() };
         this.configure(config, true);
         this
     }
@@ -92,15 +68,18 @@ impl Route {
         self.has_own_pressure = CacheSettings::for_layer(config).is_none();
         self.adapts = config.policy == Policy::Adaptive;
         if !self.adapts {
-            (self.cap, self.stalled_at) = (Cap::default(), None);
+            self.cap = Cap::default();
+            self.cursors.pin_mut().lift();
         } else if starts || !config.slow_start {
             self.cap.start_slowly(config.slow_start);
         }
+        self.fit_allowance();
     }
 
     /// For the route that stands for many: no call's trouble may hold back the others.
     pub(crate) fn never_restrict(&mut self) {
         (self.has_own_pressure, self.adapts, self.cap) = (false, false, Cap::default());
+        self.fit_allowance();
     }
 
     #[inline]
@@ -124,7 +103,7 @@ impl Route {
 
     /// How long it has had calls running, and answered none.
     pub(crate) fn silence(&self, now: Nanos) -> Nanos {
-        if self.in_flight() > 0 { now.saturating_sub(self.silent_since) } else { 0 }
+        self.cursors.silence(now)
     }
 
     /// The same, if an operator should know.
@@ -138,8 +117,13 @@ impl Route {
         self.is_deserted
     }
 
-    pub(crate) fn deserted(&mut self) {
+    pub(crate) fn longest_stay(&self) -> Option<Nanos> {
+        self.longest_stay
+    }
+
+    pub(crate) fn deserted(&mut self, after: Nanos) {
         self.is_deserted = true;
+        self.longest_stay = self.longest_stay.max(self.bottleneck.and(Some(after)));
     }
 
     pub(crate) fn is_succeeding(&self) -> bool {
@@ -179,6 +163,7 @@ impl Route {
     /// Its `waiters` are about to run, which must not brake it again.
     pub(crate) fn leave(&mut self, waiters: usize) {
         (self.left, self.tolerated) = (self.bottleneck.take(), (2 * self.in_flight() + waiters) as f64);
+        self.longest_stay = None;
         self.fit_allowance();
     }
 }

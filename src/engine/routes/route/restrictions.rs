@@ -1,10 +1,7 @@
 //! What holds a route back by itself: pressure, a pause or a cap.
 
 use super::Route;
-use crate::words::{Nanos, SECOND};
-
-/// A stall with no call still unanswered expires after this long.
-const STALL_LASTS: Nanos = SECOND;
+use crate::words::{NEVER, Nanos};
 
 impl Route {
     /// Whether its calls can do without a decision.
@@ -21,8 +18,7 @@ impl Route {
 
     #[inline]
     pub(crate) fn under_pressure(&self, now: Nanos) -> bool {
-        let stalled = |at: Nanos| self.in_flight() > 0 || now < at.saturating_add(STALL_LASTS);
-        self.has_own_pressure && (self.stalled_at.is_some_and(stalled) || self.cursors.under_pressure(now))
+        self.has_own_pressure && self.cursors.under_pressure(now)
     }
 
     pub(crate) fn trial_is_due(&self, now: Nanos) -> bool {
@@ -47,12 +43,7 @@ impl Route {
     /// When time alone may next bring or lift a restriction.
     pub(crate) fn next_change(&self, now: Nanos) -> Nanos {
         // Even with no pressure of its own, a write-off makes room under a pause or a cap.
-        let cursors = self.cursors.next_change(now);
-        let stall = self.stalled_at.map(|at| at.saturating_add(STALL_LASTS)).filter(|at| *at > now);
-        [stall, self.pause.until(now)]
-            .into_iter()
-            .flatten()
-            .fold(cursors.min(self.cap.next_change()), Nanos::min)
+        self.cursors.next_change(now).min(self.cap.next_change()).min(self.pause.until(now).unwrap_or(NEVER))
     }
 
     pub(crate) fn held_a_call(&mut self) {
@@ -72,8 +63,5 @@ impl Route {
     pub(crate) fn advance(&mut self, now: Nanos, has_waiters: bool) {
         self.cursors.write_off(now, has_waiters || self.bottleneck.is_some() || self.excess() > 0);
         self.cap.advance(now, has_waiters);
-        if self.stalled_at.is_some() && !self.under_pressure(now) {
-            self.stalled_at = None;
-        }
     }
 }

@@ -77,15 +77,13 @@ impl Routes {
         config: &IssConfig,
     ) -> RouteId {
         let (name, segments) = address.describe(&self.parameters);
-        RouteId(self.entries.insert(Entry {
+        let index = self.entries.insert(Entry {
             route: Route::new(now, config),
             key,
             host: address.host_key(),
             name: name.into(),
-            claimed_name:
-                (address.source == Source::Method).then(|| {
-                    Address { source: Source::Named, ..*address }.describe(&self.parameters).0.into()
-                }),
+            claimed_name: (address.source == Source::Method)
+                .then(|| Address { source: Source::Named, ..*address }.describe(&self.parameters).0.into()),
             segments,
             frequent: Frequent::default(),
             last_used: now,
@@ -94,7 +92,9 @@ impl Routes {
             may_adopt: true,
             is_unproven: address.source != Source::Named,
             is_free: false,
-        }) as u16)
+        });
+        self.totals.count(&self.entries[index].route, usize::wrapping_add);
+        RouteId(index as u16)
     }
 
     /// A hint covers a route that has never been called only if none of its host's is succeeding.

@@ -70,7 +70,7 @@ impl Totals {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Routes {
     entries: Slab<Entry>,
     by_key: HashMap<u64, RouteId>,
@@ -88,17 +88,7 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub(crate) fn new(config: &IssConfig) -> Self {
-        let mut this = Self {
-            entries: Slab::new(),
-            by_key: HashMap::default(),
-            unproven: VecDeque::new(),
-            hand: 0,
-            parameters: Arc::default(),
-            totals: Totals::default(),
-            capped: HashMap::default(),
-            rules: HashMap::default(),
-            notices: Vec::new(),
-        };
+        let mut this = Self::default();
         this.insert(0, 0, &Address { text: "other", ..Address::default() }, config);
         this.edit(RouteId::OVERFLOW, Route::never_restrict);
         this
@@ -164,7 +154,7 @@ impl Routes {
     pub(crate) fn calm_latency(&self) -> Option<Nanos> {
         let (need, rate) = self
             .iter()
-            .fold((0.0, 0.0), |sums, (_, route)| (sums.0 + route.calm_need(), sums.1 + route.calm_rate()));
+            .fold((0.0, 0.0), |sums, (_, route)| (sums.0 + route.calm_need(), sums.1 + route.rates().calm()));
         (rate > 0.0).then(|| (need / rate) as Nanos)
     }
 

@@ -27,8 +27,8 @@ pub(super) struct Holding {
     phase: Phase,
     /// The latest readings, since the service last changed.
     earlier: Vec<Reading>,
-    /// Whether the last of them was above the target, or the threshold has just leapt.
-    was_above: bool,
+    /// Whether the last of them was far above the target, or the threshold has just leapt.
+    was_far: bool,
     since_probe: u32,
 }
 
@@ -50,7 +50,7 @@ impl Holding {
     /// `is_flat` says that a step up showed the queue, and the next reading is of the step back.
     pub(super) fn new(shown_by: Vec<Reading>, is_flat: bool) -> Self {
         let phase = if is_flat { Phase::Confirming } else { Phase::Steady };
-        Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_above: true, since_probe: 0 }
+        Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_far: true, since_probe: 0 }
     }
 
     pub(super) fn baseline(&self) -> f64 {
@@ -94,7 +94,7 @@ impl Holding {
         }
         let excess = now.latency() / self.target(threshold);
         // The service has changed, so what it did before no longer compares.
-        if !std::mem::replace(&mut self.was_above, excess > SAME) && excess > FAR {
+        if !std::mem::replace(&mut self.was_far, excess > FAR) && excess > FAR {
             self.earlier.clear();
         }
         // Under a surge, other replicas may keep the queue as long as it was.
@@ -204,7 +204,7 @@ impl Holding {
     }
 
     fn halve(&mut self, threshold: f64, back_to: f64) -> f64 {
-        (self.phase, self.since_probe, self.was_above) = (Phase::Probing(back_to), 0, true);
+        (self.phase, self.since_probe, self.was_far) = (Phase::Probing(back_to), 0, true);
         (threshold / 2.0).floor()
     }
 

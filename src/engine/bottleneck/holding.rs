@@ -65,10 +65,18 @@ impl Holding {
         }
     }
 
-    /// Drops what was measured with other routes, or before their usual latencies changed by this factor.
-    pub(super) fn forget(&mut self, factor: f64) {
-        self.baseline = if factor > 1.0 { (self.baseline / factor).max(1.0) } else { self.baseline.min(1.0) };
+    /// What was measured with other routes no longer holds.
+    pub(super) fn forget(&mut self) {
+        self.baseline = self.baseline.min(1.0);
         self.earlier.clear();
+    }
+
+    /// Restates what was measured, since the usual latencies have grown by this factor.
+    pub(super) fn rescale(&mut self, factor: f64) {
+        self.baseline = (self.baseline / factor).max(1.0);
+        for reading in &mut self.earlier {
+            (reading.work, reading.taken) = (reading.work * factor, reading.taken / factor);
+        }
     }
 
     /// Halves a steady threshold, to measure the baseline.

@@ -55,7 +55,7 @@ impl Threshold {
         if let State::Holding(holding) = &mut self.state
             && calls as f64 > self.calls / 10.0
         {
-            holding.forget(1.0);
+            holding.forget();
         }
         self.calls += calls as f64;
     }
@@ -71,11 +71,12 @@ impl Threshold {
         spoils
     }
 
-    /// Drops the readings, since the routes have changed, or their usual latencies by this factor.
+    /// Drops or restates the readings, since the routes have changed, or their usual latencies by this factor.
     pub(super) fn forget(&mut self, factor: f64) {
         match &mut self.state {
             State::Searching(search) => *search = Search::default(),
-            State::Holding(holding) => holding.forget(factor),
+            State::Holding(holding) if factor > 1.0 => holding.rescale(factor),
+            State::Holding(holding) => holding.forget(),
         }
     }
 

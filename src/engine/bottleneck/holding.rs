@@ -102,11 +102,13 @@ impl Holding {
         }
         let excess = now.latency() / self.target(threshold);
         // The service has changed, so what it did before no longer compares.
-        if !std::mem::replace(&mut self.was_far, excess > FAR) && excess > FAR {
+        let has_leapt = |last: &Reading| now.latency() > now.margin() * last.latency_at_most();
+        let was_far = std::mem::replace(&mut self.was_far, excess > FAR);
+        if excess > FAR && !was_far && self.earlier.last().is_some_and(has_leapt) {
             self.earlier.clear();
         }
-        // Under a surge, other replicas may keep the queue as long as it was.
-        if (!demand.surges || threshold <= 1.0) && self.is_futile(&now) {
+        // Under a surge other replicas may keep the queue long, and if few callers stay the cut may be too shallow.
+        if (!demand.surges && now.keeps_many_callers() || threshold <= 1.0) && self.is_futile(&now) {
             return (2.0 * self.most(&now, |reading| reading.calls), Cause::NoQueue);
         }
         let was_first_cut = phase == Phase::Confirming && !self.has_shed;

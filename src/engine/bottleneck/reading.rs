@@ -97,6 +97,10 @@ impl Reading {
         self.given_up - share > MANY * (1.0 - share)
     }
 
+    pub(super) fn keeps_many_callers(&self) -> bool {
+        self.given_up < 1.0 - MANY
+    }
+
     pub(super) fn keeps_callers(&self) -> bool {
         self.given_up < FEW
     }

@@ -176,6 +176,29 @@ mod tests {
     }
 
     #[test]
+    fn noise_around_the_far_mark_does_not_hide_the_work_that_a_cut_has_lost() {
+        let mut threshold = shedding(24.0);
+        let steps = [(35.0, 9.9), (14.7, 6.7), (11.7, 4.5)].map(|(calls, work)| {
+            threshold.read(Reading { error: 0.08, ..Reading::steady(calls, work) }, &SHED);
+            threshold.calls()
+        });
+        let cause = threshold.read(Reading { error: 0.08, ..Reading::steady(7.4, 3.0) }, &SHED);
+        assert_eq!(cause, Cause::Probe, "after thresholds of {steps:?}");
+    }
+
+    #[test]
+    fn a_cut_that_keeps_no_more_callers_is_withdrawn_unless_few_stay() {
+        let after_a_cut = |given_up| {
+            let mut threshold = Threshold::new(400.0);
+            for calls in [400.0, 125.0] {
+                threshold.read(Reading { given_up, ..Reading::steady(calls, 1.0) }, &SHED);
+            }
+            threshold.is_shown()
+        };
+        assert_eq!([0.5, 0.8].map(after_a_cut), [false, true]);
+    }
+
+    #[test]
     fn a_latency_that_falls_meanwhile_was_the_queue_of_other_replicas() {
         let mut threshold = shedding(40.0);
         for latency in [12.0, 12.0, 12.0, 4.0, 1.4, 1.4] {

@@ -15,8 +15,8 @@ pub(super) enum Step {
     Halve,
     /// More calls took longer, and got no more done than this many did.
     Flat(f64),
-    /// The calls are late, and their callers leave.
-    Deserted,
+    /// The calls are late, and their callers leave or their surge delays other routes.
+    Queued,
 }
 
 #[derive(Debug, Default)]
@@ -59,10 +59,12 @@ impl Search {
                 .map(|lower| lower.calls),
         };
         let is_deserted = now.loses_callers_beyond(self.lost_anyway) && (now.is_all_late() || self.was_flat);
+        let spills_over =
+            demand.surges && demand.delays_a_bystander && now.is_all_late() && now.latency() > SLOW.1;
         match flat {
             _ if forbids_a_cut => {}
             Some(calls) if now.is_all_late() => return Step::Flat(calls),
-            _ if is_deserted => return Step::Deserted,
+            _ if is_deserted || spills_over => return Step::Queued,
             _ => {}
         }
         let step =
@@ -114,7 +116,8 @@ fn is_flat(lower: &Reading, now: &Reading, surges: bool, is_excused: bool) -> bo
 mod tests {
     use super::*;
 
-    const BACKLOG: Demand = Demand { waiting: 1_000, rate: 0.0, surges: false, is_shed: false };
+    const BACKLOG: Demand =
+        Demand { waiting: 1_000, rate: 0.0, surges: false, delays_a_bystander: false, is_shed: false };
 
     fn last_step(readings: &[Reading], demand: Demand) -> Step {
         let mut search = Search::default();
@@ -150,7 +153,16 @@ mod tests {
     fn callers_who_leave_show_one_only_if_the_answers_are_late() {
         let deserted =
             |on_time| last_step(&[Reading { given_up: 0.5, on_time, ..Reading::steady(32.0, 8.0) }], BACKLOG);
-        assert_eq!([deserted(0.0), deserted(0.9)], [Step::Deserted, Step::Double]);
+        assert_eq!([deserted(0.0), deserted(0.9)], [Step::Queued, Step::Double]);
+    }
+
+    #[test]
+    fn a_surge_that_delays_a_bystander_shows_one_at_once() {
+        let first_step = |surges, delays_a_bystander| {
+            last_step(&[Reading::steady(32.0, 8.0)], Demand { surges, delays_a_bystander, ..BACKLOG })
+        };
+        assert_eq!(first_step(true, true), Step::Queued);
+        assert_eq!([first_step(true, false), first_step(false, true)], [Step::Double; 2]);
     }
 
     #[test]

@@ -178,7 +178,7 @@ impl Bottlenecks {
         self.causes.extend(cause.map(|cause| (cause, Some(id))));
     }
 
-    /// A route joins an older bottleneck whose delay it shows, and leaves one whose delay it lacks.
+    /// A route joins another bottleneck whose delay it shows, and leaves one whose delay it lacks.
     fn sort(&mut self, now: Nanos, id: RouteId, answer: &Answer, routes: &mut Routes) {
         let (route, own) = (routes.get(id), routes.get(id).bottleneck());
         // A queue that is being shed is so short that a healthy route's own can look like it.
@@ -191,8 +191,11 @@ impl Bottlenecks {
         };
         let is_in_pool = route.pool().is_some() && self.get(own).is_some_and(|own| own.pool().is_some());
         let may_move = route.latencies().is_late() && !is_in_pool && !route.is_restricted(now);
-        let older = self.iter().take_while(|(other, _)| may_move && Some(*other) != own);
-        let alike = older.take(MOST_COMPARED).find(takes_it).map(|(other, _)| other);
+        // A flood moves to the routes that it delays, since their cut may leave them too few answers to move.
+        let rank = |id| self.get(id).map(|own| (!own.has_queue() || own.surges(routes), id));
+        let comes_first = |(other, _): &_| own.is_none() || rank(Some(*other)) < rank(own);
+        let others = self.iter().take(if may_move { MOST_COMPARED } else { 0 });
+        let alike = others.filter(comes_first).find(takes_it).map(|(other, _)| other);
         let pace = self.get(own).map_or(0, Bottleneck::usual_latency);
         let record = self.get_mut(own).and_then(|own| own.record(now, id, answer, routes, alike.is_some()));
         if let Some(other) = alike.filter(|_| record.is_none_or(|record| record.belongs_elsewhere())) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::membership::{Member, shared_delay};
+use super::membership::{Member, shared_delay, shows};
 use super::meter::Meter;
 use super::reading::{Demand, Reading};
 use super::threshold::Threshold;
@@ -281,6 +281,7 @@ impl Bottleneck {
                 waiting: self.waiting(routes),
                 rate: self.sum(routes, |route| route.rates().offered()),
                 surges: self.surges(routes),
+                delays_a_bystander: self.routes().any(|id| self.is_bystander(id, routes)),
                 is_shed,
             };
             self.threshold.as_mut()?.read(self.last_reading, &demand)
@@ -291,6 +292,10 @@ impl Bottleneck {
 
     pub(crate) fn surges(&self, routes: &Routes) -> bool {
         self.sum(routes, Route::demand) > SURGE * self.sum(routes, Route::calm_need)
+    }
+
+    fn is_bystander(&self, id: RouteId, routes: &Routes) -> bool {
+        !routes.get(id).surges() && shows(routes.get(id).latencies(), self.delay_beside(id, routes))
     }
 
     /// Corrects a member's usual latency to what its calls take beyond the others' delay, where that is

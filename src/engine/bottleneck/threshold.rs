@@ -98,7 +98,7 @@ impl Threshold {
                     self.state = State::Holding(Holding::new(readings, true));
                     (enough, Cause::Queueing)
                 }
-                Step::Deserted => {
+                Step::Queued => {
                     self.state = State::Holding(Holding::new(vec![now], false));
                     (now.calls / 2.0, Cause::Queueing)
                 }
@@ -116,7 +116,8 @@ impl Threshold {
 mod tests {
     use super::*;
 
-    const WAITING: Demand = Demand { waiting: 100_000, rate: 0.0, surges: false, is_shed: false };
+    const WAITING: Demand =
+        Demand { waiting: 100_000, rate: 0.0, surges: false, delays_a_bystander: false, is_shed: false };
     const SHED: Demand = Demand { is_shed: true, ..WAITING };
 
     /// Takes readings of a pool whose calls take this multiple of their usual time. Gives the least threshold.

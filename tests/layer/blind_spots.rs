@@ -139,6 +139,25 @@ async fn a_route_that_becomes_slow_pays_and_its_quick_neighbour_does_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn quick_reads_outlast_a_flood_of_reports_whichever_route_was_called_first() {
+    for (reads_from, reports_from) in [(0, 2), (2, 0)] {
+        let streams = || {
+            let pool = pool(8);
+            [
+                stream("/read", 200, reads_from..40, querying(&pool, 3)),
+                stream("/report", 3, reports_from..10, querying(&pool, 300)),
+                stream("/report", 80, 10..40, querying(&pool, 300)),
+            ]
+            .map(|stream| stream.leaving_after(3_000))
+        };
+        beside_bare(IssConfig::default(), streams, |[reads, ..], [bare, ..]| {
+            assert_spared(&reads.within(10.0..40.0), &bare.within(10.0..40.0));
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hot_key_costs_the_other_shards_no_call() {
     for (workers, mean_ms, patience_ms) in [(1, 5, 5_000), (4, 20, 2_000), (4, 20, 5_000), (10, 50, 30_000)] {
         let streams = || {

@@ -65,7 +65,7 @@ pub(super) struct Demand {
     pub(super) rate: f64,
     /// Far more calls arrive than before the trouble, so a slower service is not the likely cause.
     pub(super) surges: bool,
-    /// A route whose own demand is as before has the same delay as the others.
+    /// Demand has risen threefold, and a route whose own is as before has the same delay as the others.
     pub(super) delays_a_bystander: bool,
     pub(super) is_shed: bool,
 }

@@ -59,8 +59,7 @@ impl Search {
                 .map(|lower| lower.calls),
         };
         let is_deserted = now.loses_callers_beyond(self.lost_anyway) && (now.is_all_late() || self.was_flat);
-        let spills_over =
-            demand.surges && demand.delays_a_bystander && now.is_all_late() && now.latency() > SLOW.1;
+        let spills_over = demand.delays_a_bystander && now.is_all_late() && now.latency() > SLOW.1;
         match flat {
             _ if forbids_a_cut => {}
             Some(calls) if now.is_all_late() => return Step::Flat(calls),
@@ -158,11 +157,10 @@ mod tests {
 
     #[test]
     fn a_surge_that_delays_a_bystander_shows_one_at_once() {
-        let first_step = |surges, delays_a_bystander| {
-            last_step(&[Reading::steady(32.0, 8.0)], Demand { surges, delays_a_bystander, ..BACKLOG })
+        let first_step = |delays_a_bystander| {
+            last_step(&[Reading::steady(32.0, 8.0)], Demand { surges: true, delays_a_bystander, ..BACKLOG })
         };
-        assert_eq!(first_step(true, true), Step::Queued);
-        assert_eq!([first_step(true, false), first_step(false, true)], [Step::Double; 2]);
+        assert_eq!([true, false].map(first_step), [Step::Queued, Step::Double]);
     }
 
     #[test]

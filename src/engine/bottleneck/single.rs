@@ -281,7 +281,7 @@ impl Bottleneck {
                 waiting: self.waiting(routes),
                 rate: self.sum(routes, |route| route.rates().offered()),
                 surges: self.surges(routes),
-                delays_a_bystander: self.routes().any(|id| self.is_bystander(id, routes)),
+                delays_a_bystander: self.delays_a_bystander(routes),
                 is_shed,
             };
             self.threshold.as_mut()?.read(self.last_reading, &demand)
@@ -294,8 +294,11 @@ impl Bottleneck {
         self.sum(routes, Route::demand) > SURGE * self.sum(routes, Route::calm_need)
     }
 
-    fn is_bystander(&self, id: RouteId, routes: &Routes) -> bool {
-        !routes.get(id).surges() && shows(routes.get(id).latencies(), self.delay_beside(id, routes))
+    /// A slower dependency delays all routes alike too, so the surge must be far beyond chance.
+    fn delays_a_bystander(&self, routes: &Routes) -> bool {
+        let is_delayed = |id| shows(routes.get(id).latencies(), self.delay_beside(id, routes));
+        self.sum(routes, Route::demand) > 2.0 * SURGE * self.sum(routes, Route::calm_need)
+            && self.routes().any(|id| !routes.get(id).surges() && is_delayed(id))
     }
 
     /// Corrects a member's usual latency to what its calls take beyond the others' delay, where that is

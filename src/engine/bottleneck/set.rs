@@ -192,10 +192,7 @@ impl Bottlenecks {
         let is_in_pool = route.pool().is_some() && self.get(own).is_some_and(|own| own.pool().is_some());
         let may_move = route.latencies().is_late() && !is_in_pool && !route.is_restricted(now);
         // A flood moves to the routes that it delays, since their cut may leave them too few answers to move.
-        let is_starved = |own: &Bottleneck| {
-            own.has_queue() && !own.surges(routes) && own.waiting(routes) > own.in_flight(routes)
-        };
-        let rank = |id| self.get(id).map(|own| (!is_starved(own), id));
+        let rank = |id| self.get(id).map(|own| (!own.has_queue() || own.surges(routes), id));
         let comes_first = |(other, _): &_| own.is_none() || rank(Some(*other)) < rank(own);
         let others = self.iter().take(if may_move { MOST_COMPARED } else { 0 });
         let alike = others.filter(comes_first).find(takes_it).map(|(other, _)| other);

@@ -12,22 +12,53 @@ use crate::words::Nanos;
 
 /// Of those, the paths that a client has sent and that have yet to succeed.
 const MOST_UNPROVEN: usize = 256;
+/// While all of those are busy, there is room for this many routes that stand for paths with a common start.
+const MOST_STAND_INS: usize = 16;
+/// That start is found by comparing a path with this many of the latest.
+const COMPARED: usize = 8;
 
 impl Routes {
     /// Finds or makes the route of a request, and gives its key too.
     fn resolve(&mut self, now: Nanos, address: &Address<'_>, config: &IssConfig) -> (RouteId, u64) {
+        let (id, key) = self.resolve_within(now, address, MOST_UNPROVEN, config);
+        if id != RouteId::OVERFLOW || address.source != Source::Path {
+            return (id, key);
+        }
+        // A flood of new paths may drown the service before enough succeed to show their parameter.
+        let stand_in = Address { text: &self.stand_in_for(address), ..*address };
+        self.resolve_within(now, &stand_in, MOST_UNPROVEN + MOST_STAND_INS, config)
+    }
+
+    /// The start that a path shares with the latest new paths, and then a parameter.
+    fn stand_in_for(&self, address: &Address<'_>) -> String {
+        let (_, own) = address.describe(&self.parameters);
+        let shared_with = |id: &RouteId| {
+            own.iter().zip(&self.entry(*id).segments).take_while(|(a, b)| a.through == b.through).count()
+        };
+        let shared = self.unproven.iter().rev().take(COMPARED).map(shared_with).max().unwrap_or(0);
+        let start = address.text.split('/').filter(|segment| !segment.is_empty()).take(shared);
+        Vec::from_iter(start.chain(["{}"])).join("/")
+    }
+
+    fn resolve_within(
+        &mut self,
+        now: Nanos,
+        address: &Address<'_>,
+        most_unproven: usize,
+        config: &IssConfig,
+    ) -> (RouteId, u64) {
         let key = address.key(&self.parameters);
         if let Some(id) = self.by_key.get(&key).copied() {
             self.count_value(id, address);
             return (self.confirm(now, id, key), key);
         }
         let is_unproven = address.source != Source::Named;
-        if is_unproven && self.unproven.len() >= MOST_UNPROVEN {
+        if is_unproven && self.unproven.len() >= most_unproven {
             self.forget_an_unproven_one();
         } else if self.entries.len() >= MOST_ROUTES {
             self.forget_the_least_used();
         }
-        if is_unproven && self.unproven.len() >= MOST_UNPROVEN || self.entries.len() >= MOST_ROUTES {
+        if is_unproven && self.unproven.len() >= most_unproven || self.entries.len() >= MOST_ROUTES {
             return (RouteId::OVERFLOW, key);
         }
         let id = self.insert(now, key, address, config);

@@ -138,7 +138,10 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
     (verdict.outcome, verdict.broken) =
         ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
     let ending = verdict.ending(*exchange);
-    if let Ok(response) = &mut result {
+    if let Some(response) = result.as_mut().ok().filter(|_| permit.has_entry_cap() && !exchange.head) {
+        M::keep_cap(response, permit);
+    }
+    if let Some(response) = result.as_mut().ok().filter(|_| !permit.is_nested()) {
         let (load, wait) =
             (exchange.load_report(permit.shared()), exchange.times_wait.then(|| permit.wait()));
         let is_final = context.is_some_and(|context| context.has_given_up());

@@ -123,7 +123,7 @@ impl IssHandle {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        ticket::submit(self.shared.clone(), Terms { priority, store_is_full: None }, None, job)
+        ticket::submit(self.shared.clone(), Terms { priority, ..Terms::default() }, None, job)
     }
 
     /// A record of each call admitted from now on, in the order of admission.

@@ -81,7 +81,7 @@ pub use protocol::{
 pub use respond_async::{RespondAsyncFuture, RespondAsyncLayer, RespondAsyncService};
 #[cfg(feature = "retry")]
 pub use retry::RetryPolicy;
-pub use runtime::Drain;
+pub use runtime::{Carried, Drain, carry};
 pub use service::IssService;
 pub use snapshot::{
     BottleneckSnapshot, Decision, Evidence, GroupSnapshot, Incident, IncidentKind, IncidentRoute,
@@ -90,7 +90,7 @@ pub use snapshot::{
 #[cfg(feature = "status-page")]
 pub use status::StatusPage;
 pub use telemetry::LATENCY_BUCKETS;
-pub use words::{CallInfo, Carried, Class, Deadline, Outcome, Priority, Reason, Rejection, Tenant, carry};
+pub use words::{CallInfo, Class, Deadline, Outcome, Priority, Reason, Rejection, Tenant};
 
 /// Compiles the code in the manual.
 #[cfg(doctest)]

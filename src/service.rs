@@ -17,6 +17,7 @@ use crate::future::{Deferred, ResponseFuture, Stage};
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
+use crate::runtime::scope::HolderName;
 use crate::runtime::{Applicant, LocalArc, NoSlot, Permit, Shared, Step, ask, begin_unasked, thread};
 use crate::words::{CallContext, Entered};
 
@@ -79,7 +80,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         options.and_then(|options| facts.apply_options(options))
     }
 
-    /// Puts a call's slot in `permit`, unless it needs none: it is exempt, or this layer has admitted it further out.
+    /// Puts a call's slot in `permit`, unless it needs none: it is exempt, or the call that makes it covers it.
     #[inline(always)]
     pub(crate) fn admit<Req>(
         &self,
@@ -92,16 +93,22 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
     {
-        if facts.exempt || self.shared.has_admitted(facts.exchange.side()) {
+        let parent = self.shared.parent(facts.exchange.side());
+        if facts.exempt
+            || parent.is_some_and(|parent| parent.name == HolderName::Unasked && !facts.is_counted())
+        {
             self.shared.start_exporting();
             return Ok(());
         }
         let (thread, now) = (thread(), self.shared.now());
-        *permit = begin_unasked(&self.shared, thread, now, &facts.applicant());
+        if parent.is_none() {
+            *permit = begin_unasked(&self.shared, thread, now, &facts.applicant());
+        }
         if permit.is_none() {
             let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
-            let applicant = Applicant { is_retry: M::is_retry(request), cannot_wait, ..facts.applicant() };
-            *permit = Some(ask(&self.shared, thread, now, &applicant)?);
+            let (is_retry, is_probe) = (M::is_retry(request), facts.is_probe());
+            let applicant = Applicant { is_retry, is_probe, cannot_wait, ..facts.applicant() };
+            *permit = ask(&self.shared, thread, now, &applicant, parent)?;
         }
         Ok(())
     }

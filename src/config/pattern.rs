@@ -64,6 +64,14 @@ impl Pattern {
             && self.segments.iter().zip(&other.segments).all(|(own, other)| own.is_none() || own == other)
     }
 
+    /// Whether a router would take this path for it: with the same slashes, and nothing decoded.
+    pub(super) fn is_spelled_by(&self, path: &str) -> bool {
+        let mut segments = path.split('/');
+        let mut own = self.path.split('/').take_while(|own| *own != "*");
+        own.all(|own| segments.next().is_some_and(|text| text == own || own.starts_with('{')))
+            && (self.has_rest || segments.next().is_none())
+    }
+
     /// Whether a route of this name has all its words, and so is not wider than it.
     pub(crate) fn covers(&self, route: &str) -> bool {
         self.segments.iter().flatten().all(|word| route.split('/').any(|segment| segment == &**word))

@@ -1,18 +1,25 @@
 //! The routes' entries, ready to be matched against each request.
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use http::Method;
+use percent_encoding::percent_decode_str;
 
 use super::IssConfig;
 use super::pattern::Pattern;
 use crate::words::{Nanos, Priority, nanos};
 
+/// An index beyond every rule.
+const NO_RULE: usize = usize::MAX;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pool {
+    /// The same for one name in any settings.
+    pub(crate) key: u64,
     pub(crate) name: Arc<str>,
     pub(crate) size: Option<usize>,
 }
@@ -61,11 +68,12 @@ impl Rulebook {
         for entry in &config.routes {
             let Ok(pattern) = Pattern::parse(&entry.pattern) else { continue };
             let end = pattern.segments.iter().fold(&mut this.root, |node, segment| match segment {
-                Some(word) => node.words.entry(word.as_bytes().into()).or_default(),
+                Some(word) => node.words.entry(percent_decode_str(word).collect()).or_default(),
                 None => node.any.get_or_insert_default(),
             });
             if pattern.has_rest { &mut end.rests } else { &mut end.ends }.push(this.rules.len());
             let pool = |name: &String| Pool {
+                key: FixedState::default().hash_one(name),
                 name: name.as_str().into(),
                 size: config.pools.get(name).copied().flatten(),
             };
@@ -87,35 +95,55 @@ impl Rulebook {
         &self.rules
     }
 
-    /// The first rule that matches. As in a route's name, empty segments do not count.
+    /// The first rule that matches a path, or the `original` one that a router has stripped it from.
     #[inline]
-    pub(crate) fn find(&self, method: &Method, path: &str) -> Option<&Rule> {
-        self.rules.get(self.first(&self.root, method, path.as_bytes())).map(|rule| &**rule)
+    pub(crate) fn find(&self, method: &Method, path: &str, original: Option<&str>) -> Option<&Rule> {
+        let of_original = original.map_or(NO_RULE, |original| self.first(method, original));
+        self.rules.get(self.first(method, path).min(of_original)).map(|rule| &**rule)
     }
 
-    fn first<'a>(&'a self, mut node: &'a Node, method: &Method, mut path: &[u8]) -> usize {
-        let takes = |index: &usize| self.rules.get(*index).is_some_and(|rule| rule.pattern.takes(method));
-        let among = |indices: &[usize]| indices.iter().copied().find(takes).unwrap_or(usize::MAX);
-        let mut first = usize::MAX;
-        loop {
-            first = first.min(among(&node.rests));
-            while let [b'/', rest @ ..] = path {
-                path = rest;
-            }
-            if path.is_empty() {
-                return first.min(among(&node.ends));
-            }
-            let segment;
-            (segment, path) = path.split_at(path.iter().position(|byte| *byte == b'/').unwrap_or(path.len()));
-            node = match (node.words.get(segment), node.any.as_deref()) {
-                (Some(word), Some(any)) => {
-                    first = first.min(self.first(any, method, path));
-                    word
-                }
-                (Some(only), None) | (None, Some(only)) => only,
-                (None, None) => return first,
-            };
+    /// A limit matches every spelling that a router or a handler could take for its path. An exemption
+    /// matches only its own.
+    fn first(&self, method: &Method, path: &str) -> usize {
+        let takes =
+            |rule: &Rule| rule.pattern.takes(method) && (!rule.exempt || rule.pattern.is_spelled_by(path));
+        if !path.contains('%') && !path.contains("//") && !path.contains("/./") {
+            return self.walk(&self.root, path.split_terminator('/').skip(1), &takes);
         }
+        // A router splits first, and lets a parameter be empty. A handler of any rest splits what has been decoded.
+        let segments = Vec::from_iter(
+            path.split_terminator('/').skip(1).map(|text| Cow::from(percent_decode_str(text))),
+        );
+        let as_routed = self.walk(&self.root, segments.iter(), &takes);
+        let parts = segments.iter().flat_map(|segment| segment.split(|byte| *byte == b'/'));
+        let as_cleaned = self.walk(&self.root, parts.filter(|part| !matches!(part, [] | [b'.'])), &takes);
+        let binds = |index: usize| self.rules.get(index).is_some_and(|rule| rule.binds_routes());
+        let is_whole = |index: usize| self.rules.get(index).is_some_and(|rule| !rule.pattern.has_rest);
+        match (binds(as_routed), binds(as_cleaned)) {
+            (true, true) if is_whole(as_routed) => as_routed,
+            (true, false) => as_routed,
+            (false, true) if !is_whole(as_routed) => as_cleaned,
+            _ => as_routed.min(as_cleaned),
+        }
+    }
+
+    fn walk(
+        &self,
+        node: &Node,
+        mut segments: impl Iterator<Item: AsRef<[u8]>> + Clone,
+        takes: &impl Fn(&Rule) -> bool,
+    ) -> usize {
+        let among = |indices: &[usize]| {
+            indices.iter().copied().find(|index| self.rules.get(*index).is_some_and(|rule| takes(rule)))
+        };
+        let deeper = match segments.next() {
+            None => among(&node.ends),
+            Some(segment) => {
+                let next = node.words.get(segment.as_ref()).into_iter().chain(node.any.as_deref());
+                next.map(|node| self.walk(node, segments.clone(), takes)).min()
+            }
+        };
+        among(&node.rests).unwrap_or(NO_RULE).min(deeper.unwrap_or(NO_RULE))
     }
 }
 
@@ -142,10 +170,10 @@ mod tests {
             });
             let book = Rulebook::new(&IssConfig { routes: routes.collect(), ..IssConfig::default() });
             let request =
-                Pattern::parse(&draw(&["GET ", "HEAD ", "POST "], &["/a", "/b", "//c"], &["/"])).unwrap();
+                Pattern::parse(&draw(&["GET ", "HEAD ", "POST "], &["/a", "/b", "/c"], &["/"])).unwrap();
             let scanned = book.rules.iter().find(|rule| rule.pattern.hides(&request)).map(|rule| rule.key);
             assert_eq!(
-                book.find(request.method.as_ref().unwrap(), &request.path).map(|rule| rule.key),
+                book.find(request.method.as_ref().unwrap(), &request.path, None).map(|rule| rule.key),
                 scanned
             );
             matched += usize::from(scanned.is_some());

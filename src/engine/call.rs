@@ -1,11 +1,12 @@
 //! A call as the engine sees it: what it asks for, what it is given, and how it ends.
 
-use super::ids::{BottleneckId, GroupId, RouteId, TenantId};
+use super::ids::{BottleneckId, GroupId, LimitId, RouteId, TenantId};
+use super::party::{Party, Terms};
 use crate::mechanisms::BucketId;
 use crate::words::{Nanos, Outcome, Priority, Reason, Rejection};
 
 /// A call that asks for a slot.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Call {
     /// The runtime's name for the call, should it have to wait.
     pub(crate) key: usize,
@@ -18,39 +19,12 @@ pub(crate) struct Call {
     /// Its deadline has passed, and the layer has been asked not to start such a call.
     pub(crate) is_expired: bool,
     pub(crate) is_retry: bool,
+    /// It is a health check or a scrape, which memory and signals never refuse.
+    pub(crate) is_probe: bool,
     /// Its unread body would hold up the other calls of its connection.
     pub(crate) cannot_wait: bool,
     /// How long recent calls have held their threads. Zero unless that is long.
     pub(crate) computes_for: Nanos,
-}
-
-/// What an entry or a classifier states for one call.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Terms {
-    /// The slots that it takes besides its first.
-    pub(crate) extra_slots: u32,
-    pub(crate) max_wait: Option<Nanos>,
-}
-
-impl Terms {
-    pub(super) fn slots(self) -> usize {
-        1 + self.extra_slots as usize
-    }
-}
-
-/// What the limits need to know of a call, whether it waits or runs.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Party {
-    pub(super) route: RouteId,
-    pub(super) tenant: Option<TenantId>,
-    pub(super) terms: Terms,
-}
-
-impl Party {
-    /// A call of no special kind.
-    pub(super) fn of(route: RouteId) -> Self {
-        Self { route, tenant: None, terms: Terms::default() }
-    }
 }
 
 /// The group that a call is counted in.
@@ -74,10 +48,13 @@ pub(crate) struct Slot {
     pub(crate) is_overloaded: bool,
     pub(super) deadline: Nanos,
     pub(super) group: Grouping,
-    pub(super) entry: Receipt,
-    /// Only if it counts against a cap.
-    pub(super) tenant: Option<TenantId>,
-    pub(super) terms: Terms,
+    /// Unlike `sequence`, it also numbers jobs and nested calls.
+    pub(super) serial: u64,
+    pub(super) party: Party,
+    /// Its route's bottleneck when it began.
+    pub(super) bottleneck: Option<BottleneckId>,
+    /// `None` for a nested call, whose work its parent's route times.
+    pub(super) receipt: Option<Receipt>,
     /// The call's bucket in the whole layer's cache, where the settings ask for one.
     pub(super) layer_bucket: Option<BucketId>,
     /// Set for a call that had to wait.
@@ -85,8 +62,13 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    pub(super) fn party(&self) -> Party {
-        Party { route: self.entry.route, tenant: self.tenant, terms: self.terms }
+    pub(crate) fn is_nested(&self) -> bool {
+        self.receipt.is_none()
+    }
+
+    /// The cap of its entry, unless it has borrowed its place there.
+    pub(crate) fn entry_cap(&self) -> Option<LimitId> {
+        self.party.claims(None).map(|claim| claim.limit).find(|limit| matches!(limit, LimitId::Entry(_)))
     }
 
     /// The slot of one of the calls that share this one.
@@ -98,7 +80,6 @@ impl Slot {
 /// What a route noted when it let a call in.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
-    pub(super) route: RouteId,
     pub(super) bucket: BucketId,
     /// The route's calls that were running already.
     pub(super) beside: u32,
@@ -109,7 +90,7 @@ pub(crate) struct Receipt {
 /// What a call that waited was charged to its tenant's account.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Charge {
-    pub(super) line: Option<BottleneckId>,
+    pub(super) line: LimitId,
     pub(super) lane: usize,
     pub(super) flow: usize,
     /// The route's usual latency, and what was charged.
@@ -124,6 +105,8 @@ pub(crate) struct Charge {
 #[derive(Debug)]
 pub(crate) enum Arrival {
     Admitted(Slot),
+    /// It is nested, and needs nothing that its parent lacks.
+    Covered,
     /// With what stands in its way.
     Queued(Reason),
     Refused(Refusal),
@@ -172,10 +155,6 @@ impl From<Outcome> for Ending {
 }
 
 impl Call {
-    pub(super) fn party(&self) -> Party {
-        Party { route: self.route, tenant: self.tenant, terms: self.terms }
-    }
-
     /// Calls of a higher rank are served first. Within a priority, first attempts outrank retries.
     pub(super) fn rank(&self) -> usize {
         2 * self.priority as usize + usize::from(!self.is_retry)

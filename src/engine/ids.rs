@@ -13,14 +13,42 @@ impl RouteId {
 }
 
 /// Rises with each bottleneck, so that the older of two has the lower one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct BottleneckId(pub(super) u64);
 
 /// Groups are numbered from zero, and never forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GroupId(pub(crate) u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Names a limit, and its line of waiters. A call asks its limits in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum LimitId {
+    Tenant(TenantId),
+    /// The cap of the settings' entry with this key.
+    Entry(u64),
+    /// The slots of the call with this serial number, which it lends to one nested call at a time.
+    Loan(u64),
+    Ceiling,
+    /// Pressure on the whole layer, from its cache or a lossless listener.
+    Cache,
+    /// Pressure on one route, or a server's pause.
+    Route(RouteId),
+    /// The size of the pool with this key.
+    Pool(u64),
+    /// The whole layer's threshold.
+    Layer,
+    /// It comes last, since it is the only limit that a call may pass at the end of its wait.
+    Bottleneck(BottleneckId),
+}
+
+impl LimitId {
+    /// Caps count calls whatever they cost. There can be thousands, and time alone opens none.
+    pub(super) fn is_cap(self) -> bool {
+        self < Self::Ceiling
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TenantId(pub(super) u64);
 
 impl From<&Tenant> for TenantId {

@@ -9,7 +9,10 @@ mod call;
 mod gates;
 mod hash;
 mod ids;
+#[cfg(test)]
+mod limit_tests;
 mod notice;
+mod party;
 mod patience;
 mod queue;
 mod record;
@@ -19,10 +22,11 @@ mod stated;
 mod tests;
 mod traffic;
 
-pub(crate) use admission::{Engine, JobRoom};
-pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot, Terms};
+pub(crate) use admission::{Engine, JobRoom, Parent};
+pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot};
 pub(crate) use gates::Beside;
-pub(crate) use ids::{GroupId, RouteId, TenantId};
+pub(crate) use ids::{GroupId, LimitId, RouteId, TenantId};
 pub(crate) use notice::{Cause, Notice, Report};
+pub(crate) use party::{Party, Terms};
 pub(crate) use routes::{Address, MOST_ROUTES, Parameters, Source};
 pub(crate) use traffic::Resolved;

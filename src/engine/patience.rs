@@ -21,6 +21,8 @@ const EXPIRY: Nanos = 3 * SECOND / 2;
 const HELD: f64 = 0.25;
 /// In a large flood refusals pause this often, to see whether they cause the arrivals.
 const LISTEN_EVERY: Nanos = 3 * SECOND;
+/// A silence of this many usual gaps between answers, latencies and windows is a stall.
+const STALL: Nanos = 4;
 
 /// Each call counts by its route's usual latency, as work.
 #[derive(Debug, Default)]
@@ -38,6 +40,9 @@ pub(crate) struct Patience {
     /// When refusals next pause, or when they did.
     listens_at: Nanos,
     is_listening: bool,
+    last_answer: Nanos,
+    /// The longest of the recent gaps between answers.
+    longest_gap: Nanos,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +76,12 @@ pub(crate) enum News {
 
 impl Patience {
     pub(super) fn new(now: Nanos) -> Self {
-        Self { window: Window { opened: now, ..Window::default() }, reviewed: now, ..Self::default() }
+        Self {
+            window: Window { opened: now, ..Window::default() },
+            reviewed: now,
+            last_answer: now,
+            ..Self::default()
+        }
     }
 
     pub(super) fn sheds(&self, now: Nanos) -> bool {
@@ -88,11 +98,28 @@ impl Patience {
         self.done
     }
 
+    /// Tells whether the answers have stopped, and if so forgets the backlog that this has caused. A stall
+    /// is no surplus of demand, and its backlog shrinks once it is over.
+    pub(super) fn excuses_a_stall(&mut self, now: Nanos, news: News, latency: Nanos) -> bool {
+        let silence = now.saturating_sub(self.last_answer);
+        let has_stalled = silence / STALL > self.longest_gap.max(latency).max(SHORTEST_WINDOW / 2);
+        if matches!(news, News::Answered { .. }) {
+            self.last_answer = now;
+            self.longest_gap = silence.max(self.longest_gap - self.longest_gap / 50);
+        }
+        if has_stalled {
+            self.window = Window { opened: now, ..Window::default() };
+            self.reviewed = now;
+            self.growth = 0.0;
+        }
+        has_stalled
+    }
+
     /// `latency` is that of a call with no queue. Nothing is shed without `has_queue`.
     pub(super) fn hear(&mut self, now: Nanos, news: News, latency: Nanos, has_queue: bool) {
         let expiry = EXPIRY.max(latency.saturating_mul(3));
         if now.saturating_sub(std::mem::replace(&mut self.reviewed, now)) > expiry {
-            *self = Self::new(now);
+            *self = Self { last_answer: self.last_answer, longest_gap: self.longest_gap, ..Self::new(now) };
         }
         self.window.count(news);
         let (span, calls) =

@@ -8,26 +8,20 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::ids::TenantId;
-use super::{Address, Arrival, Beside, Call, Ending, Engine, Grouping, Notice, RouteId, Slot, Terms};
+use super::queue::Waiter;
+use super::{Address, Arrival, Beside, Call, Ending, Engine, Notice, RouteId, Slot, Terms};
 use crate::config::{IssConfig, Policy, RouteEntry, Rulebook};
 use crate::words::{MILLISECOND, Nanos, Outcome, Priority, SECOND};
 
 fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
-    let rule = Rulebook::new(engine.config()).find(&http::Method::GET, route).map(|rule| rule.key);
-    let route = engine.traffic.resolve(&Address { text: route, ..Address::default() }, rule).route;
-    Call {
-        key,
-        route,
-        group: Grouping::None,
-        priority: Priority::Normal,
-        tenant: None,
-        terms: Terms::default(),
-        deadline: None,
-        is_expired: false,
-        is_retry: false,
-        cannot_wait: false,
-        computes_for: 0,
-    }
+    let rule = Rulebook::new(engine.config())
+        .find(&http::Method::GET, route, None)
+        .map(|rule| (rule.key, Terms::of(rule)));
+    let route = engine
+        .traffic
+        .resolve(&Address { text: route, ..Address::default() }, rule.map(|(key, _)| key))
+        .route;
+    Call { key, route, terms: rule.map(|(_, terms)| terms).unwrap_or_default(), ..Call::default() }
 }
 
 fn settle(engine: &mut Engine) {
@@ -97,6 +91,7 @@ impl Model {
                 match arrival {
                     Arrival::Admitted(slot) => self.admit(slot),
                     Arrival::Queued(_) => assert!(self.waiting.insert(call.key, call.route).is_none()),
+                    Arrival::Covered => unreachable!("no call is nested"),
                     Arrival::Refused(_) => self.refused += 1,
                 }
             }
@@ -118,7 +113,7 @@ impl Model {
             }
             (18, _) => {
                 let room = engine.job_room();
-                self.jobs = if room.has_slot && room.is_below_ceiling && self.jobs == 0 { 1 } else { 0 };
+                self.jobs = if room.has_slot && self.jobs == 0 { 1 } else { 0 };
                 engine.traffic.beside = Beside { job_slots: self.jobs, listener_presses: false };
             }
             _ => {}
@@ -152,15 +147,9 @@ impl Model {
 
     fn could_run(&self, engine: &Engine) -> bool {
         let gates = engine.traffic.gates();
-        let is_in_line = |key| {
-            engine
-                .queue
-                .get(key)
-                .is_some_and(|waiter| waiter.line == gates.routes.get(waiter.call.route).bottleneck())
-        };
-        self.waiting.keys().any(|key| {
-            is_in_line(*key)
-                && engine.queue.get(*key).is_some_and(|waiter| gates.admits(waiter.call.party()).is_ok())
+        let mut waiters = self.waiting.keys().filter_map(|key| engine.queue.get(*key));
+        waiters.any(|Waiter { party, line, .. }| {
+            gates.limits(&party).any(|(limit, _)| limit.id == line) && gates.obstacle(&party).is_none()
         })
     }
 
@@ -183,7 +172,7 @@ impl Model {
     fn check_counts(&self, engine: &Engine) {
         let gates = engine.traffic.gates();
         let (levels, tally) = (engine.levels(), engine.traffic.ledger.tally());
-        let freed = if gates.limits.is_fixed() { 0 } else { levels.written_off };
+        let freed = if gates.layer.is_fixed() { 0 } else { levels.written_off };
         assert_eq!(
             (levels.in_flight + freed, levels.waiting),
             (self.running.len() + self.jobs, self.waiting.len())
@@ -199,10 +188,10 @@ impl Model {
     fn check_bounds(&self, engine: &Engine) {
         let config = engine.config();
         let of = |names: &[&str]| {
-            self.running.iter().filter(|slot| names.contains(&&**engine.route_name(slot.entry.route))).count()
+            self.running.iter().filter(|slot| names.contains(&&**engine.route_name(slot.party.route))).count()
         };
         let of_tenant =
-            |tenant| self.running.iter().filter(|slot| slot.tenant == Some(TenantId(tenant))).count();
+            |tenant| self.running.iter().filter(|slot| slot.party.tenant == Some(TenantId(tenant))).count();
         assert!(config.shadow || (1..6).all(|tenant| of_tenant(tenant) <= 2));
         assert!(config.shadow || config.pools.is_empty() || of(&["/a"]) <= 2 && of(&["/a", "/b"]) <= 3);
         let (running, most) = (

@@ -42,7 +42,8 @@ fn one_slot() -> IssConfigBuilder {
 
 fn arrive_on(thread: usize, shared: &Shared) -> Result<Permit, NoSlot> {
     let applicant = &Applicant::default();
-    begin_unasked(shared, thread, 0, applicant).map_or_else(|| ask(shared, thread, 0, applicant), Ok)
+    begin_unasked(shared, thread, 0, applicant)
+        .map_or_else(|| ask(shared, thread, 0, applicant, None).map(Option::unwrap), Ok)
 }
 
 fn arrive(shared: &Shared) -> Result<Permit, NoSlot> {

@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 
 use crate::jobs::{JobId, Lender, Terms};
 use crate::runtime::Shared;
-use crate::runtime::scope::{self, Holder, Scope, Side};
+use crate::runtime::scope::{self, Holder, HolderName, Scope, Side};
 use crate::words::{Outcome, Reason, Rejection};
 
 /// A job that has been accepted. Await it for the result. Dropping it leaves the job running.
@@ -107,8 +107,9 @@ pub(crate) fn refuse(shared: &Shared) -> Rejection {
 impl Turn {
     async fn run<F: Future>(mut self, side: Option<Side>, work: F) -> F::Output {
         poll_fn(|cx| self.poll_gate(cx)).await;
-        let holder =
-            Holder { layer: self.job.shared.address(), side, lender: Some(Lender::job(self.job.id.serial)) };
+        let (layer, job) = (self.job.shared.address(), self.job.id);
+        let (lender, name) = (Some(Lender::job(job.serial)), HolderName::Job(job));
+        let holder = Holder { layer, side, lender, name, is_carried: false };
         let mut work = pin!(work);
         let output = poll_fn(|cx| {
             let _scope = Scope::enter(holder);
@@ -176,7 +177,7 @@ impl<T> Ticket<T> {
 
     /// Offers the job the slot of the call or job that is awaiting it, if there is one.
     fn borrow_slot(&mut self) {
-        scope::with_holder(self.job.shared.address(), |holder| {
+        scope::with_own_holder(self.job.shared.address(), |holder| {
             let known = holder.get().lender;
             if known.is_none() || known != self.lender {
                 self.lender = self.job.shared.update_jobs(|jobs, _| jobs.lend(known, self.job.id)).or(known);

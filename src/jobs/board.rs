@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::id::{JobId, Lender, Terms};
 use super::schedule::Schedule;
-use crate::engine::Engine;
+use crate::engine::{Engine, Slot};
 use crate::words::{Nanos, Reason, Rejection};
 
 /// What holds back a job's task until the job's turn.
@@ -28,9 +28,15 @@ impl Jobs {
         self.schedule.running()
     }
 
+    /// The running jobs that have a slot of their own, and that no route counts.
     #[inline]
     pub(crate) fn slots(&self) -> usize {
-        self.schedule.slots()
+        self.schedule.slots_beside_routes()
+    }
+
+    /// The slot of a running job that stands for a request.
+    pub(crate) fn slot(&self, job: JobId) -> Option<Slot> {
+        self.schedule.slot(job)
     }
 
     #[inline]
@@ -42,11 +48,11 @@ impl Jobs {
         self.schedule.mean()
     }
 
-    /// Starts the next job if there is room for it, and gives the waker of its task, if it has one yet.
+    /// Gives the next job its turn if there is room for one. If it starts, gives the waker that its task has left.
     #[inline]
-    pub(crate) fn start_next(&mut self, engine: &Engine) -> Option<Option<Waker>> {
-        let job = self.schedule.start_next(engine)?;
-        Some(self.gates.insert(job, Gate::Open).and_then(Gate::into_waker))
+    pub(crate) fn start_next(&mut self, engine: &mut Engine) -> Option<Option<Waker>> {
+        let (job, has_started) = self.schedule.start_next(engine)?;
+        Some(has_started.then(|| self.gates.insert(job, Gate::Open)?.into_waker()).flatten())
     }
 
     pub(crate) fn submit(&mut self, terms: Terms, engine: &mut Engine) -> Result<JobId, Rejection> {
@@ -58,7 +64,7 @@ impl Jobs {
         if self.waiting() >= capacity && !starts_now {
             return Err(self.full(engine));
         }
-        let job = self.schedule.push(terms);
+        let job = self.schedule.push(terms, engine);
         self.gates.insert(job, Gate::Closed(None));
         Ok(job)
     }
@@ -100,7 +106,7 @@ impl Jobs {
 
     /// Ends a job, waiting or running, and hands back its waker.
     pub(crate) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> Option<Waker> {
-        if self.schedule.end(engine.now(), job, completed) {
+        if self.schedule.end(job, completed, engine) {
             engine.job_ended();
         }
         self.gates.remove(&job).and_then(Gate::into_waker)

@@ -1,21 +1,37 @@
 //! A job's name, and what it is submitted with.
 
+use std::cmp::{Ordering, Reverse};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use crate::engine::Call;
 use crate::words::Priority;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Jobs sort in the order of their turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct JobId {
     pub(crate) serial: u64,
     pub(crate) priority: Priority,
 }
 
+impl Ord for JobId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (Reverse(self.priority), self.serial).cmp(&(Reverse(other.priority), other.serial))
+    }
+}
+
+impl PartialOrd for JobId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Terms {
     pub(crate) priority: Priority,
-
+    /// The call that it stands for, whose limits it takes, and the key of that call's route.
+    pub(crate) request: Option<(Call, u64)>,
     /// While this is set there is no room for the job's result, so it starts only for a drain.
     pub(crate) store_is_full: Option<Arc<AtomicBool>>,
 }

@@ -3,6 +3,7 @@
 mod board;
 mod id;
 mod loans;
+mod requests;
 mod schedule;
 mod waiting;
 

@@ -9,8 +9,9 @@ use foldhash::HashMap;
 
 use super::id::{JobId, Lender, Terms};
 use super::loans::Loans;
+use super::requests::Requests;
 use super::waiting::Waiting;
-use crate::engine::{Engine, JobRoom};
+use crate::engine::{Engine, JobRoom, Slot};
 use crate::mechanisms::ServiceStatistics;
 use crate::words::{ByPriority, Nanos, Priority};
 
@@ -22,7 +23,10 @@ pub(super) struct Schedule {
     waiting: ByPriority<Waiting>,
     /// Each waiting job either needs room in a store, or is free of that.
     stores: HashMap<JobId, Arc<AtomicBool>>,
-    storeless: ByPriority<BTreeSet<u64>>,
+    storeless: BTreeSet<JobId>,
+    /// The waiting jobs that no limit has kept out yet.
+    untried: BTreeSet<JobId>,
+    requests: Requests,
     loans: Loans,
     serial: u64,
     statistics: ServiceStatistics,
@@ -35,7 +39,9 @@ impl Default for Schedule {
             running: VecDeque::new(),
             waiting: ByPriority::default(),
             stores: HashMap::default(),
-            storeless: ByPriority::default(),
+            storeless: BTreeSet::new(),
+            untried: BTreeSet::new(),
+            requests: Requests::default(),
             loans: Loans::default(),
             serial: 0,
             // Jobs are few and slow, so each one counts at once.
@@ -56,6 +62,16 @@ impl Schedule {
         self.running.len() - self.loans.slots()
     }
 
+    /// The same, but for those that their routes count.
+    #[inline]
+    pub(super) fn slots_beside_routes(&self) -> usize {
+        self.slots().saturating_sub(self.requests.running())
+    }
+
+    pub(super) fn slot(&self, job: JobId) -> Option<Slot> {
+        self.requests.slot(job)
+    }
+
     #[inline]
     pub(super) fn waiting(&self) -> usize {
         self.waiting_len
@@ -65,14 +81,18 @@ impl Schedule {
         self.statistics.mean_nanos()
     }
 
-    pub(super) fn push(&mut self, terms: Terms) -> JobId {
+    pub(super) fn push(&mut self, terms: Terms, engine: &mut Engine) -> JobId {
         self.serial += 1;
         self.waiting_len += 1;
         let job = JobId { serial: self.serial, priority: terms.priority };
         self.waiting[job.priority].insert(job.serial);
+        self.untried.insert(job);
+        if let Some((call, key)) = &terms.request {
+            self.requests.push(job, engine.accept_job(call, *key));
+        }
         match terms.store_is_full {
             Some(is_full) => drop(self.stores.insert(job, is_full)),
-            None => drop(self.storeless[job.priority].insert(job.serial)),
+            None => drop(self.storeless.insert(job)),
         }
         job
     }
@@ -90,13 +110,13 @@ impl Schedule {
         self.running() - self.loans.workers() < engine.config().max_workers
     }
 
-    /// The first job of a priority that has room for its result.
-    fn first(&self, priority: Priority, engine: &Engine) -> Option<JobId> {
-        let job = JobId { serial: self.waiting[priority].first()?, priority };
-        if engine.is_draining() || !self.stores.get(&job).is_some_and(|is_full| is_full.load(Relaxed)) {
-            return Some(job);
-        }
-        self.storeless[priority].first().map(|&serial| JobId { serial, priority })
+    /// The first job that has room for its result, and that no limit is known to keep out.
+    fn first(&self, engine: &Engine) -> Option<JobId> {
+        let has_store = |job: &JobId| {
+            engine.is_draining() || !self.stores.get(job).is_some_and(|is_full| is_full.load(Relaxed))
+        };
+        let firsts = self.untried.first().copied().into_iter().chain(self.requests.unblocked(engine));
+        firsts.filter(has_store).chain(self.storeless.first().copied()).min()
     }
 
     /// Tells whether the job was waiting.
@@ -104,38 +124,45 @@ impl Schedule {
         let was_waiting = self.waiting[job.priority].remove(job.serial);
         self.waiting_len -= usize::from(was_waiting);
         self.stores.remove(&job);
-        self.storeless[job.priority].remove(&job.serial);
+        self.storeless.remove(&job);
+        self.untried.remove(&job);
         was_waiting
     }
 
     /// Jobs leave one slot to direct calls, and against waiters of their own priority take half.
     pub(super) fn has_room(&self, priority: Priority, engine: &Engine) -> bool {
-        let JobRoom { threshold, waiting, has_slot, is_below_ceiling } = engine.job_room();
+        let JobRoom { threshold, waiting, has_slot } = engine.job_room();
         let share = match waiting.map(|waiting| priority.cmp(&waiting)) {
             None | Some(Ordering::Greater) => threshold.saturating_sub(1).max(1),
             Some(Ordering::Equal) => threshold / 2,
             Some(Ordering::Less) => 0,
         };
-        let has_room = self.slots() < share && has_slot && is_below_ceiling;
+        let has_room = self.slots() < share && has_slot;
         self.has_worker(engine) && (has_room || engine.config().shadow)
     }
 
+    /// Gives the next job its turn, if there is room for one, and tells whether it has started.
     #[inline]
-    pub(super) fn start_next(&mut self, engine: &Engine) -> Option<JobId> {
+    pub(super) fn start_next(&mut self, engine: &mut Engine) -> Option<(JobId, bool)> {
         if self.waiting_len == 0 {
             return None;
         }
-        let first = Priority::ALL.into_iter().rev().find_map(|priority| self.first(priority, engine));
+        let first = self.has_worker(engine).then(|| self.first(engine)).flatten();
         let in_turn = first.filter(|job| self.has_room(job.priority, engine));
         in_turn.inspect(|job| self.loans.withdraw(*job));
         let job = in_turn.or_else(|| self.loans.take(self.has_worker(engine)))?;
+        if !self.requests.start(job, engine) {
+            self.untried.remove(&job);
+            return Some((job, false));
+        }
         self.unqueue(job);
         self.running.push_back((job, engine.now()));
-        Some(job)
+        Some((job, true))
     }
 
     /// Removes a job, waiting or running, and tells whether it ran. A completed one is timed.
-    pub(super) fn end(&mut self, now: Nanos, job: JobId, completed: bool) -> bool {
+    pub(super) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> bool {
+        self.requests.end(job, completed, engine);
         self.loans.withdraw(job);
         self.loans.recall(Lender::job(job.serial));
         if self.unqueue(job) {
@@ -144,7 +171,7 @@ impl Schedule {
         let index = self.running.iter().position(|(running, _)| *running == job);
         let ended = index.and_then(|index| self.running.remove(index));
         if let Some((_, began)) = ended.filter(|_| completed) {
-            self.statistics.record(now - began);
+            self.statistics.record(engine.now() - began);
         }
         ended.is_some()
     }

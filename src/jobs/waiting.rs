@@ -20,10 +20,6 @@ impl Waiting {
         self.serials.len()
     }
 
-    pub(super) fn first(&self) -> Option<u64> {
-        self.serials.first().copied()
-    }
-
     pub(super) fn insert(&mut self, serial: u64) {
         self.serials.insert(serial);
         ranges_with(serial).for_each(|end| *self.counts.entry(end).or_default() += 1);

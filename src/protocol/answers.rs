@@ -49,6 +49,10 @@ macro_rules! http_requests {
         fn prepare(request: &mut Request<ReqBody>, departure: &Departure<'_>) {
             http::prepare(request, departure);
         }
+
+        fn keep_cap(response: &mut Self::Response, permit: &Permit) {
+            known::keep_cap(response, permit);
+        }
     };
 }
 
@@ -129,7 +133,9 @@ macro_rules! unchanged_results {
 }
 
 #[diagnostic::do_not_recommend]
-impl<ReqBody: 'static, ResBody: Default, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for Auto {
+impl<ReqBody: 'static, ResBody: Default + 'static, E> Protocol<Request<ReqBody>, Response<ResBody>, E>
+    for Auto
+{
     http_requests!(refuses_by_response: true);
     http_responses!();
     unchanged_results!();
@@ -139,8 +145,8 @@ impl<ReqBody: 'static, ResBody: Default, E> Protocol<Request<ReqBody>, Response<
     }
 }
 
-impl<ReqBody: 'static, ResBody: Default + From<String>, E> Protocol<Request<ReqBody>, Response<ResBody>, E>
-    for WithBodies
+impl<ReqBody: 'static, ResBody: Default + From<String> + 'static, E>
+    Protocol<Request<ReqBody>, Response<ResBody>, E> for WithBodies
 {
     http_requests!(refuses_by_response: true);
     http_responses!();
@@ -162,7 +168,7 @@ impl<Req, Res, E: Into<BoxError>> Protocol<Req, Res, E> for WithErrors {
     plain_requests!();
 }
 
-impl<ReqBody: 'static, ResBody, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<ResBody>, E>
+impl<ReqBody: 'static, ResBody: 'static, E: Into<BoxError>> Protocol<Request<ReqBody>, Response<ResBody>, E>
     for WithHttpErrors
 {
     http_requests!(refuses_by_response: false);
@@ -249,6 +255,10 @@ where
         options: &Options,
     ) -> Result<Self::Response, M::Error> {
         M::refuse(rejection, exchange, options).map(|response| response.map(HeldBody::new))
+    }
+
+    fn keep_cap(response: &mut Self::Response, permit: &Permit) {
+        response.body_mut().keep_cap(permit);
     }
 
     fn hold(response: &mut Self::Response, permit: Permit, head: HeadVerdict) {

@@ -79,6 +79,9 @@ pub trait Protocol<Req, Res, E> {
     /// Adds to a response, if it has headers.
     fn add(_response: &mut Self::Response, _additions: &Additions, _exchange: Exchange) {}
 
+    /// Has the response's body keep the call's place under its entry's cap, if its type allows that.
+    fn keep_cap(_response: &mut Self::Response, _permit: &Permit) {}
+
     /// Hands the slot to the response, in a mode that holds it.
     fn hold(_response: &mut Self::Response, _permit: Permit, _head: HeadVerdict) {}
 }

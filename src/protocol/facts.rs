@@ -1,10 +1,11 @@
 //! What is known of a request as it arrives: from itself, the settings and a classifier.
 
-use http::Method;
 use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
+
+use http::{Extensions, Method};
 
 use super::exchange::Exchange;
 use super::options::Options;
@@ -12,6 +13,9 @@ use crate::config::Rulebook;
 use crate::engine::{Address, Source, Terms};
 use crate::runtime::Applicant;
 use crate::words::{CallContext, Class, Deadline, Priority, Tenant};
+
+/// An orchestrator restarts a process that fails these, and a refusal of them frees nothing.
+const PROBES: [&str; 6] = ["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"];
 
 /// What a request says about itself.
 #[derive(Debug, Default)]
@@ -26,6 +30,8 @@ pub struct Facts<'a> {
     caps_tenants: bool,
     /// The method and the path of an HTTP request.
     pub(crate) target: Option<(&'a Method, &'a str)>,
+    /// Its extensions, which may hold its path as it was before a router stripped a prefix.
+    pub(crate) extensions: Option<&'a Extensions>,
     pub(crate) is_expired: bool,
     pub(crate) address: Address<'a>,
     /// On a client: whether the scheme is https, and whether the inner service sends all calls to one place.
@@ -39,10 +45,33 @@ impl Facts<'_> {
     #[inline]
     pub(crate) fn apply_rules(&mut self, book: &Rulebook) {
         self.caps_tenants = book.caps_tenants;
-        let Some(rule) = self.target.and_then(|(method, path)| book.find(method, path)) else { return };
-        self.terms = Terms { extra_slots: rule.cost.map_or(0, |cost| cost - 1), max_wait: rule.max_wait };
+        let rule = self.target.and_then(|(method, path)| book.find(method, path, self.original_path(path)));
+        let Some(rule) = rule else { return };
+        self.terms = Terms::of(rule);
         (self.priority, self.exempt) = (rule.priority.or(self.priority), self.exempt || rule.exempt);
         self.rule = rule.binds_routes().then_some(rule.key);
+    }
+
+    /// The whole path, if axum's `nest` has left only this end of it.
+    #[cfg_attr(not(feature = "axum-0_8"), allow(unused_variables))]
+    fn original_path(&self, path: &str) -> Option<&str> {
+        #[cfg(feature = "axum-0_8")]
+        if let Some(axum::extract::OriginalUri(original)) = self.extensions?.get() {
+            // A handler may have sent its own request on to another path.
+            return Some(original.path())
+                .filter(|whole| *whole != path && (path == "/" || whole.ends_with(path)));
+        }
+        None
+    }
+
+    pub(crate) fn is_probe(&self) -> bool {
+        self.target.is_some_and(|(_, path)| PROBES.contains(&path))
+    }
+
+    /// Whether a stated limit must count the call, however healthy its route is.
+    #[inline]
+    pub(crate) fn is_counted(&self) -> bool {
+        self.rule.is_some() || self.terms.extra_slots > 0 || self.caps_tenants && self.tenant.is_some()
     }
 
     /// Puts what a classifier says before both.
@@ -102,13 +131,12 @@ impl Facts<'_> {
             tenant: self.tenant.as_deref(),
             terms: self.terms,
             rule: self.rule,
-            is_counted: self.rule.is_some()
-                || self.terms.extra_slots > 0
-                || self.caps_tenants && self.tenant.is_some(),
+            is_counted: self.is_counted(),
             side: self.exchange.side(),
             deadline: self.deadline,
             is_expired: self.is_expired,
             is_retry: false,
+            is_probe: false,
             cannot_wait: false,
         }
     }

@@ -19,9 +19,9 @@ use crate::jobs::Terms;
 use crate::protocol::hops::attempts::unmark_refused;
 use crate::protocol::http::refusal;
 use crate::protocol::{Discard, Exchange};
-use crate::runtime::Shared;
 use crate::runtime::scope::Side;
-use crate::words::{Deadline, Priority, Tenant, carry};
+use crate::runtime::{Shared, carry};
+use crate::words::{Deadline, Tenant};
 
 /// How long a client has to send its body.
 const UPLOAD_TIME: Duration = Duration::from_secs(60);
@@ -55,7 +55,7 @@ pub(super) fn turn_down<B: Body + Send + 'static>(
 pub(super) async fn accept<S, ReqBody, ResBody>(
     service: S,
     request: Request<ReqBody>,
-    (priority, wait): (Priority, Duration),
+    (terms, wait): (Terms, Duration),
     mut claim: Claim,
     store: Arc<Store>,
 ) -> Reply
@@ -88,7 +88,6 @@ where
         let reply = answer(service, request, claim.limits.response_bytes).await;
         claim.finish(reply);
     };
-    let terms = Terms { priority, store_is_full: Some(store.full_flag()) };
     let ticket = match ticket::submit(shared.clone(), terms, Some(Side::Server), carry(job)) {
         Ok(ticket) => ticket,
         Err(rejection) => return refusal(rejection, Exchange::default()),

@@ -20,12 +20,13 @@ use super::limits::Limits;
 use super::replies::{self, Id, Reply};
 use super::store::Store;
 use crate::future::ResponseFuture;
+use crate::jobs::Terms;
 use crate::protocol::headers::{preference, prefers_async};
 use crate::protocol::http::dress;
 use crate::protocol::{Auto, Classify, Exchange, Facts, Judge, RefusalBuilder, Unset};
-use crate::runtime::would_defer;
+use crate::runtime::{carry, would_defer};
 use crate::service::IssService;
-use crate::words::{CallContext, Tenant, carry};
+use crate::words::{CallContext, Tenant};
 
 /// A longer `wait` is cut to this, since proxies give up on a silent request.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -84,14 +85,12 @@ where
                 facts.tenant.as_deref(),
             ))));
         }
-        let becomes_job = headers.get_all("prefer").iter().any(prefers_async)
+        let may_be_job = headers.get_all("prefer").iter().any(prefers_async)
             && !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
             && request.method() != Method::CONNECT
-            // A job would escape its pool and its caps.
-            && !facts.applicant().is_counted
-            && !shared.has_admitted(exchange.side())
-            && would_defer(shared, &facts.applicant());
-        if !becomes_job {
+            && shared.parent(exchange.side()).is_none();
+        let deferred = may_be_job.then(|| would_defer(shared, &facts.applicant())).flatten();
+        if deferred.is_none() {
             let mut permit = None;
             let admission = self.service.admit(&request, &facts, &mut permit);
             drop(facts);
@@ -101,7 +100,11 @@ where
         }
         let wait = headers.get_all("prefer").iter().find_map(|value| preference(value, "wait"));
         let terms = (
-            facts.priority.unwrap_or_default(),
+            Terms {
+                priority: facts.priority.unwrap_or_default(),
+                request: deferred,
+                store_is_full: Some(self.store.full_flag()),
+            },
             Duration::from_secs(wait.flatten().unwrap_or(0)).min(LONGEST_WAIT),
         );
         let Some(claim) = self.store.claim(&self.limits, facts.tenant.map(Cow::into_owned)) else {
@@ -172,7 +175,7 @@ impl<S: Service<Req>, Req, O> Kind<S, Req, O> {
 impl<S, O, ReqBody: 'static, ResBody> Future for RespondAsyncFuture<S, Request<ReqBody>, O>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>>,
-    ResBody: From<Bytes> + Default,
+    ResBody: From<Bytes> + Default + 'static,
     O: Judge<Response<ResBody>, S::Error>,
 {
     type Output = Result<Response<ResBody>, S::Error>;

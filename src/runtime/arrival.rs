@@ -3,11 +3,11 @@
 use super::calls::Subject;
 use super::local::LocalArc;
 use super::permit::Permit;
-use super::scope::Side;
+use super::scope::{Holder, Side};
 use super::shared::Shared;
 use super::state::Outside;
 use super::waiter::Waiter;
-use crate::engine::{Address, Arrival, Call, TenantId, Terms};
+use crate::engine::{Address, Arrival, Call, Resolved, TenantId, Terms};
 use crate::telemetry::Signal;
 use crate::words::{Deadline, Nanos, Priority, Rejection, Tenant};
 
@@ -26,9 +26,27 @@ pub(crate) struct Applicant<'a> {
     pub(crate) deadline: Option<Deadline>,
     /// Its deadline has passed, and it is not to start.
     pub(crate) is_expired: bool,
-    /// These two are found out only for a call that needs a decision.
+    /// The rest is found out only for a call that needs a decision.
+    pub(crate) is_probe: bool,
     pub(crate) is_retry: bool,
     pub(crate) cannot_wait: bool,
+}
+
+impl Applicant<'_> {
+    fn to_call(self, resolved: Resolved) -> Call {
+        Call {
+            route: resolved.route,
+            group: resolved.group,
+            priority: self.priority,
+            tenant: self.tenant.map(TenantId::from),
+            terms: self.terms,
+            is_expired: self.is_expired,
+            is_retry: self.is_retry,
+            is_probe: self.is_probe,
+            cannot_wait: self.cannot_wait,
+            ..Call::default()
+        }
+    }
 }
 
 /// Why a new call does not start.
@@ -55,54 +73,31 @@ pub(crate) fn begin_unasked(
     Some(Permit::in_shard(shared, thread, now, noted, applicant.side))
 }
 
-/// Asks the engine about a call.
+/// Asks the engine about a call. It needs no permit if its `parent` covers it.
 pub(crate) fn ask(
     shared: &LocalArc<Shared>,
     thread: usize,
     now: Nanos,
     applicant: &Applicant<'_>,
-) -> Result<Permit, NoSlot> {
+    parent: Option<Holder>,
+) -> Result<Option<Permit>, NoSlot> {
     shared.start_exporting();
-    let Applicant {
-        address,
-        priority,
-        tenant,
-        terms,
-        rule,
-        deadline,
-        is_expired,
-        is_retry,
-        cannot_wait,
-        side,
-        ..
-    } = *applicant;
-    let (outside, subject) = (shared.outside(), Subject { priority, tenant: tenant.cloned() });
-    let (shard, deadline) =
-        (outside.shards.get(thread), deadline.map(|deadline| shared.clock().time_of(deadline.0)));
+    let (outside, side) = (shared.outside(), applicant.side);
+    let subject = Subject { priority: applicant.priority, tenant: applicant.tenant.cloned() };
+    let shard = outside.shards.get(thread);
+    let deadline = applicant.deadline.map(|deadline| shared.clock().time_of(deadline.0));
     let (key, arrival, route) = shared.update_at(now, |state| {
         state.collect_if_stale(outside.shards);
         shard.hand_in(&mut state.engine);
-        let resolved = state.engine.traffic.resolve(&address, rule);
+        let resolved = state.engine.traffic.resolve(&applicant.address, applicant.rule);
         shard.learn(resolved);
-        let (route, group, tenant) = (resolved.route, resolved.group, tenant.map(TenantId::from));
-        let call = Call {
-            key: 0,
-            route,
-            group,
-            priority,
-            tenant,
-            terms,
-            deadline,
-            is_expired,
-            is_retry,
-            cannot_wait,
-            computes_for: shard.cpu().computes_for(),
-        };
-        let (key, arrival) = state.arrive(call, subject, outside);
-        (key, arrival, state.engine.route_name(route).clone())
+        let call = Call { deadline, computes_for: shard.cpu().computes_for(), ..applicant.to_call(resolved) };
+        let (key, arrival) = state.arrive(call, subject, parent, outside);
+        (key, arrival, state.engine.route_name(resolved.route).clone())
     });
     match arrival {
-        Arrival::Admitted(slot) => Ok(Permit::in_engine(shared, thread, key, &slot, side)),
+        Arrival::Admitted(slot) => Ok(Some(Permit::in_engine(shared, thread, key, &slot, side))),
+        Arrival::Covered => Ok(None),
         Arrival::Queued(obstacle) => {
             Err(NoSlot::Queued(Waiter::new(shared.clone(), key, route, obstacle, side)))
         }
@@ -113,11 +108,12 @@ pub(crate) fn ask(
     }
 }
 
-/// Whether such a call would have to wait.
+/// The call and its route's key, for a job that is to stand for it, if it would have to wait.
 #[cfg(feature = "respond-async")]
-pub(crate) fn would_defer(shared: &Shared, applicant: &Applicant<'_>) -> bool {
+pub(crate) fn would_defer(shared: &Shared, applicant: &Applicant<'_>) -> Option<(Call, u64)> {
     shared.update(|state| {
-        let route = state.engine.traffic.resolve(&applicant.address, applicant.rule).route;
-        state.engine.would_defer(route)
+        let resolved = state.engine.traffic.resolve(&applicant.address, applicant.rule);
+        let call = applicant.to_call(resolved);
+        state.engine.would_defer(&call).then_some((call, resolved.key))
     })
 }

@@ -56,6 +56,11 @@ impl Calls {
         Some(answer)
     }
 
+    /// A running call's slot.
+    pub(super) fn slot(&self, key: usize) -> Option<Slot> {
+        if let Standing::Running { slot, .. } = &self.0.get(key)?.0 { Some(*slot) } else { None }
+    }
+
     /// Swaps a waiting call's waker. For any other call, `waker` comes back.
     pub(super) fn swap_waker(&mut self, key: usize, waker: Option<Waker>) -> Option<Waker> {
         match self.0.get_mut(key) {

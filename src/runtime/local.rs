@@ -82,6 +82,12 @@ impl<T: ?Sized> Clone for LocalArc<T> {
 
 pub(crate) struct Lease<T: ?Sized>(Arc<Link<T>>);
 
+impl<T: ?Sized> Clone for Lease<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T: ?Sized> Deref for Lease<T> {
     type Target = T;
 

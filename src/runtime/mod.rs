@@ -3,6 +3,7 @@
 mod alarm;
 mod arrival;
 mod calls;
+mod carry;
 mod clock;
 mod cpu;
 mod drain;
@@ -24,9 +25,10 @@ pub(crate) use alarm::Alarm;
 #[cfg(feature = "respond-async")]
 pub(crate) use arrival::would_defer;
 pub(crate) use arrival::{Applicant, NoSlot, ask, begin_unasked};
+pub use carry::{Carried, carry};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
 pub(crate) use local::{LocalArc, thread};
-pub(crate) use permit::{Permit, Step, run};
+pub(crate) use permit::{KeptCap, Permit, Step, run};
 pub(crate) use shared::Shared;
 pub(crate) use waiter::Waiter;

@@ -6,10 +6,10 @@ use super::alarm::Alarm;
 use super::cpu::CpuWatch;
 use super::journal::Noted;
 use super::local::{self, Lease, LocalArc};
-use super::scope::{Holder, Scope, Side};
+use super::scope::{Holder, HolderName, Scope, Side};
 use super::shard::{Due, Shard};
 use super::shared::Shared;
-use crate::engine::{Ending, GroupId, Grouping, Refusal, Slot};
+use crate::engine::{Ending, GroupId, Grouping, LimitId, Refusal, Slot};
 use crate::jobs::Lender;
 use crate::telemetry::Signal;
 use crate::words::{Nanos, Outcome, Rejection};
@@ -36,6 +36,9 @@ pub struct Permit {
     held: u32,
     side: Side,
     is_overloaded: bool,
+    /// A nested call is counted as part of its parent.
+    is_nested: bool,
+    has_entry_cap: bool,
 }
 
 impl Permit {
@@ -61,6 +64,8 @@ impl Permit {
             held: 0,
             side,
             is_overloaded: false,
+            is_nested: false,
+            has_entry_cap: false,
         }
     }
 
@@ -85,6 +90,8 @@ impl Permit {
             held: 0,
             side,
             is_overloaded: slot.is_overloaded,
+            is_nested: slot.is_nested(),
+            has_entry_cap: slot.entry_cap().is_some(),
         }
     }
 
@@ -101,6 +108,26 @@ impl Permit {
     /// Whether its route was overloaded when it began.
     pub(crate) fn is_overloaded(&self) -> bool {
         self.is_overloaded
+    }
+
+    #[inline]
+    pub(crate) fn is_nested(&self) -> bool {
+        self.is_nested
+    }
+
+    #[inline]
+    pub(crate) fn has_entry_cap(&self) -> bool {
+        self.has_entry_cap
+    }
+
+    /// Keeps the call's place under its entry's cap beyond the end of the call.
+    pub(crate) fn keep_cap(&self) -> Option<KeptCap> {
+        let cap = self.shared.update(|state| {
+            let cap = state.calls.slot(self.key as usize)?.entry_cap()?;
+            state.engine.keep_cap(cap);
+            Some(cap)
+        })?;
+        Some(KeptCap { shared: self.shared.clone(), cap })
     }
 
     pub(crate) fn wait(&self) -> Nanos {
@@ -144,7 +171,7 @@ impl Permit {
         let expires = self.shared.update(|state| {
             let slot = match self.is_in_shard {
                 true => self.shard().slot(&mut state.engine, self.key, self.started),
-                false => state.calls.take_answer(self.key as usize).and_then(Result::ok),
+                false => state.calls.slot(self.key as usize),
             };
             slot.map_or(0, |slot| state.engine.ready_by(&slot))
         });
@@ -191,7 +218,9 @@ impl Permit {
             self.end_under_lock(now, ending)
         };
         let service = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started));
-        outside.telemetry.ended(group, ending.outcome, Some(self.wait), service);
+        if !self.is_nested {
+            outside.telemetry.ended(group, ending.outcome, Some(self.wait), service);
+        }
     }
 
     #[inline(never)]
@@ -222,6 +251,19 @@ impl Drop for Permit {
     }
 }
 
+/// A place under an entry's cap, which is free once this is dropped.
+#[derive(Debug)]
+pub(crate) struct KeptCap {
+    shared: Lease<Shared>,
+    cap: LimitId,
+}
+
+impl Drop for KeptCap {
+    fn drop(&mut self) {
+        self.shared.update(|state| state.engine.free_cap(self.cap));
+    }
+}
+
 /// A step of the inner service, which runs as the holder of the slot. If it is dropped before it
 /// is done, as by a panic, the call has failed and its slot is free.
 ///
@@ -237,8 +279,12 @@ impl<'a> Step<'a> {
     #[inline(always)]
     pub(crate) fn begin(permit: &'a mut Permit) -> Self {
         let began = if permit.is_timed { permit.shared.now() } else { 0 };
-        let holder =
-            Holder { layer: permit.shared.address(), side: Some(permit.side), lender: permit.lender };
+        let name = match permit.is_in_shard {
+            true => HolderName::Unasked,
+            false => HolderName::Call { key: permit.key, started: permit.started },
+        };
+        let (layer, side) = (permit.shared.address(), Some(permit.side));
+        let holder = Holder { layer, side, lender: permit.lender, name, is_carried: false };
         Self { permit: Some(permit), scope: Scope::enter(holder), began }
     }
 

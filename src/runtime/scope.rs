@@ -1,11 +1,12 @@
 //! The calls and jobs whose code this thread is running, innermost last.
 //!
-//! That tells a layer that a call is one which it has admitted already, and a ticket who awaits
+//! That tells a layer whose handler makes a call, and a ticket who awaits
 //! it, with no allocation.
 
 use std::cell::Cell;
 
-use crate::jobs::Lender;
+use crate::jobs::{JobId, Lender};
+use crate::words::Nanos;
 
 /// Holders that are nested deeper are not noted.
 const DEEPEST: usize = 16;
@@ -13,11 +14,27 @@ const DEEPEST: usize = 16;
 /// A call or a job that holds a slot.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Holder {
-    /// The address of the layer's shared state, which the holder keeps alive.
+    /// The address of the layer's shared state, which the holder keeps alive unless it is carried.
     pub(crate) layer: usize,
     /// The side whose calls its slot covers. `None` for a job that is no call.
     pub(crate) side: Option<Side>,
     pub(crate) lender: Option<Lender>,
+    pub(crate) name: HolderName,
+    /// Whether this is another task, to which `carry` has brought it.
+    pub(crate) is_carried: bool,
+}
+
+/// How a holder's slot is found under the lock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum HolderName {
+    /// A call that began without asking, and so holds no stated limit.
+    Unasked,
+    /// Its start tells it from a later call that has the same key.
+    Call {
+        key: u32,
+        started: Nanos,
+    },
+    Job(JobId),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -34,7 +51,8 @@ struct Stack {
 
 thread_local! {
     static STACK: Stack = const {
-        let holders = [const { Cell::new(Holder { layer: 0, side: None, lender: None }) }; DEEPEST];
+        const NOBODY: Holder = Holder { layer: 0, side: None, lender: None, name: HolderName::Unasked, is_carried: false };
+        let holders = [const { Cell::new(NOBODY) }; DEEPEST];
         Stack { depth: Cell::new(0), holders }
     };
 }
@@ -55,6 +73,13 @@ impl Scope {
         })
     }
 
+    /// Enters several holders, the outermost first.
+    pub(crate) fn enter_all(holders: &[Holder]) -> Self {
+        let scope = Self { depth: STACK.with(|stack| stack.depth.get()) };
+        holders.iter().for_each(|holder| std::mem::forget(Self::enter(*holder)));
+        scope
+    }
+
     #[inline]
     pub(crate) fn lender(&self) -> Option<Lender> {
         STACK.with(|stack| stack.holders.get(self.depth)?.get().lender)
@@ -68,11 +93,30 @@ impl Drop for Scope {
     }
 }
 
-/// Shows `visit` the innermost holder of one of the layer's slots, if there is one.
+/// The innermost holder of one of the layer's slots.
 #[inline]
-pub(crate) fn with_holder<T>(layer: usize, visit: impl FnOnce(&Cell<Holder>) -> T) -> Option<T> {
+pub(crate) fn holder(layer: usize) -> Option<Holder> {
+    STACK.with(|stack| {
+        stack.holders.iter().take(stack.depth.get()).map(Cell::get).rfind(|holder| holder.layer == layer)
+    })
+}
+
+/// Shows `visit` the innermost one that runs in this task, if there is one.
+pub(crate) fn with_own_holder<T>(layer: usize, visit: impl FnOnce(&Cell<Holder>) -> T) -> Option<T> {
     STACK.with(|stack| {
         let mut entered = stack.holders.iter().take(stack.depth.get());
-        entered.rfind(|holder| holder.get().layer == layer).map(visit)
+        entered.rfind(|holder| holder.get().layer == layer && !holder.get().is_carried).map(visit)
+    })
+}
+
+/// The innermost holder of each layer that may hold a stated limit, as another task is to see it.
+pub(super) fn to_carry() -> Box<[Holder]> {
+    STACK.with(|stack| {
+        let entered = stack.holders.iter().take(stack.depth.get()).map(Cell::get);
+        let asked = entered.filter(|own| {
+            own.name != HolderName::Unasked
+                && holder(own.layer).is_some_and(|innermost| innermost.name == own.name)
+        });
+        asked.map(|holder| Holder { is_carried: true, ..holder }).collect()
     })
 }

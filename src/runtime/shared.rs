@@ -10,7 +10,7 @@ use arc_swap::{ArcSwap, Guard};
 use tokio::time::Instant;
 
 use super::clock::Clock;
-use super::scope::{self, Side};
+use super::scope::{self, Holder, Side};
 use super::shard::{Shard, Shards};
 use super::state::{Effect, Outside, State};
 use super::switches::Switches;
@@ -108,10 +108,10 @@ impl Shared {
         std::ptr::from_ref(self).addr()
     }
 
-    /// Whether the code that runs now is that of a call which this layer has admitted.
+    /// The call of this layer whose code is running now, if there is one on this side.
     #[inline]
-    pub(crate) fn has_admitted(&self, side: Side) -> bool {
-        scope::with_holder(self.address(), |holder| holder.get().side) == Some(Some(side))
+    pub(crate) fn parent(&self, side: Side) -> Option<Holder> {
+        scope::holder(self.address()).filter(|holder| holder.side == Some(side))
     }
 
     #[inline]

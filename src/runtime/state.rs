@@ -6,11 +6,12 @@ use std::task::Waker;
 use slab::Slab;
 
 use super::calls::{Calls, Subject};
+use super::scope::{Holder, HolderName};
 use super::shard::{MOST_UNKNOWN, Shards};
 use super::switches::Switches;
 use super::timer::{Errand, Timer};
 use crate::config::IssConfig;
-use crate::engine::{Arrival, Beside, Call, Ending, Engine, GroupId, Notice, Refusal, Report, Slot};
+use crate::engine::{Arrival, Beside, Call, Ending, Engine, GroupId, Notice, Parent, Refusal, Report, Slot};
 use crate::events::{CallRecord, Hub};
 use crate::jobs::Jobs;
 use crate::snapshot::{Levels, Snapshot};
@@ -129,24 +130,44 @@ impl State {
     }
 
     /// Asks the engine about a new call, whose key it fills in.
-    pub(super) fn arrive(&mut self, call: Call, subject: Subject, outside: Outside<'_>) -> (usize, Arrival) {
+    pub(super) fn arrive(
+        &mut self,
+        call: Call,
+        subject: Subject,
+        parent: Option<Holder>,
+        outside: Outside<'_>,
+    ) -> (usize, Arrival) {
         // Those who wait come first, and time may have made room for them.
         if self.jobs.waiting() > 0 || self.engine.has_waiters() {
             self.settle(outside);
         }
         subject.tenant.as_ref().inspect(|tenant| self.engine.traffic.count_sender(call.route, tenant));
         let key = self.calls.open(subject);
-        let arrival = self.engine.arrive(&Call { key, ..call });
+        let arrival = match parent {
+            Some(holder) => self.engine.arrive_within(&Call { key, ..call }, &self.parent(holder)),
+            None => self.engine.arrive(&Call { key, ..call }),
+        };
         self.read_notices(outside);
         match &arrival {
             Arrival::Queued(_) => {}
             Arrival::Admitted(slot) => {
-                let is_recorded = self.events.admitted(slot.started, slot.sequence);
+                let is_recorded = !slot.is_nested() && self.events.admitted(slot.started, slot.sequence);
                 self.calls.answer(key, Ok(*slot), is_recorded);
             }
-            Arrival::Refused(_) => drop(self.calls.close(key)),
+            Arrival::Covered | Arrival::Refused(_) => drop(self.calls.close(key)),
         }
         (key, arrival)
+    }
+
+    fn parent(&self, holder: Holder) -> Parent {
+        let slot = match holder.name {
+            HolderName::Unasked => None,
+            HolderName::Call { key, started } => {
+                self.calls.slot(key as usize).filter(|slot| slot.started == started)
+            }
+            HolderName::Job(job) => self.jobs.slot(job),
+        };
+        Parent { slot, is_elsewhere: holder.is_carried }
     }
 
     /// Ends a call that ran, and gives its group.
@@ -204,8 +225,9 @@ impl State {
                         .as_ref()
                         .err()
                         .map(|refusal| Signal::Rejected(refusal.rejection.reason, refusal.group));
-                    let is_recorded =
-                        answer.as_ref().is_ok_and(|slot| self.events.admitted(slot.started, slot.sequence));
+                    let is_recorded = answer.as_ref().is_ok_and(|slot| {
+                        !slot.is_nested() && self.events.admitted(slot.started, slot.sequence)
+                    });
                     self.effects.extend(signal.map(Effect::Signal));
                     self.effects.extend(self.calls.answer(key, answer, is_recorded).map(Effect::Wake));
                     continue;
@@ -245,7 +267,7 @@ impl State {
         }
         if self.must_collect {
             self.collect(outside.shards);
-        } else if let Some(waker) = self.jobs.start_next(&self.engine) {
+        } else if let Some(waker) = self.jobs.start_next(&mut self.engine) {
             self.effects.extend(waker.map(Effect::Wake));
         } else if !self.engine.dispatch_one() {
             return false;

@@ -1,13 +1,9 @@
 //! A call's priority, tenant and deadline, as its handler and the calls that it makes see them.
 
 use std::cell::RefCell;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll};
 use std::time::Duration;
-
-use pin_project_lite::pin_project;
 
 use super::class::{Deadline, Priority, Tenant};
 
@@ -66,40 +62,6 @@ pub(crate) struct Entered(Option<Arc<CallContext>>);
 impl Drop for Entered {
     fn drop(&mut self) {
         swap(self.0.take());
-    }
-}
-
-/// Carries the current call's priority, tenant and deadline into a future that runs elsewhere.
-///
-/// Call it in a handler behind [`IssLayer::propagate`](crate::IssLayer::propagate).
-///
-/// ```
-/// async fn handler() {
-///     tokio::spawn(tower_iss::carry(async { /* calls made here inherit them */ }));
-/// }
-/// ```
-pub fn carry<F: Future>(future: F) -> Carried<F> {
-    Carried { future, context: CallContext::current() }
-}
-
-pin_project! {
-    /// The future of [`carry`].
-    #[derive(Debug)]
-    #[must_use = "futures do nothing unless polled"]
-    pub struct Carried<F> {
-        #[pin]
-        future: F,
-        context: Option<Arc<CallContext>>,
-    }
-}
-
-impl<F: Future> Future for Carried<F> {
-    type Output = F::Output;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        let _entered = this.context.as_ref().map(CallContext::enter);
-        this.future.poll(cx)
     }
 }
 

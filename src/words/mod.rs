@@ -8,8 +8,8 @@ mod time;
 
 pub(crate) use class::{ByPriority, MOST_COST, label};
 pub use class::{Class, Deadline, Priority, Tenant};
+pub use context::CallInfo;
 pub(crate) use context::{CallContext, Entered};
-pub use context::{CallInfo, Carried, carry};
 pub use outcome::Outcome;
 pub(crate) use rejection::{DEFAULT_GRPC_CODE, DEFAULT_HTTP_STATUS};
 pub use rejection::{Reason, Rejection};

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
@@ -40,6 +40,39 @@ pub(crate) fn date() -> SystemTime {
 
 pub(crate) fn layer(config: IssConfigBuilder) -> IssLayer {
     IssLayer::started_at(config.build().unwrap(), date())
+}
+
+pub(crate) fn config(text: &str) -> IssConfig {
+    toml::from_str(text).unwrap()
+}
+
+/// Notes the slots that calls take now, and the most that they have taken at once.
+#[derive(Clone, Default)]
+pub(crate) struct Gauge(Arc<[AtomicUsize; 2]>);
+
+impl Gauge {
+    /// Takes slots from now until `work` ends.
+    pub(crate) fn counting<F: Future>(
+        &self,
+        slots: usize,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let counts = self.0.clone();
+        counts[1].fetch_max(counts[0].fetch_add(slots, SeqCst) + slots, SeqCst);
+        work.inspect(move |_| _ = counts[0].fetch_sub(slots, SeqCst))
+    }
+
+    pub(crate) fn now(&self) -> usize {
+        self.0[0].load(SeqCst)
+    }
+
+    pub(crate) fn most(&self) -> usize {
+        self.0[1].load(SeqCst)
+    }
+
+    pub(crate) fn restart(&self) {
+        self.0[1].store(self.now(), SeqCst);
+    }
 }
 
 struct Work {

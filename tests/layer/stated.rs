@@ -2,8 +2,6 @@
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
 use axum::body::Body;
@@ -15,34 +13,11 @@ use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_iss::{CallInfo, Class, IssConfig, IssLayer, Priority, Reason, StatusPage, Tenant};
 
 use crate::metrics_export::recorder;
-use crate::rig::{Rig, State, advance, fixed, ms, states};
-use crate::traffic::{Fates, Handler, Site, answer, closed_loop, handler, pool, stream, taking, using};
-
-fn config(text: &str) -> IssConfig {
-    toml::from_str(text).unwrap()
-}
+use crate::rig::{Gauge, Rig, State, advance, config, fixed, ms, states};
+use crate::traffic::{Fates, Site, answer, closed_loop, handler, pool, stream, taking, using};
 
 const POOL: &str =
     "routes = [{ match = '/reports/*', pool = 'db' }, { match = '/read', pool = 'db' }]\npools.db.size = 8";
-
-/// Notes the most slots that calls have taken at once.
-#[derive(Clone, Default)]
-struct Gauge(Arc<[AtomicUsize; 2]>);
-
-impl Gauge {
-    fn around(&self, slots: usize, inner: Handler) -> Handler {
-        let counts = self.0.clone();
-        handler(move |at, random| {
-            counts[1].fetch_max(counts[0].fetch_add(slots, SeqCst) + slots, SeqCst);
-            let counts = counts.clone();
-            inner(at, random).inspect(move |_| _ = counts[0].fetch_sub(slots, SeqCst))
-        })
-    }
-
-    fn most(&self) -> usize {
-        self.0[1].load(SeqCst)
-    }
-}
 
 #[tokio::test]
 async fn the_first_entry_that_matches_gives_the_priority_unless_a_classifier_does() {

@@ -18,7 +18,7 @@ use tokio::time::{Duration, Instant, sleep, sleep_until, timeout};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_iss::{IssConfig, IssHandle, IssLayer, Priority, Rejection, Tenant};
 
-use crate::rig::{date, ms};
+use crate::rig::{Gauge, date, ms};
 
 pub(crate) type Answer = Result<Response<()>, BoxError>;
 /// What the service does with a call. It is given the second at which that began, and a random number below 1.
@@ -28,6 +28,13 @@ pub(crate) fn handler<F: Future<Output = Answer> + Send + 'static>(
     handle: impl Fn(f64, f64) -> F + Send + Sync + 'static,
 ) -> Handler {
     Arc::new(move |at, random| Box::pin(handle(at, random)))
+}
+
+impl Gauge {
+    pub(crate) fn around(&self, slots: usize, inner: Handler) -> Handler {
+        let gauge = self.clone();
+        handler(move |at, random| gauge.counting(slots, inner(at, random)))
+    }
 }
 
 /// Answers with `status` after half to one and a half times `mean_ms`.

@@ -3,64 +3,106 @@
 use super::Engine;
 use super::wait::Wait;
 use crate::engine::call::{Arrival, Call, Slot};
-use crate::engine::gates::{Entry, Fate};
+use crate::engine::gates::{Fate, Limit};
+use crate::engine::ids::LimitId;
 use crate::engine::notice::Notice;
-use crate::engine::queue::{Eligible, Waiter};
+use crate::engine::party::{Party, Role};
+use crate::engine::patience::News;
+use crate::engine::queue::Waiter;
 use crate::words::{NEVER, Nanos, Reason, SECOND};
 
 /// Each arrival looks at this many of the oldest waiters, since timers tick only once a millisecond.
 const REVIEWS_PER_ARRIVAL: usize = 4;
 /// Handlers count as computing if that takes over one part in this many of a usual latency.
 const COMPUTING_SHARE: Nanos = 4;
-/// A route under pressure may fill one part in this many of the queue.
-const PRESSED_SHARE: usize = 10;
 
 impl Engine {
     pub(crate) fn arrive(&mut self, call: &Call) -> Arrival {
         self.note_activity();
-        let (party, gates) = (call.party(), self.traffic.gates());
-        let (is_expired, signal) = (call.is_expired && !gates.config.shadow, gates.bar(call));
+        let gates = self.traffic.gates();
+        let (is_shadow, signal) = (gates.config.shadow, gates.bar(call));
         let bars = [
             (self.is_draining, Reason::Draining),
             (self.is_forced, Reason::Forced),
-            (is_expired, Reason::Deadline),
+            (call.is_expired && !is_shadow, Reason::Deadline),
         ];
         let bar = bars.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
-        if let Some(reason) = bar.or(signal.filter(|_| !gates.config.shadow)) {
+        if let Some(reason) = bar.or(signal.filter(|_| !is_shadow)) {
             self.traffic.routes.books_mut(call.route).total.arrived += 1;
             return Arrival::Refused(self.refuse(call, reason));
         }
-        self.traffic.arrived(party);
+        self.traffic.arrived(call.route);
+        let (waiter, is_held) = self.ask(call, self.party_of(call, Role::Direct));
+        self.tell(&waiter, News::Arrived { work: self.traffic.gates().work_of(&waiter.party) });
+        if is_shadow {
+            Arrival::Admitted(self.let_in_and_judge(&waiter, is_held, signal))
+        } else if is_held {
+            self.defer(waiter)
+        } else if self.is_lost_anyway(&waiter) {
+            Arrival::Refused(self.refuse(call, Reason::Deadline))
+        } else {
+            if let Some(tenant) = call.tenant {
+                self.queue.served_at_once(tenant);
+            }
+            Arrival::Admitted(self.admit(&waiter, self.traffic.gates().is_trial(&waiter.party)))
+        }
+    }
+
+    pub(super) fn party_of(&self, call: &Call, role: Role) -> Party {
+        Party {
+            route: call.route,
+            tenant: self.traffic.accounts.capped(call.tenant),
+            terms: call.terms,
+            role,
+        }
+    }
+
+    /// Asks a new call's limits, and tells whether one holds it back. If none does, its line is the one that its route shares.
+    pub(super) fn ask(&mut self, call: &Call, party: Party) -> (Waiter, bool) {
+        self.arrivals += 1;
         let gates = self.traffic.gates();
-        let (now, line, entry) = (gates.now, gates.routes.get(call.route).bottleneck(), gates.admits(party));
+        let (obstacle, now) = (self.line_for(&party, None), gates.now);
         let expected = || gates.mean_of(call.route).unwrap_or(0);
         let latest_start = call.deadline.map_or(NEVER, |deadline| deadline.saturating_sub(expected()));
-        let expires = now.saturating_add(gates.max_wait(party)).min(latest_start);
-        let is_newcomer = gates.routes.get(call.route).successes() == 0;
-        let waiter = Waiter { call: *call, line, is_newcomer, arrived: now, latest_start, expires };
-        if gates.config.shadow {
-            return Arrival::Admitted(self.let_in_and_judge(&waiter, entry.is_err(), signal));
-        }
-        match entry {
-            Ok(entry) if self.next_of(line, false).is_none() => {
-                if latest_start <= now
-                    && gates.sheds(line)
-                    && self.queue.is_losing(now, line, call, gates.lately(call.route))
-                {
-                    return Arrival::Refused(self.refuse(call, Reason::Deadline));
-                }
-                call.tenant.inspect(|tenant| self.queue.served_at_once(*tenant));
-                Arrival::Admitted(self.admit(&waiter, entry))
-            }
-            _ => self.defer(waiter, entry.err().unwrap_or(Reason::QueueFull)),
-        }
+        let shared = || gates.bottleneck(call.route).map_or(LimitId::Layer, |own| gates.limit_of(own).id);
+        let waiter = Waiter {
+            call: *call,
+            party,
+            line: obstacle.unwrap_or_else(shared),
+            number: self.arrivals,
+            is_newcomer: gates.routes.get(call.route).successes() == 0,
+            arrived: now,
+            latest_start,
+            expires: now.saturating_add(gates.max_wait(&party)).min(latest_start),
+        };
+        (waiter, obstacle.is_some())
+    }
+
+    /// The line in which a call must wait: that of its first limit which is full, or else one that
+    /// has waiters. A call whose turn has come in a line passes the waiters of that and earlier ones.
+    pub(super) fn line_for(&self, party: &Party, has_turn_in: Option<LimitId>) -> Option<LimitId> {
+        let gates = self.traffic.gates();
+        let occupied = || {
+            let mut lines = party.claims(gates.routes.get(party.route).bottleneck()).map(|claim| claim.limit);
+            lines.find(|line| Some(*line) > has_turn_in && self.queue.is_occupied(*line))
+        };
+        gates.obstacle(party).map(|limit| limit.id).or_else(|| self.has_waiters().then(occupied).flatten())
+    }
+
+    /// Whether a call cannot meet its deadline, and would take a slot from others like it that are being shed.
+    fn is_lost_anyway(&self, &Waiter { call, line, arrived, latest_start, .. }: &Waiter) -> bool {
+        let gates = self.traffic.gates();
+        latest_start <= arrived
+            && gates.sheds(&gates.limit(line))
+            && self.queue.is_losing(arrived, line, &call, gates.lately(call.route))
     }
 
     /// Shadow mode: counts what would have become of a call.
     fn let_in_and_judge(&mut self, waiter: &Waiter, is_held: bool, signal: Option<Reason>) -> Slot {
-        let (party, gates) = (waiter.call.party(), self.traffic.gates());
-        let refusal = signal.or_else(|| self.shadow.judge(&gates, party, waiter.expires));
-        let books = self.traffic.routes.books_mut(party.route);
+        let route = waiter.call.route;
+        let refusal =
+            signal.or_else(|| self.shadow.judge(&self.traffic.gates(), &waiter.party, waiter.expires));
+        let books = self.traffic.routes.books_mut(route);
         books.total.delayed += u64::from(is_held && refusal.is_none());
         if let Some(reason) = refusal {
             books.total.spared += 1;
@@ -69,41 +111,46 @@ impl Engine {
             self.traffic.notices().push(Notice::WouldRefuse(reason));
         }
         if is_held {
-            self.traffic.held_back(party);
+            self.traffic.held_back(route, waiter.line);
+            self.tell(waiter, News::Held);
         }
-        self.admit(waiter, Entry::Ordinary)
+        self.admit(waiter, false)
     }
 
-    /// Finds a place for a call that `obstacle` keeps out.
-    fn defer(&mut self, waiter: Waiter, obstacle: Reason) -> Arrival {
-        let (call, line, now) = (&waiter.call, waiter.line, waiter.arrived);
-        self.traffic.held_back(call.party());
+    /// Finds a place for a call that is held back.
+    pub(super) fn defer(&mut self, waiter: Waiter) -> Arrival {
+        let Waiter { call, party, line, arrived: now, .. } = &waiter;
+        self.traffic.held_back(call.route, *line);
+        self.tell(&waiter, News::Held);
+        let obstacle = self.traffic.gates().limit(*line).reason;
         if call.cannot_wait {
-            return match self.traffic.gates().refuses_at_once(call.party()) {
+            return match self.traffic.gates().refuses_at_once(party) {
                 true => Arrival::Refused(self.refuse(call, obstacle)),
-                false => Arrival::Admitted(self.admit(&waiter, Entry::Ordinary)),
+                false => Arrival::Admitted(self.admit(&waiter, false)),
             };
         }
         for _ in 0..REVIEWS_PER_ARRIVAL {
-            if self.queue.oldest_like(line, call).is_none_or(|oldest| self.review(oldest)) {
+            if self.queue.oldest_like(*line, call).is_none_or(|oldest| self.review(oldest)) {
                 break;
             }
         }
-        let wait = Wait::of(&waiter, &self.traffic.gates(), &self.queue);
-        let is_hopeless = self.is_hopeless(&waiter, obstacle);
-        let may_wait = waiter.expires > now && (wait.until > now || wait.refusal.is_some());
+        let gates = self.traffic.gates();
+        let wait = Wait::of(&waiter, &gates, &self.queue);
+        let is_hopeless = self.is_hopeless(&waiter, &gates.judge_of(party, *line));
+        let may_wait = waiter.expires > *now && (wait.until > *now || wait.refusal.is_some());
         if may_wait && !is_hopeless && self.make_place(&waiter, obstacle) {
-            self.traffic.count_waiter(call.route, 1);
-            self.queue.push(waiter);
-            self.queue.review_at(call.key, wait.review_at);
+            self.traffic.count_waiter(party, 1);
+            self.queue.push(waiter, wait.review_at);
             return Arrival::Queued(obstacle);
         }
-        let is_bounded = may_wait && self.traffic.gates().config.queue_capacity.is_some();
-        match wait.refusal {
-            None if !is_bounded => Arrival::Admitted(self.admit(&waiter, Entry::Ordinary)),
-            Some(Reason::Deadline)
-                if waiter.latest_start <= now && self.traffic.gates().max_wait(call.party()) > 0 =>
-            {
+        let gates = self.traffic.gates();
+        let is_bounded = may_wait && gates.config.queue_capacity.is_some();
+        // A waiter that has just been let in may have taken the last slot of a stated limit.
+        let refusal =
+            Wait::of(&waiter, &gates, &self.queue).refusal.filter(|_| gates.obstacle(party).is_some());
+        match refusal {
+            None if !is_bounded => Arrival::Admitted(self.admit(&waiter, false)),
+            Some(Reason::Deadline) if waiter.latest_start <= *now && gates.max_wait(party) > 0 => {
                 Arrival::Refused(self.refuse(call, Reason::Deadline))
             }
             _ => {
@@ -113,24 +160,21 @@ impl Engine {
         }
     }
 
-    /// Whether a call would wait in vain, or at a cost to the others.
-    fn is_hopeless(&self, &Waiter { call, line, .. }: &Waiter, obstacle: Reason) -> bool {
-        let (gates, id) = (self.traffic.gates(), call.route);
-        let route = gates.routes.get(id);
+    /// Whether a call would wait for this limit in vain, or at a cost to the others.
+    fn is_hopeless(&self, Waiter { call, party, .. }: &Waiter, limit: &Limit<'_>) -> bool {
+        let gates = self.traffic.gates();
+        let is_long = |most| {
+            most == 0 || gates.stated_wait(party).is_none() && gates.routes.waiters(call.route) >= most
+        };
         // Where handlers compute, waiters that will be refused anyway take the processor from those that are served.
         let is_wasteful = || {
-            gates.usual_of(id).is_some_and(|usual| call.computes_for > usual / COMPUTING_SHARE)
-                && self.queue.waiting_like(line, &call) / 2 >= gates.threshold_of(id)
-                && gates.sheds(line)
-                && matches!(gates.fate(call.party()), Fate::Shed(_))
+            gates.usual_of(call.route).is_some_and(|usual| call.computes_for > usual / COMPUTING_SHARE)
+                && self.queue.waiting_like(limit.id, call) / 2 >= limit.size
+                && gates.sheds(limit)
+                && matches!(gates.fate(party, limit), Fate::Shed(_))
         };
-        obstacle == Reason::Ceiling
-            || route
-                .paused_until(gates.now)
-                .is_some_and(|until| until - gates.now > gates.full_wait(call.party()))
-            || route.under_pressure(gates.now)
-                && gates.stated_wait(call.party()).is_none()
-                && gates.routes.waiters(id) >= gates.config.queue_capacity().div_ceil(PRESSED_SHARE)
+        limit.most_waiters.is_some_and(is_long)
+            || limit.opens_at.saturating_sub(gates.now) > gates.full_wait(party)
             || is_wasteful()
     }
 
@@ -140,23 +184,18 @@ impl Engine {
         if self.queue.len() < gates.config.queue_capacity() {
             return true;
         }
-        let victim = self
-            .queue
-            .victim(waiter.line, &waiter.call, |line| gates.sheds(line))
-            .and_then(|key| self.queue.get(key));
+        let victim = self.queue.victim(waiter.line, &waiter.call, |line| gates.sheds(&gates.limit(line)));
+        let victim = victim.and_then(|key| self.queue.get(key));
         let line = victim.map_or(waiter.line, |victim| victim.line);
-        let (tenant, route) =
-            (|tenant| gates.tenant_may_start(tenant), |id| gates.routes.full_cap(id).is_none());
-        let first = self.queue.next(line, false, Eligible { tenant: &tenant, route: &route });
-        let may_go_in = |first: &Waiter| {
+        let may_go_in = |Waiter { party, line, .. }: &Waiter| {
             gates.config.queue_capacity.is_none()
-                && matches!(gates.fate(first.call.party()), Fate::Doubt | Fate::Spared | Fate::Queue)
+                && !gates.fate(party, &gates.judge_of(party, *line)).may_be_refused()
         };
-        match (first.filter(may_go_in), victim) {
+        match (self.queue.next(line, false).filter(may_go_in), victim) {
             (Some(first), _) => {
                 // No wait can grow any longer now, so the backlog's age is counted from its start.
                 let age = gates.bottleneck(first.call.route).map_or(0, |own| gates.now - own.began());
-                self.traffic.delayed(first.call.party(), age);
+                self.delayed(&first, age);
                 self.end_wait(&first, None);
             }
             (None, Some(victim)) => {

@@ -2,7 +2,8 @@
 
 use super::Engine;
 use crate::engine::call::{Call, Ending, Refusal, Slot};
-use crate::engine::ids::{GroupId, RouteId};
+use crate::engine::ids::{GroupId, LimitId, RouteId};
+use crate::engine::party::{Party, Role};
 use crate::mechanisms::Sums;
 use crate::words::{Nanos, Outcome, Reason, Rejection, SECOND};
 
@@ -10,7 +11,9 @@ impl Engine {
     /// Ends a call at the time `ended`, and gives its group.
     pub(crate) fn finish(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
         let group = self.release(slot, ending, ended);
-        self.traffic.ledger.ended(group, ending);
+        if slot.party.role == Role::Direct {
+            self.traffic.ledger.ended(group, ending);
+        }
         group
     }
 
@@ -22,7 +25,17 @@ impl Engine {
     /// Ends a call whose inner service was not ready in time. It counts as refused.
     pub(crate) fn give_up(&mut self, slot: &Slot) -> Refusal {
         let group = self.release(slot, &Outcome::Cancelled.into(), self.traffic.now);
-        self.refuse_in(slot.entry.route, group, Reason::WaitedTooLong)
+        self.refuse_in(slot.party.route, group, Reason::WaitedTooLong)
+    }
+
+    /// Keeps a running call's place under a cap beyond its end, until `free_cap`.
+    pub(crate) fn keep_cap(&mut self, cap: LimitId) {
+        self.traffic.accounts.count_one(cap, 1);
+    }
+
+    pub(crate) fn free_cap(&mut self, cap: LimitId) {
+        self.traffic.accounts.count_one(cap, -1);
+        self.queue.wake(cap);
     }
 
     /// Counts a job that has run.
@@ -37,13 +50,41 @@ impl Engine {
 
     #[inline]
     fn release(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
+        // A call that began without asking has no serial number, and no account counts it.
+        if slot.serial > 0 {
+            self.traffic.accounts.bequeath(slot);
+            self.nested -= usize::from(slot.is_nested());
+            self.traffic.accounts.count(&slot.party, slot.bottleneck, -1);
+            self.wake_caps(&slot.party);
+            self.free_bequests(&slot.party);
+        }
         let (group, counted) = self.traffic.release(slot, ending, ended);
         if let Some(charge) = &slot.charge {
             self.queue.settle(charge, counted.then_some(ended.saturating_sub(slot.started)));
         }
-        self.traffic.reevaluate_if_due(slot.charge.is_none(), self.queue.len());
+        if slot.party.role == Role::Direct {
+            self.traffic.reevaluate_if_due(slot.charge.is_none(), self.queue.len());
+        }
         self.note_activity();
         group
+    }
+
+    /// Frees the slots that ended parents have left to a nested call, if it was the last to need them.
+    pub(super) fn free_bequests(&mut self, party: &Party) {
+        let mut heir = *party;
+        while heir.nesting().is_some()
+            && let Some(bequest) = self.traffic.accounts.lapsed_bequest(&heir)
+        {
+            self.traffic.accounts.count(&bequest, None, -1);
+            self.wake_caps(&bequest);
+            heir = bequest;
+        }
+    }
+
+    fn wake_caps(&mut self, party: &Party) {
+        if self.has_waiters() {
+            party.claims(None).for_each(|claim| self.queue.wake(claim.limit));
+        }
     }
 
     pub(super) fn refuse(&mut self, call: &Call, reason: Reason) -> Refusal {
@@ -56,7 +97,9 @@ impl Engine {
         self.note_activity();
         self.traffic.count_refused(route, group, reason);
         let gates = self.traffic.gates();
-        let waiting = self.queue.len_of(gates.routes.get(route).bottleneck());
+        let waiting = gates
+            .bottleneck(route)
+            .map_or(self.queue.len_of(LimitId::Layer), |own| own.waiting(gates.routes));
         let backlog = self.hints.backlog(gates.now, gates.mean_of(route), waiting, gates.threshold_of(route));
         let paused = gates.routes.get(route).paused_until(gates.now).map_or(0, |until| until - gates.now);
         let rejection = self.hints.rejection(gates.config, reason, backlog.max(paused));

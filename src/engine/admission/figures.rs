@@ -20,7 +20,7 @@ impl Engine {
         let calm_time = self.traffic.ledger.calm_time().filter(|_| !gates.bottlenecks.is_empty());
         LoadReport {
             levels,
-            slots: gates.limits.nominal(),
+            slots: gates.layer.nominal(),
             service_time: gates.service_time.max(calm_time),
             failing,
         }
@@ -31,8 +31,8 @@ impl Engine {
         const PAUSED: f64 = 1_000.0;
         let gates = self.traffic.gates();
         // The free routes' room grows with their traffic, and says nothing of what they could bear.
-        let layer = Levels { threshold: gates.limits.threshold(), ..self.levels() };
-        let mut routes = gates.bottlenecks.iter().flat_map(|(_, bottleneck)| bottleneck.routes());
+        let layer = Levels { threshold: gates.layer.threshold(), ..self.levels() };
+        let mut routes = gates.bottlenecks.iter().filter_map(|(_, bottleneck)| bottleneck.lone_route());
         let is_paused = routes.any(|id| gates.routes.get(id).paused_until(gates.now).is_some());
         let load = gates.fullest(layer).utilization() + if is_paused { PAUSED } else { 0.0 };
         if self.is_draining { f64::INFINITY } else { load }

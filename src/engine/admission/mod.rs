@@ -4,17 +4,20 @@ mod arrival;
 mod ending;
 mod figures;
 mod hint;
+mod jobs;
+mod nested;
 mod questions;
 mod shadow;
 mod wait;
 mod waiters;
 
-pub(crate) use self::questions::JobRoom;
+pub(crate) use self::jobs::JobRoom;
+pub(crate) use self::nested::Parent;
 use super::admission::hint::Hints;
 use super::admission::shadow::Shadow;
 use super::call::Slot;
-use super::gates::Entry;
 use super::ids::{RouteId, TenantId};
+use super::patience::News;
 use super::queue::{Queue, Waiter};
 use super::traffic::Traffic;
 use crate::config::IssConfig;
@@ -33,6 +36,9 @@ pub(crate) struct Engine {
     is_draining: bool,
     is_forced: bool,
     sweep_at: Nanos,
+    arrivals: u64,
+    /// The nested calls that run. One can outlive its parent.
+    nested: usize,
 }
 
 impl Engine {
@@ -46,12 +52,15 @@ impl Engine {
             is_draining: false,
             is_forced: false,
             sweep_at: NEVER,
+            arrivals: 0,
+            nested: 0,
         }
     }
 
     /// Applies new settings. Running calls keep their slots, and waiters their places and waits.
     pub(crate) fn configure(&mut self, config: IssConfig) {
         self.traffic.configure(config);
+        self.queue.wake_all();
         self.note_activity();
     }
 
@@ -80,27 +89,33 @@ impl Engine {
         let now = self.traffic.now;
         if now >= self.sweep_at {
             self.sweep_at = self.traffic.sweep().max(now.saturating_add(SWEEP_AT_MOST_EVERY));
-            let bottlenecks = self.traffic.gates().bottlenecks;
-            self.queue.retain_lines(|id| bottlenecks.get(Some(id)).is_some());
-            self.shadow.retain_lines(|id| bottlenecks.get(Some(id)).is_some());
-        }
-        for (line, ..) in self.queue.heads() {
             let gates = self.traffic.gates();
-            let members =
-                || gates.bottlenecks.get(line).into_iter().flat_map(|bottleneck| bottleneck.routes());
-            let restricted =
-                Vec::from_iter(members().skip(1).filter(|id| gates.routes.get(*id).is_restricted(now)));
-            let first = members().next().unwrap_or(RouteId::OVERFLOW);
-            restricted.into_iter().chain([first]).for_each(|id| self.traffic.advance(id));
+            self.queue.retain_lines(|line| gates.is_in_use(line));
+            self.shadow.retain_lines(|id| gates.bottlenecks.get(Some(id)).is_some());
+        }
+        for line in self.queue.awake() {
+            self.traffic.advance(self.traffic.gates().first_route(line).unwrap_or(RouteId::OVERFLOW));
         }
     }
 
-    fn admit(&mut self, waiter: &Waiter, entry: Entry) -> Slot {
-        let Waiter { call, arrived, .. } = *waiter;
-        Slot {
-            arrived,
-            deadline: call.deadline.unwrap_or(NEVER),
-            ..self.traffic.admit(call.party(), call.group, entry)
+    fn admit(&mut self, waiter: &Waiter, is_trial: bool) -> Slot {
+        let Waiter { call, party, arrived, .. } = waiter;
+        self.nested += usize::from(party.nesting().is_some());
+        let slot = self.traffic.admit(party, call.group, is_trial);
+        Slot { arrived: *arrived, deadline: call.deadline.unwrap_or(NEVER), ..slot }
+    }
+
+    /// Tells the call's limits, unless it is too costly to be any backlog of theirs.
+    fn tell(&mut self, waiter: &Waiter, news: News) {
+        if !self.queue.is_out_of_reach(waiter.line, waiter.call.terms.slots()) {
+            self.traffic.tell_patience(&waiter.party, news);
+        }
+    }
+
+    /// Notes that a call has been delayed for this long, which may be longer than a burst.
+    fn delayed(&mut self, waiter: &Waiter, delay: Nanos) {
+        if delay >= self.traffic.gates().burst(waiter.call.route) {
+            self.tell(waiter, News::Overdue);
         }
     }
 

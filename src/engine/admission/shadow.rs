@@ -5,15 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::call::Party;
 use crate::engine::gates::{Fate, Gates};
-use crate::engine::ids::BottleneckId;
-use crate::engine::queue::Line;
+use crate::engine::ids::{BottleneckId, LimitId};
+use crate::engine::party::Party;
 use crate::words::{Nanos, Reason};
 
 #[derive(Debug, Default)]
 pub(crate) struct Shadow {
-    lines: BTreeMap<Line, Backlog>,
+    lines: BTreeMap<Option<BottleneckId>, Backlog>,
     refused: u64,
 }
 
@@ -42,20 +41,21 @@ impl Shadow {
     }
 
     /// Why the call would have been refused.
-    pub(crate) fn judge(&mut self, gates: &Gates<'_>, party: Party, expires: Nanos) -> Option<Reason> {
+    pub(crate) fn judge(&mut self, gates: &Gates<'_>, party: &Party, expires: Nanos) -> Option<Reason> {
         let route = party.route;
         let backlog = self.lines.entry(gates.routes.get(route).bottleneck()).or_default();
         match gates.bottleneck(route) {
             Some(bottleneck)
                 if (bottleneck.has_queue() || bottleneck.size().is_some())
-                    && gates.layer_entry().is_ok()
-                    && gates.full_cap(party).is_none() =>
+                    && gates.obstacle(party).is_none_or(|limit| {
+                        limit.shared_by.is_some() || limit.id == LimitId::Route(route)
+                    }) =>
             {
-                backlog.capacity = backlog.capacity.max(bottleneck.patience().done());
+                backlog.capacity = backlog.capacity.max(gates.work_done(bottleneck));
                 let done = backlog.capacity * gates.now.saturating_sub(backlog.at) as f64;
                 (backlog.work, backlog.at) = ((backlog.work - done).max(0.0), gates.now);
                 let largest = bottleneck.routes().map(|id| gates.routes.get(id).demand()).fold(0.0, f64::max);
-                let is_shed = bottleneck.patience().sheds(gates.now)
+                let is_shed = gates.limit_of(bottleneck).sheds
                     && backlog.work > backlog.capacity * bottleneck.usual_latency() as f64
                     && 2.0 * gates.routes.get(route).demand() >= largest;
                 backlog.work += if is_shed { 0.0 } else { gates.work_of(party) };
@@ -68,20 +68,20 @@ impl Shadow {
 
 impl Backlog {
     /// What a stated limit, pressure or a pause would have done with a call.
-    fn barred(&mut self, gates: &Gates<'_>, party: Party, expires: Nanos) -> Option<Reason> {
-        let Err(obstacle) = gates.admits(party) else {
+    fn barred(&mut self, gates: &Gates<'_>, party: &Party, expires: Nanos) -> Option<Reason> {
+        let Some(limit) = gates.obstacle(party) else {
             self.full_since = None;
             return None;
         };
         let full_for = gates.now - *self.full_since.get_or_insert(gates.now);
         let would_wait = gates.slots_taken().saturating_sub(gates.threshold());
-        match gates.fate(party) {
+        match gates.fate(party, &limit) {
             Fate::Doubt | Fate::Spared | Fate::Queue => None,
-            _ if obstacle == Reason::Ceiling
+            _ if limit.most_waiters == Some(0)
                 || expires <= gates.now
                 || would_wait >= gates.config.queue_capacity() =>
             {
-                Some(obstacle)
+                Some(limit.reason)
             }
             Fate::Barred(reason) => (full_for >= expires - gates.now).then_some(reason),
             Fate::Shed(reason) => Some(reason),

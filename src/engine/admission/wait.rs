@@ -25,10 +25,10 @@ pub(crate) struct Wait {
 
 impl Wait {
     pub(crate) fn of(waiter: &Waiter, gates: &Gates<'_>, queue: &Queue) -> Self {
-        let Waiter { call, arrived, latest_start, expires, .. } = *waiter;
+        let Waiter { call, party, line, arrived, latest_start, expires, .. } = *waiter;
         let after = |span: Nanos| arrived.saturating_add(span).min(expires);
         let in_doubt = in_doubt(call.route, gates).min(latest_start.saturating_sub(arrived) / 2);
-        let (until, refusal) = match gates.fate(call.party()) {
+        let (until, refusal) = match gates.fate(&party, &gates.judge_of(&party, line)) {
             Fate::Doubt => (after(in_doubt), None),
             Fate::Spared => (after(in_doubt.min(gates.shared_latency(call.route))), None),
             Fate::Queue => (expires, (expires == latest_start).then_some(Reason::Deadline)),
@@ -64,11 +64,14 @@ fn while_shedding(waiter: &Waiter, reason: Reason, gates: &Gates<'_>, queue: &Qu
     let cost =
         (!gates.bottleneck(route).is_some_and(Bottleneck::has_long_queue)).then(|| gates.cost_of(route));
     if gates.config.strict_fifo {
-        gates.full_wait(waiter.call.party())
+        gates.full_wait(&waiter.party)
     } else if !matches!(reason, Reason::WaitedTooLong | Reason::RouteCap) {
         promptly
-    } else if queue.is_reserved(waiter) || queue.is_light(gates.now, waiter, cost, lately) {
-        gates.max_wait(waiter.call.party())
+    } else if queue.holds_its_line(waiter)
+        || queue.is_out_of_reach(waiter.line, waiter.call.terms.slots())
+        || queue.is_light(gates.now, waiter, cost, lately)
+    {
+        gates.max_wait(&waiter.party)
     } else if queue.is_losing(gates.now, waiter.line, &waiter.call, lately) {
         promptly
     } else {

@@ -2,55 +2,84 @@
 
 use super::Engine;
 use super::wait::Wait;
-use crate::engine::call::{Call, Slot};
-use crate::engine::gates::Entry;
-use crate::engine::ids::GroupId;
+use crate::engine::call::{Call, Charge, Slot};
+use crate::engine::ids::{GroupId, LimitId};
 use crate::engine::notice::Notice;
+use crate::engine::party::{Claim, Role};
 use crate::engine::patience::News;
-use crate::engine::queue::{Eligible, Line, Waiter};
-use crate::words::{Outcome, Reason};
+use crate::engine::queue::Waiter;
+use crate::words::{MILLISECOND, Nanos, Outcome, Reason};
+
+/// A costly call holds its line for two usual latencies at a time, and at least this long.
+const SHORTEST_HOLD: Nanos = 20 * MILLISECOND;
 
 impl Engine {
-    /// Gives one waiter a slot, a refusal or a later review. Returns `false` if none needs any.
+    /// Gives one waiter a slot, another line, a refusal or a later review. Returns `false` if none needs any.
     #[inline]
     pub(crate) fn dispatch_one(&mut self) -> bool {
         let Some((review_at, overdue)) = self.queue.first_review() else { return false };
-        let gates = self.traffic.gates();
-        let is_open = |line| gates.config.shadow || gates.layer_entry().is_ok() && gates.line_is_open(line);
-        let heads = self.queue.heads().filter(|(line, ..)| is_open(*line));
-        let firsts = heads.filter_map(|(line, _, last_served)| {
-            Some((self.next_of(line, gates.serves_newest(line))?, last_served))
-        });
-        // A costly call that does not fit yet shuts its line, so that cheap ones cannot starve it.
-        let is_stuck = |waiter: &Waiter| self.queue.is_reserved(waiter) && self.lacks_slots(waiter);
-        let firsts = firsts.filter(|(waiter, _)| !is_stuck(waiter));
-        match firsts.max_by_key(|(waiter, last_served)| (waiter.call.rank(), std::cmp::Reverse(*last_served)))
-        {
-            Some((waiter, _)) if self.lacks_slots(&waiter) => self.queue.reserve(&waiter),
-            Some((waiter, _)) => self.grant(waiter),
-            None if review_at <= gates.now => drop(self.review(overdue)),
-            None => return false,
+        let mut last = None;
+        while let Some(line) = self.queue.awake_after(last) {
+            if self.dispatch_from(line) {
+                return true;
+            }
+            self.queue.rest(line);
+            last = Some(line);
         }
+        let is_due = review_at <= self.traffic.now;
+        if is_due {
+            self.review(overdue);
+        }
+        is_due
+    }
+
+    /// Gives the first waiter of a line its turn, if the limit has room. Tells whether anything has changed.
+    fn dispatch_from(&mut self, line: LimitId) -> bool {
+        let gates = self.traffic.gates();
+        let (limit, is_shadow) = (gates.limit(line), gates.config.shadow);
+        if limit.free() == 0 && !limit.trial_is_due && !is_shadow {
+            return false;
+        }
+        let usual = limit.shared_by.map(|own| own.usual_latency()).or(gates.service_time);
+        let span = usual.unwrap_or(0).saturating_mul(2).max(SHORTEST_HOLD);
+        let fits = |claim| is_shadow || limit.lets_in(claim);
+        if self.queue.recall(gates.now, line, span, |slots| fits(Claim { limit: line, slots, borrowed: 0 })) {
+            return true;
+        }
+        let Some(waiter) = self.queue.next(line, gates.serves_newest(&limit)) else { return false };
+        let mut claims = waiter.party.claims(gates.routes.get(waiter.call.route).bottleneck());
+        if claims.any(|claim| claim.limit == line && !fits(claim)) {
+            return !self.queue.hold(gates.now, &waiter, limit.free(), span);
+        }
+        self.take_turn(&waiter);
         true
     }
 
-    /// The waiter of a line whose turn it is, among those that no cap keeps out.
-    pub(super) fn next_of(&self, line: Line, newest: bool) -> Option<Waiter> {
+    /// A waiter takes all its limits at once, or moves to the line of one that is full.
+    fn take_turn(&mut self, waiter: &Waiter) {
+        self.traffic.restrict(waiter.call.route);
         let gates = self.traffic.gates();
-        let (tenant, route) = (
-            |tenant| gates.config.shadow || gates.tenant_may_start(tenant),
-            |id| gates.config.shadow || gates.route_may_start(id),
-        );
-        self.queue.next(line, newest, Eligible { tenant: &tenant, route: &route })
+        if gates.config.shadow {
+            return self.serve(waiter, false);
+        }
+        if let Some(line) = self.line_for(&waiter.party, Some(waiter.line)) {
+            // The turn is spent, so that one full cap does not bring all its waiters to the front in a row.
+            if let Some(charge) = self.charge(waiter) {
+                self.queue.settle(&charge, None);
+            }
+            return self.enter_line(Waiter { line, ..*waiter });
+        }
+        match Wait::of(waiter, &gates, &self.queue) {
+            late if late.until < gates.now && late.refusal.is_some() => self.end_wait(waiter, late.refusal),
+            _ => self.serve(waiter, gates.is_trial(&waiter.party)),
+        }
     }
 
-    fn lacks_slots(&self, &Waiter { call, line, .. }: &Waiter) -> bool {
-        let gates = self.traffic.gates();
-        let is_in_line = gates.routes.get(call.route).bottleneck() == line;
-        call.terms.slots() > 1
-            && is_in_line
-            && !gates.config.shadow
-            && gates.admits(call.party()) == Err(Reason::QueueFull)
+    /// Seats a waiter that has left another line.
+    fn enter_line(&mut self, waiter: Waiter) {
+        self.traffic.held_back(waiter.call.route, waiter.line);
+        let wait = Wait::of(&waiter, &self.traffic.gates(), &self.queue);
+        self.queue.push(waiter, wait.review_at);
     }
 
     pub(crate) fn review_if_due(&mut self, key: usize) {
@@ -62,16 +91,16 @@ impl Engine {
     /// Ends the wait of a call that can wait no longer.
     pub(crate) fn cut_short(&mut self, key: usize) {
         if let Some(waiter) = self.queue.get(key) {
-            let is_refused = self.traffic.gates().refuses_at_once(waiter.call.party());
+            let is_refused = self.traffic.gates().refuses_at_once(&waiter.party);
             self.end_wait(&waiter, is_refused.then_some(Reason::QueueFull));
         }
     }
 
     /// Removes a waiter whose caller has left, and gives its group.
     pub(crate) fn abandon(&mut self, key: usize) -> Option<GroupId> {
-        let waiter = self.unqueue(key)?;
+        let waiter = self.queue.get(key)?;
+        self.give_up_place(&waiter, self.has_waited_long(&waiter));
         if self.has_waited_long(&waiter) {
-            self.lost(&waiter);
             self.traffic.deserted(waiter.call.route, self.traffic.now - waiter.arrived);
         }
         let group = self.traffic.ledger.settle(waiter.call.group, None);
@@ -82,7 +111,7 @@ impl Engine {
     /// Answers a waiter if its time is up, and otherwise says when to look again. Tells whether it still waits.
     pub(super) fn review(&mut self, key: usize) -> bool {
         let Some(waiter) = self.follow_route(key) else { return false };
-        self.traffic.delayed(waiter.call.party(), self.traffic.now - waiter.arrived);
+        self.delayed(&waiter, self.traffic.now - waiter.arrived);
         let wait = Wait::of(&waiter, &self.traffic.gates(), &self.queue);
         if wait.until > self.traffic.now {
             self.queue.review_at(key, wait.review_at);
@@ -92,74 +121,65 @@ impl Engine {
         false
     }
 
-    /// Gives a slot to the waiter whose turn it is, unless it has run out of time or is in the wrong line.
-    fn grant(&mut self, waiter: Waiter) {
-        self.traffic.restrict(waiter.call.route);
-        let gates = self.traffic.gates();
-        if gates.config.shadow {
-            return self.serve(&waiter, Entry::Ordinary);
-        }
-        let entry = gates.admits(waiter.call.party()).ok();
-        match entry.filter(|_| gates.routes.get(waiter.call.route).bottleneck() == waiter.line) {
-            None => drop(self.review(waiter.call.key)),
-            Some(entry) => match Wait::of(&waiter, &gates, &self.queue) {
-                late if late.until < gates.now && late.refusal.is_some() => {
-                    self.end_wait(&waiter, late.refusal)
-                }
-                _ => self.serve(&waiter, entry),
-            },
-        }
-    }
-
-    /// Moves a waiter to its route's line, if the route has changed bottlenecks.
+    /// Moves a waiter whose route has left the bottleneck that it waits for.
     fn follow_route(&mut self, key: usize) -> Option<Waiter> {
         let waiter = self.queue.get(key)?;
-        let line = self.traffic.gates().routes.get(waiter.call.route).bottleneck();
-        if line != waiter.line {
-            self.queue.remove(key);
-            self.queue.push(Waiter { line, ..waiter });
-            self.traffic.advance(waiter.call.route);
+        let bottleneck = self.traffic.gates().routes.get(waiter.call.route).bottleneck();
+        if waiter.party.claims(bottleneck).any(|claim| claim.limit == waiter.line) {
+            return Some(waiter);
         }
-        Some(Waiter { line, ..waiter })
+        self.traffic.advance(waiter.call.route);
+        self.queue.remove(key);
+        // If nothing is in its way, its route's line lets it in at the next turn.
+        let waiter = Waiter {
+            line: self.line_for(&waiter.party, None).unwrap_or(LimitId::Route(waiter.call.route)),
+            ..waiter
+        };
+        self.queue.push(waiter, self.traffic.now);
+        Some(waiter)
     }
 
     /// Refuses a waiter, or with no reason lets it in though there is no slot.
     pub(super) fn end_wait(&mut self, waiter: &Waiter, refusal: Option<Reason>) {
-        let Some(reason) = refusal else { return self.serve(waiter, Entry::Ordinary) };
-        self.unqueue(waiter.call.key);
+        let Some(reason) = refusal else { return self.serve(waiter, false) };
         // One client's tight deadline is no sign that the others wait in vain.
-        if reason != Reason::Deadline || self.has_waited_long(waiter) {
-            self.lost(waiter);
-        }
+        self.give_up_place(waiter, reason != Reason::Deadline || self.has_waited_long(waiter));
         let refusal = self.refuse(&waiter.call, reason);
         self.traffic.notices().push(Notice::Decided(waiter.call.key, Err(refusal)));
     }
 
-    fn serve(&mut self, waiter: &Waiter, entry: Entry) {
-        let (Call { key, route, tenant, .. }, gates) = (waiter.call, self.traffic.gates());
-        if let Some(reason) = gates.bar(&waiter.call).filter(|_| !gates.config.shadow) {
+    fn serve(&mut self, waiter: &Waiter, is_trial: bool) {
+        let (Call { key, route, .. }, gates) = (waiter.call, self.traffic.gates());
+        let may_bar = !gates.config.shadow && waiter.party.role == Role::Direct;
+        if let Some(reason) = gates.bar(&waiter.call).filter(|_| may_bar) {
             return self.end_wait(waiter, Some(reason));
         }
-        let charge = self.queue.serve(key, gates.cost_of(route), gates.caps.weight(tenant));
-        let slot = Slot { charge, ..self.admit(waiter, entry) };
-        self.traffic.count_waiter(route, -1);
+        let slot = Slot { charge: self.charge(waiter), ..self.admit(waiter, is_trial) };
+        self.traffic.count_waiter(&waiter.party, -1);
         self.traffic.routes.books_mut(route).total.delayed += u64::from(slot.started > slot.arrived);
         self.traffic.notices().push(Notice::Decided(key, Ok(slot)));
     }
 
-    fn unqueue(&mut self, key: usize) -> Option<Waiter> {
-        self.queue.remove(key).inspect(|waiter| self.traffic.count_waiter(waiter.call.route, -1))
+    /// Takes a waiter out of its line, and charges its tenant and its route for the turn.
+    fn charge(&mut self, Waiter { call, .. }: &Waiter) -> Option<Charge> {
+        let gates = self.traffic.gates();
+        self.queue.serve(call.key, gates.cost_of(call.route), gates.accounts.weight(call.tenant))
+    }
+
+    /// Takes out a waiter that is not to run. `is_loss` says that it has waited for a slot in vain.
+    fn give_up_place(&mut self, waiter: &Waiter, is_loss: bool) {
+        if is_loss {
+            self.count_loss(waiter);
+            self.tell(waiter, News::GaveUp);
+        }
+        self.queue.remove(waiter.call.key);
+        self.traffic.count_waiter(&waiter.party, -1);
+        self.free_bequests(&waiter.party);
     }
 
     fn has_waited_long(&self, waiter: &Waiter) -> bool {
         let gates = self.traffic.gates();
         gates.routes.get(waiter.call.route).latencies().is_overdue(gates.now - waiter.arrived)
-    }
-
-    /// Notes a call that waited for a slot in vain.
-    fn lost(&mut self, waiter: &Waiter) {
-        self.count_loss(waiter);
-        self.traffic.tell_patience(waiter.call.party(), News::GaveUp);
     }
 
     pub(super) fn count_loss(&mut self, waiter: &Waiter) {

@@ -17,15 +17,41 @@ const FEWEST: f64 = 16.0;
 /// Its own part of its latency is known after this many answers.
 const WITNESSED: u32 = 4;
 
-/// The delay of those routes that are late, in nanoseconds. Each is given with its answers' rate.
-pub(super) fn shared_delay<'a>(routes: impl Iterator<Item = (&'a Latencies, f64)>) -> f64 {
-    // Quick, busy routes show it most exactly.
-    let (sum, weights) =
-        routes.filter(|(route, _)| route.is_late()).fold((0.0, 0.0), |sums, (route, rate)| {
-            let weight = rate / route.usual().powi(2);
-            (sums.0 + weight * route.delay(), sums.1 + weight)
-        });
-    if weights > 0.0 { sum / weights } else { 0.0 }
+/// The delays of routes that are late, as sums. Quick, busy routes show a delay most exactly, and weigh most.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Delays {
+    routes: isize,
+    weighted: f64,
+    weights: f64,
+}
+
+impl Delays {
+    /// That of one route, which answers at this rate.
+    pub(super) fn of(route: &Latencies, rate: f64) -> Self {
+        let weight = rate / route.usual().powi(2);
+        if route.is_late() && weight > 0.0 {
+            Self { routes: 1, weighted: weight * route.delay(), weights: weight }
+        } else {
+            Self::default()
+        }
+    }
+
+    pub(super) fn with(self, other: Self) -> Self {
+        Self {
+            routes: self.routes + other.routes,
+            weighted: self.weighted + other.weighted,
+            weights: self.weights + other.weights,
+        }
+    }
+
+    pub(super) fn without(self, other: Self) -> Self {
+        self.with(Self { routes: -other.routes, weighted: -other.weighted, weights: -other.weights })
+    }
+
+    /// In nanoseconds.
+    pub(super) fn mean(self) -> f64 {
+        if self.routes > 0 && self.weights > 0.0 { self.weighted / self.weights } else { 0.0 }
+    }
 }
 
 /// Whether a route plainly shows this delay.
@@ -126,7 +152,7 @@ mod tests {
     fn routes_of_any_length_share_a_queue_that_adds_the_same_time() {
         let [quick, slow, idle] =
             [(5, 205), (300, 500), (5, 5)].map(|(usual, present)| route(usual, present, 0.0, false).0);
-        let delay = shared_delay([(&quick, 1.0), (&idle, 1.0)].into_iter());
+        let delay = Delays::of(&quick, 1.0).with(Delays::of(&idle, 1.0)).mean();
         assert!((delay - 200e6).abs() < 1.0 && shows(&slow, delay) && !shows(&idle, delay));
     }
 

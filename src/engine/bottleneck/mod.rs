@@ -9,6 +9,7 @@ mod reading;
 mod search;
 mod set;
 mod single;
+mod survey;
 mod threshold;
 
 pub(super) use set::{Bottlenecks, SLACK};

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
 use super::membership::shows;
 use super::single::Bottleneck;
-use crate::config::Pool;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::routes::{Answer, Ended, Route, Routes};
@@ -21,6 +22,8 @@ const MOST_COMPARED: usize = 8;
 #[derive(Debug, Default)]
 pub(crate) struct Bottlenecks {
     by_id: BTreeMap<BottleneckId, Bottleneck>,
+    /// By the pools' keys.
+    of_pools: HashMap<u64, BottleneckId>,
     last_id: u64,
     /// Each with a route of its bottleneck.
     causes: Vec<(Cause, Option<RouteId>)>,
@@ -44,6 +47,10 @@ impl Bottlenecks {
     #[inline]
     pub(crate) fn get_mut(&mut self, id: Option<BottleneckId>) -> Option<&mut Bottleneck> {
         self.by_id.get_mut(&id?)
+    }
+
+    pub(crate) fn of_pool(&self, key: u64) -> Option<&Bottleneck> {
+        self.get(self.of_pools.get(&key).copied())
     }
 
     /// The causes of the decisions that have yet to be passed on.
@@ -73,12 +80,13 @@ impl Bottlenecks {
     }
 
     /// Keeps the routes of a pool in one bottleneck: always if it has a size, and else once any is in one.
+    /// A route that is restricted or hung stays out, since its calls would spoil the others' threshold.
     fn gather(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
         let (Some(pool), own) = (routes.get(route).pool().cloned(), routes.get(route).bottleneck()) else {
             return;
         };
         let home = self.home(route, routes);
-        if home.is_none() && own.is_none() && pool.size.is_none() {
+        if home.is_none() && own.is_none() && pool.size.is_none() || routes.get(route).stands_apart(now) {
             return;
         }
         // What has been found of it before it was stated is kept.
@@ -89,9 +97,12 @@ impl Bottlenecks {
         if let Some(bottleneck) = self.by_id.get_mut(&id).filter(|_| home.is_none() || pool.size.is_some()) {
             bottleneck.set_pool(Some(pool.clone()));
             bottleneck.held_a_call(now);
+            self.of_pools.insert(pool.key, id);
         }
         if home.is_none() || own != home {
-            let is_apart = |other: &Route| other.pool() == Some(&pool) && other.bottleneck() != Some(id);
+            let is_apart = |other: &Route| {
+                other.pool() == Some(&pool) && other.bottleneck() != Some(id) && !other.stands_apart(now)
+            };
             let apart = routes
                 .iter()
                 .filter(|(id, other)| is_apart(other) && (*id == route || is_in_use(*id, routes)));
@@ -109,7 +120,7 @@ impl Bottlenecks {
     }
 
     /// The same for one route, whose entry may have changed.
-    pub(crate) fn place(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
+    fn place(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
         let (stated, own) =
             (routes.get(id).pool(), self.get(routes.get(id).bottleneck()).and_then(Bottleneck::pool));
         if own.is_some_and(|own| {
@@ -123,19 +134,25 @@ impl Bottlenecks {
     /// The bottleneck of the route's pool, if there is one now.
     fn home(&self, route: RouteId, routes: &Routes) -> Option<BottleneckId> {
         let stated = routes.get(route).pool()?;
-        let is_home =
-            |pool: &Pool| pool.name == stated.name && (stated.size.is_some() || pool.size.is_none());
-        self.iter().find(|(_, bottleneck)| bottleneck.pool().is_some_and(is_home)).map(|(id, _)| id)
+        let home = self.of_pool(stated.key).filter(|home| stated.size.is_some() || home.size().is_none());
+        home.map(Bottleneck::id)
     }
 
-    /// Gives a route a bottleneck of its own, unless it is in its pool's. One that was under a threshold stays under one.
+    /// Gives a route a bottleneck of its own. One that was under a threshold stays under one.
     pub(crate) fn isolate(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
-        let own = self.get(routes.get(route).bottleneck());
-        if own.is_none_or(|own| {
-            own.routes().len() > 1 && (own.pool().is_none() || routes.get(route).pool().is_none())
-        }) {
-            let (is_held, id) = (own.is_some(), self.begin(now));
-            self.join(now, route, id, is_held, routes);
+        match self.get_mut(routes.get(route).bottleneck()) {
+            Some(own) if own.routes().len() == 1 => {
+                let id = own.id();
+                if own.pool().is_some() {
+                    own.set_pool(None);
+                    self.of_pools.retain(|_, home| *home != id);
+                }
+            }
+            own => {
+                let is_held = own.is_some_and(|own| own.size().is_none());
+                let id = self.begin(now);
+                self.join(now, route, id, is_held, routes);
+            }
         }
     }
 
@@ -155,8 +172,13 @@ impl Bottlenecks {
         floods.any(|route| route.in_flight() > own.in_flight(routes)) && !own.surges(routes)
     }
 
-    pub(crate) fn expel_hung(&mut self, now: Nanos, id: Option<BottleneckId>, routes: &mut Routes) {
-        if let Some(hung) = self.get(id).and_then(|bottleneck| bottleneck.hung_member(now, routes)) {
+    /// Follows a call's arrival at a route, which may belong in its pool's bottleneck, or share one with a hang.
+    pub(crate) fn arrived(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
+        self.place(now, id, routes);
+        let Some(own) = self.get_mut(routes.get(id).bottleneck()) else { return };
+        own.keep_current(now, routes);
+        if let Some(hung) = own.hung_member() {
+            routes.edit(hung, Route::expel);
             self.isolate(now, hung, routes);
         }
     }
@@ -170,6 +192,9 @@ impl Bottlenecks {
         answer: &Answer,
         routes: &mut Routes,
     ) {
+        if let Some(own) = self.get_mut(routes.get(id).bottleneck()) {
+            own.keep_current(now, routes);
+        }
         if answer.ended == Ended::Worked {
             self.sort(now, id, answer, routes);
         }
@@ -187,13 +212,14 @@ impl Bottlenecks {
                 && other.has_threshold()
                 && (other.pool().is_none() || route.pool().is_none())
                 && other.routes().next().is_some_and(|first| !routes.get(first).is_restricted(now))
-                && shows(route.latencies(), other.delay_beside(id, routes))
+                && shows(route.latencies(), other.delay_beside(id))
         };
         let is_in_pool = route.pool().is_some() && self.get(own).is_some_and(|own| own.pool().is_some());
         let may_move = route.latencies().is_late() && !is_in_pool && !route.is_restricted(now);
         // A flood moves to the routes that it delays, since their cut may leave them too few answers to move.
         let rank = |id| self.get(id).map(|own| (!own.has_queue() || own.surges(routes), id));
-        let comes_first = |(other, _): &_| own.is_none() || rank(Some(*other)) < rank(own);
+        let comes_first =
+            |(other, _): &_| own.is_none() || own != Some(*other) && rank(Some(*other)) < rank(own);
         let others = self.iter().take(if may_move { MOST_COMPARED } else { 0 });
         let alike = others.filter(comes_first).find(takes_it).map(|(other, _)| other);
         let pace = self.get(own).map_or(0, Bottleneck::usual_latency);
@@ -234,36 +260,41 @@ impl Bottlenecks {
 
     fn begin(&mut self, now: Nanos) -> BottleneckId {
         self.last_id += 1;
-        self.by_id.insert(BottleneckId(self.last_id), Bottleneck::new(now));
+        self.by_id.insert(BottleneckId(self.last_id), Bottleneck::new(now, BottleneckId(self.last_id)));
         BottleneckId(self.last_id)
     }
 
     fn join(&mut self, now: Nanos, route: RouteId, id: BottleneckId, is_held: bool, routes: &mut Routes) {
-        self.leave(now, route, routes);
-        let Some(bottleneck) = self.by_id.get_mut(&id) else { return };
-        bottleneck.add(now, route, routes, is_held);
+        let before = routes.get(route).bottleneck();
         routes.edit(route, |route| route.join(id));
+        self.take_out(now, route, before, routes);
+        if let Some(bottleneck) = self.by_id.get_mut(&id) {
+            bottleneck.add(now, route, routes, is_held);
+        }
         routes.publish(now, route);
     }
 
     fn free(&mut self, now: Nanos, route: RouteId, routes: &mut Routes) {
-        self.leave(now, route, routes);
-        let waiters = routes.waiters(route);
-        routes.edit(route, |route| route.leave(waiters));
+        let before = routes.get(route).bottleneck();
+        routes.edit(route, Route::leave);
+        self.take_out(now, route, before, routes);
         routes.publish(now, route);
     }
 
-    fn leave(&mut self, now: Nanos, route: RouteId, routes: &Routes) {
-        let Some(own) = routes.get(route).bottleneck() else { return };
-        let Some(bottleneck) = self.by_id.get_mut(&own) else { return };
+    /// Takes a route out of the bottleneck that it has just left, which ends with its last route.
+    fn take_out(&mut self, now: Nanos, route: RouteId, from: Option<BottleneckId>, routes: &mut Routes) {
+        let Some(bottleneck) = self.get_mut(from) else { return };
         bottleneck.remove(now, route, routes);
         if bottleneck.routes().len() == 0 {
-            self.by_id.remove(&own);
+            let id = bottleneck.id();
+            self.by_id.remove(&id);
+            self.of_pools.retain(|_, home| *home != id);
+            routes.forget_totals(id);
         }
     }
 }
 
 fn is_in_use(id: RouteId, routes: &Routes) -> bool {
     let route = routes.get(id);
-    route.stated_slots() + routes.waiters(id) > 0 || route.successes() > 0 && route.books.demand() > 0.01
+    route.all_slots() + routes.waiters(id) > 0 || route.successes() > 0 && route.books.demand() > 0.01
 }

@@ -2,36 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use super::membership::{Member, shared_delay, shows};
+use super::membership::{Member, shows};
 use super::meter::Meter;
 use super::reading::{Demand, Reading};
+use super::survey::Survey;
 use super::threshold::Threshold;
 use crate::config::Pool;
-use crate::engine::ids::RouteId;
+use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::patience::Patience;
 use crate::engine::routes::{Answer, Ended, Latencies, Route, Routes, SURGE};
-use crate::words::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::words::{NEVER, Nanos, SECOND};
 
 /// A bottleneck ends when it has held back no call for this long, and for three latencies.
 const IDLE: Nanos = 3 * SECOND / 2;
 /// Probes fall on this grid of the wall clock, so that replicas make them together.
 const PROBE_EVERY: Nanos = 8 * SECOND;
-/// The smallest routes are light, up to this share of the work between them.
-const LIGHT: f64 = 0.3;
 /// A usual latency is revised if calls take this many times as long, and a guess if it is the next too long.
 const SLOWED: f64 = 2.0;
 const GUESSED: f64 = 1.5;
 /// A difference of delays is rough, so no guess falls below the quickest other member's latency over this.
 const QUICKEST: f64 = 8.0;
-/// No member has hung before this long.
-const SHORTEST_HANG: Nanos = 300 * MILLISECOND;
 /// After a change of threshold, this share of the calls that ran must end before the next reading.
 const SETTLING: f64 = 0.75;
 
 #[derive(Debug, Default)]
 pub(crate) struct Bottleneck {
-    /// What the settings state of it. With a size it needs no threshold.
+    id: BottleneckId,
+    /// The pool that its routes are in. A pool with a size needs no threshold.
     pool: Option<Pool>,
     members: BTreeMap<RouteId, Member>,
     meter: Meter,
@@ -39,8 +37,9 @@ pub(crate) struct Bottleneck {
     /// `None` while only its one route's pressure, pause or cap holds calls back.
     threshold: Option<Threshold>,
     patience: Patience,
-    /// The usual latency of the calls that hold its slots, in nanoseconds.
-    usual: f64,
+    survey: Survey,
+    /// Whether callers are leaving while a suspected queue holds their calls.
+    loses_waiters: bool,
     began: Nanos,
     last_held: Nanos,
     /// The wall clock at the last answer.
@@ -48,14 +47,24 @@ pub(crate) struct Bottleneck {
 }
 
 impl Bottleneck {
-    pub(super) fn new(now: Nanos) -> Self {
-        let mut this = Self { patience: Patience::new(now), began: now, last_held: now, ..Self::default() };
+    pub(super) fn new(now: Nanos, id: BottleneckId) -> Self {
+        let mut this =
+            Self { id, patience: Patience::new(now), began: now, last_held: now, ..Self::default() };
         this.meter.restart(now, 0.0, now);
         this
     }
 
     pub(crate) fn routes(&self) -> impl ExactSizeIterator<Item = RouteId> + Clone {
         self.members.keys().copied()
+    }
+
+    pub(crate) fn id(&self) -> BottleneckId {
+        self.id
+    }
+
+    /// Its route, if it has only one.
+    pub(crate) fn lone_route(&self) -> Option<RouteId> {
+        self.routes().next().filter(|_| self.members.len() == 1)
     }
 
     fn sum(&self, routes: &Routes, of: impl Fn(&Route) -> f64) -> f64 {
@@ -67,11 +76,11 @@ impl Bottleneck {
     }
 
     pub(crate) fn in_flight(&self, routes: &Routes) -> usize {
-        self.routes().map(|id| routes.get(id).in_flight()).sum()
+        routes.totals_of(self.id).in_flight
     }
 
     pub(crate) fn waiting(&self, routes: &Routes) -> usize {
-        self.routes().map(|id| routes.waiters(id)).sum()
+        routes.totals_of(self.id).waiters
     }
 
     pub(super) fn has_threshold(&self) -> bool {
@@ -94,22 +103,24 @@ impl Bottleneck {
     }
 
     /// The slots that its calls take.
-    fn slots(&self, routes: &Routes) -> usize {
-        let of = if self.size().is_some() { Route::stated_slots } else { Route::slots };
-        self.routes().map(|id| of(routes.get(id))).sum()
+    pub(crate) fn slots(&self, routes: &Routes) -> usize {
+        let totals = routes.totals_of(self.id);
+        totals.in_flight + totals.extra_slots
     }
 
-    /// A call that takes more slots than there are runs alone.
-    pub(crate) fn has_room(&self, slots: usize, routes: &Routes) -> bool {
-        let limit = self.size().or(self.threshold.as_ref().map(Threshold::calls));
-        limit.is_none_or(|limit| self.slots(routes) + slots.min(limit) <= limit)
+    /// The slots that one of its running calls takes, on average.
+    fn mean_cost(&self, routes: &Routes) -> usize {
+        (self.slots(routes) / self.in_flight(routes).max(1)).max(1)
+    }
+
+    pub(crate) fn found_threshold(&self) -> Option<usize> {
+        self.threshold.as_ref().map(Threshold::calls)
     }
 
     /// The calls that may run, by whatever holds them back.
     pub(crate) fn threshold(&self, routes: &Routes) -> usize {
-        let cap =
-            self.routes().next().filter(|_| self.members.len() == 1).and_then(|id| routes.get(id).cap());
-        let limits = self.threshold.iter().map(Threshold::calls).chain(cap).chain(self.size());
+        let cap = self.lone_route().and_then(|id| routes.get(id).cap());
+        let limits = self.found_threshold().into_iter().chain(cap).chain(self.size());
         limits.min().unwrap_or_else(|| self.in_flight(routes).max(1))
     }
 
@@ -130,10 +141,13 @@ impl Bottleneck {
     }
 
     /// Whether a route and all smaller ones together ask for a small part of what is done.
-    pub(crate) fn is_light(&self, id: RouteId, routes: &Routes) -> bool {
-        let own = routes.get(id).demand();
-        let smaller = self.sum(routes, |route| if route.demand() <= own { route.demand() } else { 0.0 });
-        smaller < LIGHT * self.sum(routes, |route| route.need().min(route.demand()))
+    pub(crate) fn is_light(&self, id: RouteId) -> bool {
+        self.survey.is_light(id)
+    }
+
+    /// Whether the callers of its oldest waiters are leaving, while no queue has been shown.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.loses_waiters && !self.has_queue()
     }
 
     /// How many times slower than usual the service has been shown to be.
@@ -143,25 +157,30 @@ impl Bottleneck {
 
     /// Its calls' latency with no queue.
     pub(crate) fn usual_latency(&self) -> Nanos {
-        (self.usual * self.slower()) as Nanos
+        (self.survey.usual * self.slower()) as Nanos
     }
 
-    /// The delay of its late members, but for one. A guess of a usual latency counts only for want of better.
-    pub(super) fn delay_beside(&self, route: RouteId, routes: &Routes) -> f64 {
-        let others = self.routes().filter(|id| *id != route).map(|id| routes.get(id));
-        let has_sure = others.clone().any(|route| !route.latencies().is_guess());
-        let others = others.filter(|route| !has_sure || !route.latencies().is_guess());
-        shared_delay(others.map(|route| (route.latencies(), route.rates().served())))
+    /// The delay of its late members, but for one.
+    pub(super) fn delay_beside(&self, route: RouteId) -> f64 {
+        self.survey.delay_beside(route)
     }
 
-    /// A member that holds slots and answers nothing, and would come to hold them all.
-    pub(super) fn hung_member(&self, now: Nanos, routes: &Routes) -> Option<RouteId> {
-        let longest_delay = self.routes().map(|id| routes.get(id).latencies().delay()).fold(0.0, f64::max);
-        let is_hung = |route: &Route| {
-            let due = 6.0 * route.latencies().usual() + 3.0 * longest_delay;
-            route.silence(now).saturating_sub(SHORTEST_HANG) as f64 > due
-        };
-        self.routes().find(|id| self.members.len() > 1 && is_hung(routes.get(*id)))
+    /// A member that answers nothing, and would come to hold all the slots of its threshold.
+    pub(super) fn hung_member(&self) -> Option<RouteId> {
+        self.survey.hung.filter(|_| self.has_threshold())
+    }
+
+    /// Follows the arrival or the end of a call.
+    pub(super) fn keep_current(&mut self, now: Nanos, routes: &Routes) {
+        if self.survey.is_due(now) {
+            self.take_survey(now, routes);
+        }
+    }
+
+    fn take_survey(&mut self, now: Nanos, routes: &Routes) {
+        self.survey.take(now, self.members.keys().copied(), routes);
+        let loses_waiters = |route: &Route| route.longest_stay().is_some() && self.suspects_queue(route);
+        self.loses_waiters = self.members.keys().copied().any(|id| loses_waiters(routes.get(id)));
     }
 
     pub(crate) fn patience(&self) -> &Patience {
@@ -189,7 +208,7 @@ impl Bottleneck {
 
     /// Whether calls pile up that it must not hold back. A new bottleneck would not know that.
     pub(super) fn stands_aside(&self, routes: &Routes) -> bool {
-        let running = self.sum(routes, |route| route.stated_slots() as f64);
+        let running = self.sum(routes, |route| route.all_slots() as f64);
         self.threshold.as_ref().is_some_and(Threshold::forbids_a_cut)
             && running > 8.0 * self.sum(routes, Route::need)
     }
@@ -206,7 +225,7 @@ impl Bottleneck {
     pub(super) fn add(&mut self, now: Nanos, id: RouteId, routes: &Routes, is_held: bool) {
         let route = routes.get(id);
         self.members.insert(id, Member::new(now, route.latencies()));
-        self.weigh_members(routes);
+        self.take_survey(now, routes);
         match &mut self.threshold {
             Some(threshold) => threshold.widen(route.slots().max(1)),
             None if is_held => self.start_at(now, self.slots(routes) as f64),
@@ -217,6 +236,7 @@ impl Bottleneck {
 
     pub(super) fn remove(&mut self, now: Nanos, id: RouteId, routes: &Routes) {
         self.members.remove(&id);
+        self.take_survey(now, routes);
         let (own, others) = (routes.get(id).slots(), self.slots(routes));
         if self.threshold.as_mut().is_some_and(|threshold| threshold.narrow(own, others)) {
             self.meter.restart(now, 0.0, now);
@@ -232,11 +252,11 @@ impl Bottleneck {
 
     /// Follows a change in its calls in flight.
     pub(crate) fn count_calls(&mut self, now: Nanos, routes: &Routes) {
-        let calls = self.slots(routes);
+        let (slots, next) = (self.slots(routes), self.mean_cost(routes));
         self.meter.set_level(
             now,
-            calls,
-            self.threshold.as_ref().is_some_and(|threshold| calls >= threshold.calls()),
+            slots,
+            self.found_threshold().is_some_and(|threshold| slots + next > threshold),
         );
     }
 
@@ -249,7 +269,7 @@ impl Bottleneck {
         routes: &Routes,
         is_alike: bool,
     ) -> Option<Member> {
-        let others = self.delay_beside(id, routes);
+        let others = self.delay_beside(id);
         let member = self.members.get_mut(&id)?;
         member.answered(now, answer, routes.get(id).latencies(), others, is_alike);
         Some(*member)
@@ -264,7 +284,6 @@ impl Bottleneck {
         routes: &Routes,
     ) -> Option<Cause> {
         self.count_calls(now, routes);
-        self.weigh_members(routes);
         let (before, is_shed, pace) =
             (self.threshold.as_ref()?.calls(), self.patience.sheds(now), self.usual_latency());
         let passes_grid =
@@ -278,7 +297,7 @@ impl Bottleneck {
             let answer = Answer { ended: if is_own_doing { Ended::Early } else { answer.ended }, ..*answer };
             self.last_reading = self.meter.answer(&answer, pace as f64, self.threshold.as_ref()?.target())?;
             let demand = Demand {
-                waiting: self.waiting(routes),
+                waiting: self.waiting(routes) * self.mean_cost(routes),
                 rate: self.sum(routes, |route| route.rates().offered()),
                 surges: self.surges(routes),
                 delays_a_bystander: self.delays_a_bystander(routes),
@@ -296,7 +315,7 @@ impl Bottleneck {
 
     /// A slower dependency delays all routes alike too, so the surge must be far beyond chance.
     fn delays_a_bystander(&self, routes: &Routes) -> bool {
-        let is_delayed = |id| shows(routes.get(id).latencies(), self.delay_beside(id, routes));
+        let is_delayed = |id| shows(routes.get(id).latencies(), self.delay_beside(id));
         self.sum(routes, Route::demand) > 2.0 * SURGE * self.sum(routes, Route::calm_need)
             && self.routes().any(|id| !routes.get(id).surges() && is_delayed(id))
     }
@@ -306,7 +325,7 @@ impl Bottleneck {
     pub(super) fn revise(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
         let route = routes.get(id).latencies();
         let own = match self.size() {
-            Some(_) => route.is_late().then(|| route.usual() + route.delay() - self.delay_beside(id, routes)),
+            Some(_) => route.is_late().then(|| route.usual() + route.delay() - self.delay_beside(id)),
             None => self.members.get(&id).and_then(Member::own_latency),
         };
         let usual = match own {
@@ -325,6 +344,7 @@ impl Bottleneck {
         let Some(usual) = usual else { return };
         let before = self.sum(routes, Route::need);
         routes.edit(id, |route| route.revise(usual));
+        self.take_survey(now, routes);
         let factor = self.sum(routes, Route::need) / before;
         if let Some(threshold) = self.threshold.as_mut().filter(|_| factor.ln().abs() > 0.1) {
             threshold.forget(factor);
@@ -337,16 +357,14 @@ impl Bottleneck {
         let (running, after) = (self.slots(routes) as f64, self.threshold(routes) as f64);
         if after > 1.2 * before {
             // Behind a long queue that would take longer than waiters can be held.
-            self.meter.restart(now, SETTLING * running, now.saturating_add(SECOND / 2 + self.usual as Nanos));
+            self.meter.restart(
+                now,
+                SETTLING * running,
+                now.saturating_add(SECOND / 2 + self.survey.usual as Nanos),
+            );
         } else {
             self.meter.restart(now, running - after, NEVER);
         }
         self.count_calls(now, routes);
-    }
-
-    fn weigh_members(&mut self, routes: &Routes) {
-        let slots = |route: &Route| route.need() + f64::EPSILON;
-        self.usual =
-            self.sum(routes, |route| slots(route) * route.latencies().usual()) / self.sum(routes, slots);
     }
 }

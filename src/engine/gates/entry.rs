@@ -1,130 +1,100 @@
-//! Whether a call can get in now.
+//! Whether a call can get in now, and what becomes of it if not.
 
 use super::Gates;
+use super::limit::{Basis, Fate, Limit};
 use crate::engine::bottleneck::Bottleneck;
-use crate::engine::call::{Call, Party};
-use crate::engine::ids::{RouteId, TenantId};
-use crate::engine::queue::Line;
-use crate::engine::stated::CapId;
-use crate::words::{NEVER, Nanos, Reason};
+use crate::engine::call::Call;
+use crate::engine::ids::{LimitId, RouteId};
+use crate::engine::party::{Claim, Party, Role, Terms};
+use crate::engine::stated::Load;
+use crate::words::Reason;
 
-/// How a call gets in.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Entry {
-    Ordinary,
-    /// Under pressure, to see whether the service is back.
-    Trial,
-}
+impl<'a> Gates<'a> {
+    /// A call's limits in order, each with what the call needs of it.
+    #[inline]
+    pub(in crate::engine) fn limits(&self, party: &Party) -> impl Iterator<Item = (Limit<'a>, Claim)> {
+        party.claims(self.routes.get(party.route).bottleneck()).map(|claim| (self.limit(claim.limit), claim))
+    }
 
-impl Gates<'_> {
-    /// How a call can get in, or what stands in its way.
-    pub(crate) fn admits(&self, party: Party) -> Result<Entry, Reason> {
-        match self.full_cap(party) {
-            Some(cap) => Err(cap.reason()),
-            None if !self.fits_layer(party.terms.slots()) => self.layer_entry().and(Err(Reason::QueueFull)),
-            None => self.entry_for(party.route, party.terms.slots()),
+    /// The first limit that keeps a call out.
+    pub(crate) fn obstacle(&self, party: &Party) -> Option<Limit<'a>> {
+        self.limits(party).find(|(limit, claim)| !limit.lets_in(*claim)).map(|(limit, _)| limit)
+    }
+
+    /// Whether a call that goes in now is a trial.
+    pub(crate) fn is_trial(&self, party: &Party) -> bool {
+        self.limits(party).any(|(limit, _)| limit.trial_is_due)
+    }
+
+    /// The limit that decides the fate of a call which waits in this line. Pressure does so even while a
+    /// trial is due, if another limit leaves no room for one.
+    pub(crate) fn judge_of(&self, party: &Party, line: LimitId) -> Limit<'a> {
+        let mut full = self.limits(party).filter(|(limit, claim)| limit.needed(*claim) > limit.free());
+        full.next().map_or_else(|| self.limit(line), |(limit, _)| limit)
+    }
+
+    pub(crate) fn fate(&self, party: &Party, limit: &Limit<'_>) -> Fate {
+        let reason = if limit.reason == Reason::QueueFull { Reason::WaitedTooLong } else { limit.reason };
+        let has_stated_wait = limit.grants_stated_wait && self.stated_wait(party).is_some();
+        let is_light = || limit.shared_by.is_some_and(|own| own.is_light(party.route));
+        let is_delayed = || limit.shared_by.is_none_or(|own| own.delays(party.route));
+        // The parent of a nested call has been accepted, and its work would be lost.
+        let refuses = limit.refuses && !has_stated_wait && party.role == Role::Direct;
+        match limit.basis {
+            Basis::Proven | Basis::Stated if refuses && !is_light() => Fate::Shed(reason),
+            Basis::Proven | Basis::Stated => Fate::Barred(reason),
+            _ if has_stated_wait => Fate::Queue,
+            Basis::Suspected => Fate::Doubt,
+            Basis::Shown if !is_delayed() || is_light() => Fate::Spared,
+            Basis::Shown if refuses => Fate::Shed(reason),
+            Basis::Shown => Fate::Queue,
         }
     }
 
-    /// The same for a route's next call of no special kind.
-    pub(crate) fn entry(&self, route: RouteId) -> Result<Entry, Reason> {
-        self.admits(Party::of(route))
-    }
-
-    fn entry_for(&self, id: RouteId, slots: usize) -> Result<Entry, Reason> {
-        let (layer, own, route) = (self.layer_entry()?, self.route_entry(id)?, self.routes.get(id));
-        let may_pass = own == Entry::Trial || self.slots_taken() < self.limits.least();
-        let has_room = (may_pass || route.cap().is_none_or(|cap| route.in_flight() < cap))
-            && self
-                .bottleneck(id)
-                .is_none_or(|own| may_pass && own.size().is_none() || own.has_room(slots, self.routes));
-        if has_room { Ok(if own == Entry::Trial { own } else { layer }) } else { Err(Reason::QueueFull) }
-    }
-
-    /// A costly call needs all its slots of a stated threshold, or else to be alone.
-    pub(super) fn fits_layer(&self, slots: usize) -> bool {
-        slots == 1 || self.slots_taken() + slots.min(self.limits.threshold()) <= self.limits.threshold()
-    }
-
-    /// The stated cap that keeps a call out.
-    pub(crate) fn full_cap(&self, party: Party) -> Option<CapId> {
-        let tenant = party.tenant.filter(|tenant| self.caps.is_full(*tenant)).map(CapId::Tenant);
-        tenant.or_else(|| self.routes.full_cap(party.route).map(CapId::Entry))
-    }
-
-    /// Whether a route's waiters could take a slot of their line. If not, they are passed over.
-    pub(crate) fn route_may_start(&self, id: RouteId) -> bool {
-        // Only in a pool does a route that is restricted by itself share its line.
-        let is_in_pool = self.routes.get(id).pool().is_some()
-            && self.bottleneck(id).is_some_and(|own| own.pool().is_some());
-        if is_in_pool { self.entry(id).is_ok() } else { self.routes.full_cap(id).is_none() }
-    }
-
-    pub(crate) fn tenant_may_start(&self, tenant: Option<TenantId>) -> bool {
-        tenant.is_none_or(|tenant| !self.caps.is_full(tenant))
+    /// Whether a call that cannot wait is refused. If not, it goes in.
+    pub(crate) fn refuses_at_once(&self, party: &Party) -> bool {
+        self.limits(party).any(|(limit, claim)| {
+            !limit.lets_in(claim)
+                && (limit.basis == Basis::Stated
+                    || limit.id == LimitId::Cache
+                    || matches!(self.fate(party, &limit), Fate::Shed(_)))
+        })
     }
 
     /// Why memory or a signal refuses a call now.
     pub(crate) fn bar(&self, call: &Call) -> Option<Reason> {
-        self.signals.bar(self.now, self.running() + 1, call.priority)
+        self.signals.bar(self.now, self.load(), call.priority).filter(|_| !call.is_probe)
     }
 
-    /// Whether any waiter of a line could find a slot.
-    pub(crate) fn line_is_open(&self, line: Line) -> bool {
-        match self.bottlenecks.get(line) {
-            Some(bottleneck) if bottleneck.routes().len() == 1 => {
-                bottleneck.routes().all(|id| self.entry(id).is_ok())
-            }
-            Some(bottleneck) => {
-                bottleneck.has_room(1, self.routes)
-                    || self.slots_taken() < self.limits.least()
-                    || bottleneck.pool().is_some()
-                        && bottleneck.routes().any(|id| self.route_entry(id) == Ok(Entry::Trial))
-            }
-            None => true,
-        }
+    pub(in crate::engine) fn load(&self) -> Load {
+        Load { running: self.running(), begun: self.begun }
     }
 
-    pub(crate) fn layer_entry(&self) -> Result<Entry, Reason> {
-        if self.running() >= self.limits.ceiling() {
-            Err(Reason::Ceiling)
-        } else if self.beside.listener_presses {
-            Err(Reason::Backpressure)
-        } else if let Some(cache) = self.limits.cache().filter(|cache| cache.under_pressure(self.now)) {
-            let may_pass = self.has_slot() || !self.limits.is_fixed();
-            if may_pass && cache.trial_is_due(self.now) {
-                Ok(Entry::Trial)
-            } else {
-                Err(Reason::Backpressure)
-            }
-        } else if self.has_slot() {
-            Ok(Entry::Ordinary)
-        } else {
-            Err(Reason::QueueFull)
-        }
+    /// Whether a limit's line is being shed, in any order.
+    pub(crate) fn sheds(&self, limit: &Limit<'_>) -> bool {
+        limit.sheds && !self.config.strict_fifo
     }
 
-    pub(super) fn route_entry(&self, route: RouteId) -> Result<Entry, Reason> {
-        let route = self.routes.get(route);
-        if route.paused_until(self.now).is_some() {
-            Err(Reason::Pushback)
-        } else if route.under_pressure(self.now) {
-            if route.trial_is_due(self.now) { Ok(Entry::Trial) } else { Err(Reason::Backpressure) }
-        } else {
-            Ok(Entry::Ordinary)
-        }
+    /// Whether a limit serves its newest calls first, since the callers of its oldest are leaving.
+    pub(crate) fn serves_newest(&self, limit: &Limit<'_>) -> bool {
+        (limit.sheds || limit.is_stale) && !self.config.strict_fifo
     }
 
-    /// When time alone may next let a waiter of this line in.
-    pub(crate) fn next_change(&self, line: Line) -> Nanos {
-        let alone = self
-            .bottlenecks
-            .get(line)
-            .filter(|bottleneck| bottleneck.routes().len() == 1 || bottleneck.pool().is_some());
-        let own = alone
-            .into_iter()
-            .flat_map(Bottleneck::routes)
-            .map(|id| self.routes.get(id).next_change(self.now));
-        own.chain(self.limits.cache().map(|cache| cache.next_change(self.now))).min().unwrap_or(NEVER)
+    /// Whether a route's next call would wait, and might be refused.
+    pub(crate) fn may_refuse(&self, id: RouteId) -> bool {
+        let terms = self.routes.get(id).rule.as_deref().map(Terms::of).unwrap_or_default();
+        let party = Party { route: id, terms, ..Party::default() };
+        let shared = || self.bottleneck(id).map(|own: &Bottleneck| self.limit_of(own));
+        let stated = || self.layer.is_stated().then(|| self.limit(LimitId::Layer));
+        let limit = self.obstacle(&party).or_else(shared).or_else(stated);
+        limit.is_some_and(|limit| self.fate(&party, &limit).may_be_refused())
+    }
+
+    /// Whether a route's calls are being refused, or wait and may be.
+    pub(crate) fn is_overloaded(&self, id: RouteId) -> bool {
+        let route = self.routes.get(id);
+        route.is_shedding(self.now)
+            || route.under_pressure(self.now)
+            || self.routes.waiters(id) > 0 && self.may_refuse(id)
     }
 }

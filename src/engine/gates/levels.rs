@@ -9,7 +9,7 @@ impl Gates<'_> {
     /// The threshold that a route's calls are under.
     pub(crate) fn threshold_of(&self, route: RouteId) -> usize {
         let own = self.bottleneck(route).map_or(usize::MAX, |bottleneck| bottleneck.threshold(self.routes));
-        own.min(self.limits.threshold())
+        own.min(self.layer.threshold())
     }
 
     /// The calls that may run before any is held back.
@@ -18,20 +18,20 @@ impl Gates<'_> {
             self.bottlenecks.iter().map(|(_, bottleneck)| bottleneck.threshold(self.routes)).sum();
         let free =
             Some(self.routes.totals().allowance).filter(|calls| *calls > 0).map_or(0, |calls| calls + SLACK);
-        self.limits.reported(Some(held + free).filter(|calls| *calls > 0))
+        self.layer.reported(Some(held + free).filter(|calls| *calls > 0))
     }
 
     pub(crate) fn under_pressure(&self) -> bool {
-        let routes = self.bottlenecks.iter().flat_map(|(_, bottleneck)| bottleneck.routes());
+        let routes = self.bottlenecks.iter().filter_map(|(_, bottleneck)| bottleneck.lone_route());
         self.beside.listener_presses
-            || self.limits.cache().is_some_and(|cache| cache.under_pressure(self.now))
+            || self.layer.cache().is_some_and(|cache| cache.under_pressure(self.now))
             || routes.into_iter().any(|id| self.routes.get(id).under_pressure(self.now))
     }
 
     /// The bottlenecks, but for the pools of a stated size that have room.
     pub(crate) fn holding(&self) -> impl Iterator<Item = &Bottleneck> {
         let holds = |own: &&Bottleneck| {
-            own.size().is_none() || own.waiting(self.routes) > 0 || own.patience().sheds(self.now)
+            own.size().is_none() || own.waiting(self.routes) > 0 || self.limit_of(own).sheds
         };
         self.bottlenecks.iter().map(|(_, bottleneck)| bottleneck).filter(holds)
     }
@@ -56,14 +56,14 @@ impl Gates<'_> {
             waiting: bottleneck.waiting(self.routes),
             ..layer
         };
-        let stated = self.limits.is_literal().then_some(layer);
+        let stated = self.layer.is_literal().then_some(layer);
         let all = self.bottlenecks.iter().map(of).chain(stated);
         all.max_by(|a, b| a.utilization().total_cmp(&b.utilization())).unwrap_or(layer)
     }
 
     #[inline]
     fn written_off(&self) -> usize {
-        self.limits.cache().map_or(self.routes.totals().written_off, |cache| cache.written_off())
+        self.layer.cache().map_or(self.routes.totals().written_off, |cache| cache.written_off())
     }
 
     /// Calls and jobs that count against the ceiling.
@@ -76,22 +76,14 @@ impl Gates<'_> {
     /// Calls that count against the threshold. A fixed one is strict.
     #[inline]
     pub(crate) fn call_slots(&self) -> usize {
-        let freed = if self.limits.is_fixed() { 0 } else { self.written_off() };
+        let freed = if self.layer.is_fixed() { 0 } else { self.written_off() };
         self.running() - self.beside.job_slots - freed
     }
 
     #[inline]
     pub(crate) fn slots_taken(&self) -> usize {
-        self.call_slots() + self.routes.totals().extra_slots + self.beside.job_slots
-    }
-
-    #[inline]
-    pub(crate) fn has_slot(&self) -> bool {
-        let threshold = self.limits.threshold();
-        // A threshold that falls under long jobs must not shut out direct calls until those end.
-        self.slots_taken() < threshold
-            || self.beside.job_slots > 1
-                && !self.limits.is_fixed()
-                && self.call_slots() < threshold.div_ceil(2)
+        let totals = self.routes.totals();
+        let extra = totals.extra_slots + if self.layer.is_fixed() { totals.extra_written_off } else { 0 };
+        self.call_slots() + extra + self.beside.job_slots + self.accounts.nested_slots()
     }
 }

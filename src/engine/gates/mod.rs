@@ -1,23 +1,23 @@
-//! What stands in a call's way: the whole layer's limits, its route's restrictions, and its bottleneck.
+//! What stands in a call's way: its limits, whatever sets them.
 
 mod entry;
-mod fate;
 mod levels;
+mod limit;
+mod sources;
 mod times;
 
-pub(super) use self::entry::Entry;
-pub(super) use self::fate::Fate;
+pub(super) use self::limit::{Basis, Fate, Limit};
 use super::bottleneck::{Bottleneck, Bottlenecks};
 use super::ids::RouteId;
 use super::routes::Routes;
-use super::stated::{Caps, Limits, Signals};
+use super::stated::{Accounts, Signals, WholeLayer};
 use crate::config::IssConfig;
 use crate::words::Nanos;
 
 /// What the parts beside the engine add to its load.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Beside {
-    /// Jobs that have a slot of their own.
+    /// Jobs that have a slot of their own, and that no route counts.
     pub(crate) job_slots: usize,
     /// A lossless listener has fallen a whole cache behind.
     pub(crate) listener_presses: bool,
@@ -30,18 +30,20 @@ pub(crate) struct Gates<'a> {
     /// The wall clock at time zero.
     pub(crate) epoch: Nanos,
     pub(crate) config: &'a IssConfig,
-    pub(crate) limits: &'a Limits,
-    pub(crate) caps: &'a Caps,
+    pub(crate) layer: &'a WholeLayer,
+    pub(crate) accounts: &'a Accounts,
     pub(crate) signals: &'a Signals,
     pub(crate) routes: &'a Routes,
     pub(crate) bottlenecks: &'a Bottlenecks,
     pub(crate) beside: Beside,
+    /// The direct calls that have ever begun.
+    pub(crate) begun: u64,
     /// The whole layer's mean service time, for a route that has none.
     pub(crate) service_time: Option<Nanos>,
 }
 
-impl Gates<'_> {
-    pub(crate) fn bottleneck(&self, route: RouteId) -> Option<&Bottleneck> {
+impl<'a> Gates<'a> {
+    pub(crate) fn bottleneck(&self, route: RouteId) -> Option<&'a Bottleneck> {
         self.bottlenecks.get(self.routes.get(route).bottleneck())
     }
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use super::Gates;
 use crate::engine::bottleneck::Bottleneck;
-use crate::engine::call::Party;
 use crate::engine::ids::RouteId;
+use crate::engine::party::Party;
 use crate::words::{MILLISECOND, Nanos, SECOND, nanos};
 
 /// The defaults of `max_wait` and of `burst`, which is also at least this many usual latencies.
@@ -41,15 +41,15 @@ impl Gates<'_> {
     }
 
     /// The same with all its slots.
-    pub(crate) fn work_of(&self, party: Party) -> f64 {
+    pub(crate) fn work_of(&self, party: &Party) -> f64 {
         self.cost_of(party.route) as f64 * party.terms.slots() as f64
     }
 
-    pub(crate) fn stated_wait(&self, party: Party) -> Option<Nanos> {
+    pub(crate) fn stated_wait(&self, party: &Party) -> Option<Nanos> {
         party.terms.max_wait.or(self.config.max_wait.map(nanos))
     }
 
-    pub(crate) fn max_wait(&self, party: Party) -> Nanos {
+    pub(crate) fn max_wait(&self, party: &Party) -> Nanos {
         self.stated_wait(party).unwrap_or(LONGEST_WAIT)
     }
 
@@ -60,7 +60,7 @@ impl Gates<'_> {
     }
 
     /// The longest that a call waits for what will not end by itself.
-    pub(crate) fn full_wait(&self, party: Party) -> Nanos {
+    pub(crate) fn full_wait(&self, party: &Party) -> Nanos {
         self.stated_wait(party).unwrap_or_else(|| self.burst(party.route))
     }
 

@@ -9,13 +9,8 @@ use crate::words::Nanos;
 
 /// A route that has been quiet may be this many calls behind the others' clocks.
 const SAVED_CALLS: u128 = 4;
-
-/// Which waiters may have a turn. A cap on some must not hold up the others.
-#[derive(Clone, Copy)]
-pub(crate) struct Eligible<'a> {
-    pub(crate) tenant: &'a dyn Fn(Option<TenantId>) -> bool,
-    pub(crate) route: &'a dyn Fn(RouteId) -> bool,
-}
+/// A victim is sought among this many of a tenant's routes, and the lane's longest.
+const COMPARED: usize = 16;
 
 #[derive(Debug, Default)]
 struct Share {
@@ -33,6 +28,8 @@ pub(super) struct Lane {
     clock: u128,
     /// Routes that have had no success share this one, so that a flood of new paths gets one route's turns.
     newcomers_clock: u128,
+    /// The route that had most waiters when one last came.
+    longest: RouteId,
 }
 
 impl Lane {
@@ -59,8 +56,11 @@ impl Lane {
 
     /// The waiters of the call's tenant, or of its route if those are fewer.
     pub(super) fn waiting_like(&self, call: &Call) -> usize {
-        let of_route = self.shares.get(&call.route).map_or(0, |share| share.waiting);
-        self.tenants.waiting(self.tenants.find(call.tenant)).min(of_route)
+        self.tenants.waiting(self.tenants.find(call.tenant)).min(self.waiting_of(call.route))
+    }
+
+    fn waiting_of(&self, route: RouteId) -> usize {
+        self.shares.get(&route).map_or(0, |share| share.waiting)
     }
 
     pub(super) fn push(
@@ -72,6 +72,9 @@ impl Lane {
     ) -> FlowId {
         let share = self.shares.entry(call.route).or_default();
         (share.waiting, share.is_newcomer) = (share.waiting + 1, is_newcomer);
+        if share.waiting > self.waiting_of(self.longest) {
+            self.longest = call.route;
+        }
         self.tenants.push(call.tenant, is_regular, position, call.key)
     }
 
@@ -107,28 +110,21 @@ impl Lane {
     }
 
     /// The waiter that gets the next slot. While calls are shed it is the newest, whose caller is still there.
-    pub(super) fn next(&self, sheds: bool, eligible: Eligible<'_>) -> Option<usize> {
-        // So that no flow is looked at while a cap holds them all.
-        self.shares.iter().find(|(route, share)| share.waiting > 0 && (eligible.route)(**route))?;
+    pub(super) fn next(&mut self, sheds: bool) -> Option<usize> {
         let clock = |share: &Share| if share.is_newcomer { self.newcomers_clock } else { share.clock };
-        self.tenants.in_turn(sheds).filter(|flow| (eligible.tenant)(self.tenants.name(*flow))).find_map(
-            |flow| {
-                let routes = self.tenants.routes(flow).filter(|route| (eligible.route)(*route));
-                self.tenants.end(
-                    flow,
-                    routes.min_by_key(|route| {
-                        (self.shares.get(route).map(clock), self.tenants.oldest(flow, *route))
-                    })?,
-                    sheds,
-                )
-            },
-        )
+        let flow = self.tenants.in_turn(sheds)?;
+        let route = self.tenants.route_in_turn(flow, |route| self.shares.get(&route).map_or(0, clock))?;
+        self.tenants.end(flow, route, sheds)
     }
 
     /// The waiter that gives up its place in a full queue, to a `rival` of this lane or to any call.
     pub(super) fn victim(&self, rival: Option<&Call>, sheds: bool) -> Option<usize> {
-        let waiting = |route: &RouteId| self.shares.get(route).map_or(0, |share| share.waiting);
-        let longest = |flow: FlowId| self.tenants.routes(flow).max_by_key(waiting).map(|route| (flow, route));
+        let waiting = |route: &RouteId| self.waiting_of(*route);
+        let longest = |flow: FlowId| {
+            let of_lane = self.tenants.end(flow, self.longest, false).map(|_| self.longest);
+            let routes = of_lane.into_iter().chain(self.tenants.routes(flow).take(COMPARED));
+            routes.max_by_key(waiting).map(|route| (flow, route))
+        };
         let (flow, route) = match rival {
             None => longest(self.tenants.heaviest()?)?,
             Some(call) => {

@@ -1,21 +1,27 @@
-//! Every waiter, in a line for each bottleneck and one for the whole layer.
+//! Every waiter, in the line of a limit that keeps it out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 
-use super::lane::{Eligible, Lane};
+use super::costly::Costly;
+use super::lane::Lane;
 use super::regulars::Regulars;
 use super::tenants::{FlowId, Position};
 use crate::engine::call::{Call, Charge};
-use crate::engine::ids::{BottleneckId, TenantId};
+use crate::engine::ids::{LimitId, TenantId};
+use crate::engine::party::Party;
 use crate::words::{NEVER, Nanos};
 
-/// A bottleneck's line, or with `None` the whole layer's.
-pub(crate) type Line = Option<BottleneckId>;
+/// Empty lines remember their losses. Beyond this many they are all forgotten.
+const MOST_EMPTY: usize = 8_192;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Waiter {
     pub(crate) call: Call,
-    pub(crate) line: Line,
+    pub(crate) party: Party,
+    pub(crate) line: LimitId,
+    /// Its place in the order of arrival, which it keeps in any line.
+    pub(crate) number: u64,
     /// Its route has had no success yet.
     pub(crate) is_newcomer: bool,
     pub(crate) arrived: Nanos,
@@ -25,25 +31,32 @@ pub(crate) struct Waiter {
     pub(crate) expires: Nanos,
 }
 
+impl Waiter {
+    fn position(&self) -> Position {
+        (self.call.route, self.number)
+    }
+
+    fn by_cost(&self) -> (usize, u64, usize) {
+        (self.call.terms.slots(), self.number, self.call.key)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Seat {
     waiter: Waiter,
-    flow: FlowId,
-    position: Position,
+    /// `None` while it has stepped aside.
+    flow: Option<FlowId>,
     review_at: Nanos,
 }
 
-/// A line's lanes, by rank.
 #[derive(Debug, Default)]
-struct Lanes {
+struct Line {
     by_rank: BTreeMap<usize, Lane>,
-    /// A costly waiter whose turn has come. It keeps that until enough slots are free.
-    reserved: Option<usize>,
+    costly: Costly,
     len: usize,
-    last_served: u64,
 }
 
-impl Lanes {
+impl Line {
     fn occupied(&self) -> impl DoubleEndedIterator<Item = (usize, &Lane)> {
         self.by_rank.iter().filter(|(_, lane)| lane.len() > 0).map(|(rank, lane)| (*rank, lane))
     }
@@ -53,10 +66,12 @@ impl Lanes {
 pub(crate) struct Queue {
     /// By the runtime's keys, which are dense.
     seats: Vec<Option<Seat>>,
-    lines: BTreeMap<Line, Lanes>,
+    lines: BTreeMap<LimitId, Line>,
+    /// The lines that have waiters, by length, and those of them whose limits may have room.
+    lengths: BTreeSet<(usize, LimitId)>,
+    awake: BTreeSet<LimitId>,
     reviews: BTreeSet<(Nanos, usize)>,
     regulars: Regulars,
-    serial: u64,
 }
 
 impl Queue {
@@ -65,22 +80,55 @@ impl Queue {
         self.reviews.len()
     }
 
-    pub(crate) fn len_of(&self, line: Line) -> usize {
-        self.lines.get(&line).map_or(0, |lanes| lanes.len)
+    pub(crate) fn len_of(&self, line: LimitId) -> usize {
+        self.lines.get(&line).map_or(0, |line| line.len)
+    }
+
+    /// Whether a line has waiters that a new call must not pass.
+    #[inline]
+    pub(crate) fn is_occupied(&self, line: LimitId) -> bool {
+        self.len() > 0 && self.lines.get(&line).is_some_and(|line| line.len > line.costly.len())
+    }
+
+    pub(crate) fn top_rank(&self, line: LimitId) -> Option<usize> {
+        Some(self.lines.get(&line)?.occupied().next_back()?.0)
     }
 
     pub(crate) fn get(&self, key: usize) -> Option<Waiter> {
         self.seat(key).map(|seat| seat.waiter)
     }
 
-    /// The lines that have waiters, each with its highest rank and when it was last served.
-    pub(crate) fn heads(&self) -> impl Iterator<Item = (Line, usize, u64)> {
-        let occupied = self.lines.iter().filter(|(_, lanes)| lanes.len > 0);
-        occupied.filter_map(|(line, lanes)| Some((*line, lanes.occupied().next_back()?.0, lanes.last_served)))
+    /// The lines with waiters that may have room, in their limits' order.
+    pub(crate) fn awake(&self) -> impl Iterator<Item = LimitId> {
+        self.awake.iter().copied()
+    }
+
+    /// The first of those after this one.
+    pub(crate) fn awake_after(&self, line: Option<LimitId>) -> Option<LimitId> {
+        self.awake.range((line.map_or(Unbounded, Excluded), Unbounded)).next().copied()
+    }
+
+    /// Leaves a full cap's line alone until `wake` is called for it.
+    pub(crate) fn rest(&mut self, line: LimitId) {
+        if line.is_cap() {
+            self.awake.remove(&line);
+        }
+    }
+
+    /// Notes that a limit may have gained room.
+    #[inline]
+    pub(crate) fn wake(&mut self, line: LimitId) {
+        if self.is_occupied(line) {
+            self.awake.insert(line);
+        }
+    }
+
+    pub(crate) fn wake_all(&mut self) {
+        self.awake.extend(self.lengths.iter().map(|(_, line)| *line));
     }
 
     /// Whether calls like this one are being lost, which makes it part of the flood.
-    pub(crate) fn is_losing(&self, now: Nanos, line: Line, call: &Call, lately: Nanos) -> bool {
+    pub(crate) fn is_losing(&self, now: Nanos, line: LimitId, call: &Call, lately: Nanos) -> bool {
         self.lane(line, call.rank()).is_some_and(|lane| lane.is_losing(now, call, lately))
     }
 
@@ -90,11 +138,11 @@ impl Queue {
             .is_some_and(|lane| lane.is_light(now, &waiter.call, usual, lately))
     }
 
-    pub(crate) fn waiting_like(&self, line: Line, call: &Call) -> usize {
+    pub(crate) fn waiting_like(&self, line: LimitId, call: &Call) -> usize {
         self.lane(line, call.rank()).map_or(0, |lane| lane.waiting_like(call))
     }
 
-    pub(crate) fn oldest_like(&self, line: Line, call: &Call) -> Option<usize> {
+    pub(crate) fn oldest_like(&self, line: LimitId, call: &Call) -> Option<usize> {
         self.lane(line, call.rank())?.oldest_of(call.tenant, call.route)
     }
 
@@ -108,28 +156,70 @@ impl Queue {
         self.reviews.first().copied()
     }
 
-    pub(crate) fn next(&self, line: Line, sheds: bool, eligible: Eligible<'_>) -> Option<Waiter> {
-        let lanes = self.lines.get(&line)?;
-        let next = self.get(lanes.occupied().rev().find_map(|(_, lane)| lane.next(sheds, eligible))?)?;
-        let keeps_turn = |Waiter { call, .. }: &Waiter| {
-            call.rank() >= next.call.rank() && (eligible.route)(call.route) && (eligible.tenant)(call.tenant)
+    /// The waiter whose turn it is.
+    pub(crate) fn next(&mut self, line: LimitId, newest: bool) -> Option<Waiter> {
+        let line = self.lines.get_mut(&line)?;
+        let (rank, lane) = line.by_rank.iter_mut().rfind(|(_, lane)| lane.len() > 0)?;
+        let waiter = |key: usize| Some(self.seats.get(key)?.as_ref()?.waiter);
+        let holder = line.costly.holder().and_then(waiter).filter(|holder| holder.call.rank() >= *rank);
+        holder.or_else(|| waiter(lane.next(newest)?))
+    }
+
+    /// Lets a costly waiter hold its line while slots come free. Returns `false` if it has stepped aside.
+    pub(crate) fn hold(&mut self, now: Nanos, waiter: &Waiter, free: usize, span: Nanos) -> bool {
+        let (Some(line), Some(Some(seat))) =
+            (self.lines.get_mut(&waiter.line), self.seats.get_mut(waiter.call.key))
+        else {
+            return true;
         };
-        lanes.reserved.and_then(|key| self.get(key)).filter(keeps_turn).or(Some(next))
+        if line.costly.hold(now, waiter.call.key, waiter.call.terms.slots(), free, span) {
+            return true;
+        }
+        if let Some(flow) = seat.flow.take() {
+            line.by_rank.entry(waiter.call.rank()).or_default().remove(flow, waiter.position());
+            line.costly.step_aside(waiter.by_cost());
+        }
+        false
     }
 
-    pub(crate) fn reserve(&mut self, waiter: &Waiter) {
-        self.lines.entry(waiter.line).or_default().reserved = Some(waiter.call.key);
+    /// Brings back a waiter that has stepped aside, if one is due. `fits` tells whether so many slots are free.
+    pub(crate) fn recall(
+        &mut self,
+        now: Nanos,
+        line: LimitId,
+        span: Nanos,
+        fits: impl Fn(usize) -> bool,
+    ) -> bool {
+        let key = self.lines.get_mut(&line).and_then(|line| line.costly.recall(now, span, fits));
+        let Some(seat) = key.and_then(|key| self.seat(key)).copied() else { return false };
+        self.sit(seat);
+        true
     }
 
-    pub(crate) fn is_reserved(&self, waiter: &Waiter) -> bool {
-        self.lines.get(&waiter.line).is_some_and(|lanes| lanes.reserved == Some(waiter.call.key))
+    /// Whether a line has failed to gather this many slots. Calls that need them bear the wait, and are no backlog.
+    pub(crate) fn is_out_of_reach(&self, line: LimitId, slots: usize) -> bool {
+        slots > 1 && self.lines.get(&line).is_some_and(|line| line.costly.is_out_of_reach(slots))
+    }
+
+    pub(crate) fn holds_its_line(&self, waiter: &Waiter) -> bool {
+        self.lines.get(&waiter.line).is_some_and(|line| line.costly.holder() == Some(waiter.call.key))
+    }
+
+    /// When a costly waiter next takes or gives up its line.
+    pub(crate) fn next_change(&self, line: LimitId) -> Nanos {
+        self.lines.get(&line).map_or(NEVER, |line| line.costly.next_change())
     }
 
     /// The waiter that gives up its place in a full queue to this call, if there is one.
-    pub(crate) fn victim(&self, line: Line, call: &Call, sheds: impl Fn(Line) -> bool) -> Option<usize> {
-        let (other, longest) = self.lines.iter().max_by_key(|(_, lanes)| lanes.len)?;
-        if longest.len > self.len_of(line) + 1 {
-            return longest.occupied().next()?.1.victim(None, sheds(*other));
+    pub(crate) fn victim(
+        &self,
+        line: LimitId,
+        call: &Call,
+        sheds: impl Fn(LimitId) -> bool,
+    ) -> Option<usize> {
+        let &(len, longest) = self.lengths.last()?;
+        if len > self.len_of(line) + 1 {
+            return self.lines.get(&longest)?.occupied().next()?.1.victim(None, sheds(longest));
         }
         let (rank, lowest) =
             self.lines.get(&line)?.occupied().next().filter(|(rank, _)| *rank <= call.rank())?;
@@ -142,18 +232,15 @@ impl Queue {
     }
 
     pub(crate) fn lost(&mut self, now: Nanos, waiter: &Waiter, usual: Nanos, lately: Nanos) {
-        self.lane_mut(waiter.line, waiter.call.rank(), 0).lost(now, &waiter.call, usual, lately);
+        self.lane_mut(waiter).lost(now, &waiter.call, usual, lately);
     }
 
-    pub(crate) fn push(&mut self, waiter: Waiter) {
-        let Waiter { call, line, .. } = waiter;
-        self.serial += 1;
-        let (position, is_regular) =
-            ((call.route, self.serial), call.tenant.is_some_and(|tenant| self.regulars.contains(tenant)));
-        let flow = self.lane_mut(line, call.rank(), 1).push(&call, is_regular, waiter.is_newcomer, position);
-        self.seats.resize(self.seats.len().max(call.key + 1), None);
-        self.seats[call.key] = Some(Seat { waiter, flow, position, review_at: NEVER });
-        self.reviews.insert((NEVER, call.key));
+    pub(crate) fn push(&mut self, waiter: Waiter, review_at: Nanos) {
+        self.seats.resize(self.seats.len().max(waiter.call.key + 1), None);
+        self.sit(Seat { waiter, flow: None, review_at });
+        self.reviews.insert((review_at, waiter.call.key));
+        self.grow(waiter.line, 1);
+        self.awake.insert(waiter.line);
     }
 
     pub(crate) fn review_at(&mut self, key: usize, time: Nanos) {
@@ -166,53 +253,91 @@ impl Queue {
     }
 
     pub(crate) fn remove(&mut self, key: usize) -> Option<Waiter> {
-        let Seat { waiter, flow, position, .. } = self.unseat(key)?;
-        self.lane_mut(waiter.line, waiter.call.rank(), -1).remove(flow, position);
+        let Seat { waiter, flow, .. } = self.unseat(key)?;
+        if let Some(flow) = flow {
+            self.lane_mut(&waiter).remove(flow, waiter.position());
+        }
         Some(waiter)
     }
 
-    /// Takes a waiter out to run, and charges it for a call of `usual` length.
+    /// Takes a waiter out at its turn, and charges it for a call of `usual` length.
     pub(crate) fn serve(&mut self, key: usize, usual: Nanos, weight: f64) -> Option<Charge> {
-        let Seat { waiter: Waiter { call, line, .. }, flow, position, .. } = self.unseat(key)?;
-        let (lane, slots) = (call.rank(), call.terms.slots() as Nanos);
-        let (amount, as_stranger) =
-            self.lane_mut(line, lane, -1).serve(flow, position, usual.saturating_mul(slots), weight);
-        self.serial += 1;
-        self.lines.entry(line).or_default().last_served = self.serial;
-        Some(Charge { line, lane, flow, usual, amount, scale: slots as f64 / weight, as_stranger })
+        let Seat { waiter, flow, .. } = self.unseat(key)?;
+        let (line, flow, slots) = (waiter.line, flow?, waiter.call.terms.slots());
+        self.lines.get_mut(&line)?.costly.served(slots);
+        let (amount, as_stranger) = self.lane_mut(&waiter).serve(
+            flow,
+            waiter.position(),
+            usual.saturating_mul(slots as Nanos),
+            weight,
+        );
+        Some(Charge {
+            line,
+            lane: waiter.call.rank(),
+            flow,
+            usual,
+            amount,
+            scale: slots as f64 / weight,
+            as_stranger,
+        })
     }
 
     pub(crate) fn settle(&mut self, charge: &Charge, used: Option<Nanos>) {
-        let lane = self.lines.get_mut(&charge.line).and_then(|lanes| lanes.by_rank.get_mut(&charge.lane));
-        lane.into_iter().for_each(|lane| lane.settle(charge, used));
+        if let Some(lane) =
+            self.lines.get_mut(&charge.line).and_then(|line| line.by_rank.get_mut(&charge.lane))
+        {
+            lane.settle(charge, used);
+        }
     }
 
-    /// Forgets the empty lines of bottlenecks that have ended.
-    pub(crate) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
-        self.lines.retain(|line, lanes| lanes.len > 0 || line.is_none_or(&exists));
+    /// Forgets the empty lines of limits that have ended, or have held nothing back for a while.
+    pub(crate) fn retain_lines(&mut self, is_in_use: impl Fn(LimitId) -> bool) {
+        self.lines.retain(|id, line| line.len > 0 || is_in_use(*id));
     }
 
     fn seat(&self, key: usize) -> Option<&Seat> {
         self.seats.get(key)?.as_ref()
     }
 
+    /// Puts a waiter into its lane.
+    fn sit(&mut self, seat: Seat) {
+        let waiter = &seat.waiter;
+        let is_regular = waiter.call.tenant.is_some_and(|tenant| self.regulars.contains(tenant));
+        let flow =
+            self.lane_mut(waiter).push(&waiter.call, is_regular, waiter.is_newcomer, waiter.position());
+        if let Some(place) = self.seats.get_mut(waiter.call.key) {
+            *place = Some(Seat { flow: Some(flow), ..seat });
+        }
+    }
+
     fn unseat(&mut self, key: usize) -> Option<Seat> {
         let seat = self.seats.get_mut(key)?.take()?;
         self.reviews.remove(&(seat.review_at, key));
-        self.lines
-            .get_mut(&seat.waiter.line)
-            .and_then(|lanes| lanes.reserved.take_if(|reserved| *reserved == key));
+        self.lines.get_mut(&seat.waiter.line)?.costly.remove(seat.waiter.by_cost());
+        self.grow(seat.waiter.line, -1);
         Some(seat)
     }
 
-    fn lane(&self, line: Line, rank: usize) -> Option<&Lane> {
+    fn grow(&mut self, id: LimitId, growth: isize) {
+        let Some(line) = self.lines.get_mut(&id) else { return };
+        self.lengths.remove(&(line.len, id));
+        line.len = line.len.saturating_add_signed(growth);
+        if line.len > 0 {
+            self.lengths.insert((line.len, id));
+        } else {
+            line.costly = Costly::default();
+            self.awake.remove(&id);
+        }
+    }
+
+    fn lane(&self, line: LimitId, rank: usize) -> Option<&Lane> {
         self.lines.get(&line)?.by_rank.get(&rank)
     }
 
-    /// A lane whose length is about to change by `growth`.
-    fn lane_mut(&mut self, line: Line, rank: usize, growth: isize) -> &mut Lane {
-        let lanes = self.lines.entry(line).or_default();
-        lanes.len = lanes.len.saturating_add_signed(growth);
-        lanes.by_rank.entry(rank).or_default()
+    fn lane_mut(&mut self, waiter: &Waiter) -> &mut Lane {
+        if self.lines.len() > self.lengths.len() + MOST_EMPTY {
+            self.retain_lines(|id| id == waiter.line || !id.is_cap());
+        }
+        self.lines.entry(waiter.line).or_default().by_rank.entry(waiter.call.rank()).or_default()
     }
 }

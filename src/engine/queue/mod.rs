@@ -1,9 +1,9 @@
 //! The calls that wait: who goes next.
 
+mod costly;
 mod lane;
 mod lines;
 mod regulars;
 mod tenants;
 
-pub(super) use lane::Eligible;
-pub(super) use lines::{Line, Queue, Waiter};
+pub(super) use lines::{Queue, Waiter};

@@ -5,7 +5,6 @@
 //! flood of invented names gets one tenant's share between them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -45,6 +44,8 @@ struct Flow {
     tenant: Option<TenantId>,
     /// Each waiter's key.
     waiters: BTreeMap<Position, usize>,
+    /// Its routes by their clocks and their oldest waiters. Both only grow, so an entry is corrected when it comes first.
+    turns: BTreeSet<(u128, u64, RouteId)>,
     /// The number of the call that found the flow empty.
     since: u64,
     losses: Losses,
@@ -54,6 +55,13 @@ struct Flow {
     charged_calls: usize,
     known: bool,
     served_lately: bool,
+}
+
+impl Flow {
+    /// The number of a route's oldest waiter, in the order of arrival.
+    fn oldest(&self, route: RouteId) -> Option<u64> {
+        self.waiters.range((route, 0)..=(route, u64::MAX)).next().map(|((_, number), _)| *number)
+    }
 }
 
 #[derive(Debug)]
@@ -121,7 +129,10 @@ impl Tenants {
             if flow.waiters.is_empty() {
                 (flow.clock, flow.since) = (flow.clock.max(clock), position.1);
             }
-            flow.waiters.insert(position, key)
+            flow.waiters.insert(position, key);
+            if flow.oldest(position.0) == Some(position.1) {
+                flow.turns.insert((0, 0, position.0));
+            }
         });
         if is_regular {
             self.remember(id);
@@ -141,9 +152,18 @@ impl Tenants {
         if newest { waiters.next_back() } else { waiters.next() }.map(|(_, key)| *key)
     }
 
-    /// The number of that oldest one, in the order of arrival.
-    pub(super) fn oldest(&self, id: FlowId, route: RouteId) -> Option<u64> {
-        self.flows.get(id)?.waiters.range((route, 0)..).next().map(|((_, number), _)| *number)
+    /// The flow's route with the earliest `clock`, and among those with the oldest waiter.
+    pub(super) fn route_in_turn(&mut self, id: FlowId, clock: impl Fn(RouteId) -> u128) -> Option<RouteId> {
+        let flow = self.flows.get_mut(id)?;
+        loop {
+            let first @ (.., route) = *flow.turns.first()?;
+            let present = flow.oldest(route).map(|oldest| (clock(route), oldest, route));
+            if present == Some(first) {
+                return Some(route);
+            }
+            flow.turns.pop_first();
+            flow.turns.extend(present);
+        }
     }
 
     pub(super) fn remove(&mut self, id: FlowId, position: Position) {
@@ -172,22 +192,12 @@ impl Tenants {
         lost > 0.0 && lost >= FLOODING * self.most_losses.at(now, lately)
     }
 
-    /// The flows with waiters, in the order of their turns.
-    pub(super) fn in_turn(&self, newest_stranger: bool) -> impl Iterator<Item = FlowId> {
-        let mut strangers = self.stranger_turns.iter();
-        let strangers =
-            std::iter::from_fn(
-                move || if newest_stranger { strangers.next_back() } else { strangers.next() },
-            );
-        let known = |clocks: (Bound<_>, Bound<_>)| self.turns.range(clocks).map(|(_, id)| *id);
-        let between = (self.stranger_clock, 0);
-        known((Unbounded, Excluded(between)))
-            .chain(strangers.map(|(_, id)| *id))
-            .chain(known((Included(between), Unbounded)))
-    }
-
-    pub(super) fn name(&self, id: FlowId) -> Option<TenantId> {
-        self.flows.get(id)?.tenant
+    /// The flow whose turn it is.
+    pub(super) fn in_turn(&self, newest_stranger: bool) -> Option<FlowId> {
+        let stranger = if newest_stranger { self.stranger_turns.last() } else { self.stranger_turns.first() };
+        let known =
+            self.turns.first().filter(|(clock, _)| stranger.is_none() || *clock < self.stranger_clock);
+        known.map(|(_, id)| *id).or(stranger.map(|(_, id)| *id))
     }
 
     /// Takes a waiter out to run, and charges its flow `amount`. Tells whether it was a stranger's.
@@ -314,6 +324,7 @@ impl Tenants {
         // An emptied map keeps its first node, which thousands of remembered tenants would add up.
         if let Some(flow) = self.flows.get_mut(id).filter(|flow| id != ANONYMOUS && flow.waiters.is_empty()) {
             flow.waiters = BTreeMap::new();
+            flow.turns = BTreeSet::new();
         }
         let idle = |flow: &Flow| !flow.known && flow.waiters.is_empty() && flow.charged_calls == 0;
         if self.flows.get(id).is_some_and(idle)

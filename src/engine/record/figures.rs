@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::trouble::Trouble;
 use crate::engine::gates::Gates;
-use crate::engine::ids::RouteId;
-use crate::engine::queue::Line;
+use crate::engine::ids::{BottleneckId, RouteId};
 use crate::snapshot::{BottleneckFigures, Evidence, Figures};
 
 const OTHER: &str = "other";
@@ -19,7 +18,7 @@ const MOST_SATURATION: f64 = 100.0;
 pub(crate) struct Exporter {
     /// The routes' names that have been given out as labels.
     names: BTreeSet<Arc<str>>,
-    labels: BTreeMap<Line, Arc<str>>,
+    labels: BTreeMap<Option<BottleneckId>, Arc<str>>,
     refused: u64,
     saturation: f64,
 }

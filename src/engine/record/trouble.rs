@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::gates::Gates;
-use crate::engine::ids::RouteId;
-use crate::engine::queue::Line;
+use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::routes::{Latencies, Route};
 use crate::snapshot::{BottleneckSnapshot, Evidence};
 use crate::words::Nanos;
 
 /// A bottleneck that has been shown, or the routes that the whole layer's limits refuse.
 pub(super) struct Trouble {
-    pub(super) line: Line,
+    pub(super) line: Option<BottleneckId>,
     pub(super) pool: Option<Arc<str>>,
     pub(super) evidence: Evidence,
     pub(super) routes: Vec<RouteId>,
@@ -62,7 +61,7 @@ pub(super) fn evidence(gates: &Gates<'_>, bottleneck: &Bottleneck) -> Evidence {
     let members = || bottleneck.routes().map(|id| gates.routes.get(id));
     // Calls wait for a pool by chance, without anything being wrong.
     let is_overrun = |size: usize| {
-        bottleneck.patience().sheds(gates.now)
+        gates.limit_of(bottleneck).sheds
             || bottleneck.waiting(gates.routes) > 4 * size
             || members().any(|route| gates.now < route.books.troubled_until)
     };

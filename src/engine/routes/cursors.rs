@@ -106,6 +106,11 @@ impl Cursors {
         now.saturating_sub(since.unwrap_or(now))
     }
 
+    #[inline]
+    pub(super) fn oldest_bucket(&self) -> BucketId {
+        self.histogram.oldest_id()
+    }
+
     pub(super) fn pin_mut(&mut self) -> &mut Pin {
         &mut self.pin
     }

@@ -2,6 +2,7 @@
 
 mod books;
 mod cap;
+mod costs;
 mod cursors;
 mod cutoff;
 mod folding;

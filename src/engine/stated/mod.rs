@@ -1,9 +1,11 @@
 //! The limits that the settings and the user state, as against those that are found.
 
-mod caps;
-mod limits;
+mod accounts;
+mod memory;
 mod signals;
+mod whole_layer;
 
-pub(super) use caps::{CapId, Caps};
-pub(super) use limits::Limits;
+pub(super) use accounts::Accounts;
+pub(super) use memory::Load;
 pub(super) use signals::Signals;
+pub(super) use whole_layer::WholeLayer;

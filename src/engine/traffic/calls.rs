@@ -1,82 +1,105 @@
 //! What a call takes when it begins, and frees and teaches when it ends.
 
 use super::{Resolved, Traffic};
-use crate::engine::call::{Ending, Grouping, Party, Slot, Terms};
-use crate::engine::gates::Entry;
+use crate::engine::call::{Ending, Grouping, Slot};
 use crate::engine::ids::{GroupId, RouteId};
 use crate::engine::notice::Cause;
+use crate::engine::party::{Party, Role};
 use crate::engine::patience::News;
-use crate::engine::routes::{Answer, Ended};
+use crate::engine::routes::{Answer, Ended, Route};
 use crate::mechanisms::Sums;
 use crate::words::{NEVER, Nanos, Outcome, Reason, SECOND, nanos};
 
 impl Traffic {
-    pub(crate) fn admit(&mut self, party: Party, group: Grouping, entry: Entry) -> Slot {
-        let (now, id, tenant) = (self.now, party.route, self.caps.counted(party.tenant));
-        tenant.inspect(|tenant| self.caps.count(*tenant, 1));
-        let is_overloaded = self.gates().is_overloaded(id);
-        self.routes.edit(id, |route| {
-            route.extra_slots += party.terms.extra_slots as usize;
-            if !self.bottlenecks.is_empty() {
-                route.meets_trouble();
-            }
-        });
-        let slot = self.begin(id, group, now, 1, entry == Entry::Trial);
-        if let Some(bottleneck) = self.bottlenecks.get_mut(self.routes.get(id).bottleneck()) {
+    /// Takes all of a call's limits at once.
+    pub(crate) fn admit(&mut self, party: &Party, group: Grouping, is_trial: bool) -> Slot {
+        let (now, id) = (self.now, party.route);
+        let (bottleneck, is_overloaded) = (self.routes.get(id).bottleneck(), self.gates().is_overloaded(id));
+        self.accounts.count(party, bottleneck, 1);
+        self.serial += 1;
+        let slot = Slot { serial: self.serial, bottleneck, is_overloaded, ..self.blank(party, group, now) };
+        if party.nesting().is_some() {
+            return slot;
+        }
+        if !self.bottlenecks.is_empty() {
+            self.routes.edit(id, Route::meets_trouble);
+        }
+        let slot = self.begin(slot, 1, is_trial);
+        self.most_running = self.most_running.max(self.gates().running());
+        if let Some(receipt) = slot.receipt.filter(|_| party.terms.extra_slots > 0) {
+            self.routes.edit(id, |route| route.add_cost(&receipt, party.terms.extra_slots));
+        }
+        if let Some(bottleneck) = self.bottlenecks.get_mut(bottleneck) {
             bottleneck.count_calls(now, &self.routes);
         }
         // This call may have filled the cache, and no timer would tell.
-        if let Some(cache) = self.limits.cache_mut(false) {
+        if let Some(cache) = self.layer.cache_mut(false) {
             cache.write_off(now, false);
         }
-        Slot { tenant, terms: party.terms, is_overloaded, ..slot }
+        slot
     }
 
     /// Counts calls that began at `started` without asking, as those of a free route may.
     pub(crate) fn admit_free(&mut self, resolved: &Resolved, started: Nanos, calls: u32) -> Slot {
         let id = self.routes.confirm(started, resolved.route, resolved.key);
         self.routes.edit(id, |route| route.arrived(calls));
-        self.begin(id, resolved.group, started, calls, false)
+        self.begin(
+            self.blank(&Party { route: id, ..Party::default() }, resolved.group, started),
+            calls,
+            false,
+        )
     }
 
-    fn begin(&mut self, id: RouteId, group: Grouping, started: Nanos, calls: u32, is_trial: bool) -> Slot {
-        self.sequence += u64::from(calls);
+    /// A slot that holds no cursor yet.
+    #[inline]
+    fn blank(&self, party: &Party, group: Grouping, started: Nanos) -> Slot {
         Slot {
             sequence: self.sequence,
+            serial: 0,
             arrived: started,
             started,
             deadline: NEVER,
             group,
-            entry: self.routes.edit(id, |route| route.admit(started, id, calls, is_trial)),
-            tenant: None,
-            terms: Terms::default(),
-            layer_bucket: self
-                .limits
-                .cache_mut(false)
-                .map(|cache| cache.admit(started, calls as usize, is_trial)),
+            party: *party,
+            bottleneck: None,
+            receipt: None,
+            layer_bucket: None,
             is_overloaded: false,
             charge: None,
         }
     }
 
-    /// Ends a call at the time `ended`. Gives its group, and tells whether it still counted.
+    #[inline]
+    fn begin(&mut self, mut slot: Slot, calls: u32, is_trial: bool) -> Slot {
+        let Slot { started, party, .. } = slot;
+        slot.receipt = Some(self.routes.edit(party.route, |route| route.admit(started, calls, is_trial)));
+        if party.role == Role::Direct {
+            self.sequence += u64::from(calls);
+            slot.sequence = self.sequence;
+            slot.layer_bucket =
+                self.layer.cache_mut(false).map(|cache| cache.admit(started, calls as usize, is_trial));
+        }
+        slot
+    }
+
+    /// Ends a call's part in its route at the time `ended`. Gives its group, and tells whether it still counted.
     #[inline]
     pub(crate) fn release(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> (Option<GroupId>, bool) {
-        let (id, started, ended) = (slot.entry.route, slot.started, ended.max(slot.started));
+        let Some(receipt) = &slot.receipt else { return (None, true) };
+        let (id, started, ended) = (slot.party.route, slot.started, ended.max(slot.started));
         let (latency, success) = (ended - started, ending.outcome == Outcome::Success);
         self.set_time(ended);
-        slot.tenant.inspect(|tenant| self.caps.count(*tenant, -1));
         let has_waiters = self.routes.waiters(id) > 0;
         // A queue that its routes share explains their timeouts, and its threshold deals with them.
         let may_pin =
             self.gates().bottleneck(id).is_none_or(|own| own.routes().len() == 1 || !own.delays(id));
         let release = self.routes.edit(id, |route| {
-            let release = route.release(ended, slot, ending, may_pin);
+            let release = route.release(ended, slot, receipt, ending, may_pin);
             route.advance(ended, has_waiters);
             release
         });
         let usual = self.ledger.service_time().estimate().unwrap_or(latency);
-        let cache = slot.layer_bucket.zip(self.limits.cache_mut(true));
+        let cache = slot.layer_bucket.zip(self.layer.cache_mut(true));
         let counted = cache.map_or(release.counted, |(bucket, cache)| {
             let counted = cache.release(ended, bucket, success.then_some(latency), usual);
             cache.write_off(ended, false);
@@ -84,14 +107,18 @@ impl Traffic {
         });
         if success {
             self.routes.prove(id, ending.is_grpc);
+        }
+        // Jobs have statistics of their own.
+        let is_timed = success && slot.party.role == Role::Direct;
+        if is_timed {
             self.ledger.took(ended - slot.arrived);
         }
         let is_claimed = slot.group == Grouping::Claimed && success && ending.is_grpc;
         let group = self.ledger.settle(slot.group, is_claimed.then(|| &**self.routes.name(id)));
-        if success && counted && self.ledger.timed(group, started - slot.arrived, latency) {
-            self.limits.group_closed();
+        if is_timed && counted && self.ledger.timed(group, started - slot.arrived, latency) {
+            self.layer.group_closed();
         }
-        if !self.bottlenecks.is_empty() || self.limits.is_stated() || self.caps.holds_calls() {
+        if !self.bottlenecks.is_empty() || self.accounts.watches_any() {
             self.answered(slot, release.answer);
         }
         if release.cause.is_some() || ending.pause.is_some() {
@@ -103,15 +130,15 @@ impl Traffic {
 
     /// Lets the end of a call teach patience, and the bottlenecks.
     fn answered(&mut self, slot: &Slot, answer: Option<Answer>) {
-        let (id, work) = (slot.entry.route, self.gates().work_of(slot.party()));
+        let (id, work) = (slot.party.route, self.gates().work_of(&slot.party));
         let has_given_up = answer.is_some_and(|answer| answer.ended == Ended::GaveUp);
-        self.tell_patience(slot.party(), if has_given_up { News::GaveUp } else { News::Answered { work } });
+        self.tell_patience(&slot.party, if has_given_up { News::GaveUp } else { News::Answered { work } });
         if let Some(answer) = answer.filter(|_| !self.bottlenecks.is_empty()) {
             let own = self.gates().usual_of(id).unwrap_or(0);
-            self.delayed(
-                slot.party(),
-                (slot.started - slot.arrived + answer.latency as Nanos).saturating_sub(own),
-            );
+            let delay = (slot.started - slot.arrived + answer.latency as Nanos).saturating_sub(own);
+            if delay >= self.gates().burst(id) {
+                self.tell_patience(&slot.party, News::Overdue);
+            }
             self.bottlenecks.answered(
                 self.now,
                 self.epoch.wrapping_add(self.now),
@@ -125,10 +152,10 @@ impl Traffic {
 
     /// Ends successes of a free route that only need counting.
     pub(crate) fn count_successes(&mut self, slot: &Slot, successes: Sums, waiting: usize) {
-        let counted = self
-            .routes
-            .edit(slot.entry.route, |route| route.count_successes(self.now, &slot.entry, successes));
-        let cache = slot.layer_bucket.zip(self.limits.cache_mut(true));
+        let Some(receipt) = &slot.receipt else { return };
+        let counted =
+            self.routes.edit(slot.party.route, |route| route.count_successes(self.now, receipt, successes));
+        let cache = slot.layer_bucket.zip(self.layer.cache_mut(true));
         let counted = cache
             .map_or(counted, |(bucket, cache)| cache.release_unsampled(bucket, successes.count() as usize));
         let group = self.ledger.settle(slot.group, None);

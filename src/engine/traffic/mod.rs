@@ -7,12 +7,13 @@ macro_rules! gates {
             now: $traffic.now,
             epoch: $traffic.epoch,
             config: &$traffic.config,
-            limits: &$traffic.limits,
-            caps: &$traffic.caps,
+            layer: &$traffic.layer,
+            accounts: &$traffic.accounts,
             signals: &$traffic.signals,
             routes: &$traffic.routes,
             bottlenecks: &$traffic.bottlenecks,
             beside: $traffic.beside,
+            begun: $traffic.sequence,
             service_time: $traffic.ledger.service_time().estimate(),
         }
     };
@@ -31,7 +32,7 @@ use super::ids::RouteId;
 use super::notice::{Cause, Notice};
 use super::record::Record;
 use super::routes::{Address, Routes, Source};
-use super::stated::{Caps, Limits, Signals};
+use super::stated::{Accounts, Signals, WholeLayer};
 use super::traffic::ledger::Ledger;
 use super::traffic::report::Cadence;
 use crate::config::{IssConfig, Rulebook};
@@ -52,15 +53,19 @@ pub(crate) struct Traffic {
     /// The wall clock at time zero.
     epoch: Nanos,
     config: IssConfig,
-    limits: Limits,
-    caps: Caps,
+    layer: WholeLayer,
+    pub(super) accounts: Accounts,
     signals: Signals,
     pub(super) routes: Routes,
     bottlenecks: Bottlenecks,
     pub(super) ledger: Ledger,
     pub(crate) beside: Beside,
     cadence: Cadence,
+    /// The numbers of the last direct call, and of the last slot that was asked for.
     sequence: u64,
+    serial: u64,
+    /// The most calls that have run at once since memory was last read.
+    most_running: usize,
     pub(super) cause: Cause,
     pub(super) record: Record,
     /// Until when the last refusal counts as a sign of overload.
@@ -72,8 +77,8 @@ impl Traffic {
         let mut this = Self {
             now: 0,
             epoch,
-            limits: Limits::new(&config),
-            caps: Caps::default(),
+            layer: WholeLayer::new(&config),
+            accounts: Accounts::default(),
             signals: Signals::default(),
             routes: Routes::new(&config),
             bottlenecks: Bottlenecks::default(),
@@ -81,6 +86,8 @@ impl Traffic {
             beside: Beside::default(),
             cadence: Cadence::default(),
             sequence: 0,
+            serial: 0,
+            most_running: 0,
             cause: Cause::Configured,
             record: Record::default(),
             shedding_until: 0,
@@ -92,16 +99,18 @@ impl Traffic {
 
     /// Applies what the settings state about routes, pools and tenants.
     fn state_terms(&mut self) {
-        self.caps.configure(&self.config);
-        self.routes.set_rules(self.now, &Rulebook::new(&self.config));
+        let book = Rulebook::new(&self.config);
+        self.accounts.configure(&self.config, &book);
+        self.routes.set_rules(self.now, &book);
         self.bottlenecks.regather(self.now, &mut self.routes);
     }
 
     /// Takes in how near its limit the process's memory is, or with `None` that it is no longer watched.
     #[cfg(feature = "memory")]
     pub(crate) fn read_memory(&mut self, level: Option<f64>) {
-        let (now, running) = (self.now, self.gates().running());
-        self.signals.read_memory(now, level, running);
+        let mut load = self.gates().load();
+        load.running = load.running.max(std::mem::take(&mut self.most_running));
+        self.signals.read_memory(self.now, level, load);
     }
 
     /// The same for a signal of the user's own. Tells whether it was taken.
@@ -135,7 +144,7 @@ impl Traffic {
         if config.policy != self.config.policy || config.shadow != self.config.shadow {
             self.bottlenecks.end_all(self.now, &mut self.routes);
         }
-        self.limits.configure(&config);
+        self.layer.configure(&config);
         self.ledger.configure(&config);
         self.routes.configure(self.now, &config, !self.config.slow_start);
         self.config = config;

@@ -47,8 +47,8 @@ impl Traffic {
     }
 
     pub(super) fn reevaluate(&mut self, waiting: usize) {
-        let (mean, band_before) = (self.ledger.service_time().mean_nanos(), self.limits.threshold());
-        self.limits.reevaluate(mean).inspect(|cause| self.decided(*cause, None));
+        let (mean, band_before) = (self.ledger.service_time().mean_nanos(), self.layer.threshold());
+        self.layer.reevaluate(mean).inspect(|cause| self.decided(*cause, None));
         if !self.cadence.reevaluated(self.now, nanos(self.config.report_interval)) {
             return;
         }

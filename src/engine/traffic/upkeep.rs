@@ -3,17 +3,17 @@
 use super::Traffic;
 use crate::engine::bottleneck::SLACK;
 use crate::engine::gates::Gates;
-use crate::engine::ids::RouteId;
+use crate::engine::ids::{LimitId, RouteId};
 use crate::engine::notice::{Cause, Notice};
 use crate::words::{NEVER, Nanos, SECOND};
 
 impl Traffic {
     /// Does what the time calls for on a route, and in the whole layer's cache.
     pub(crate) fn advance(&mut self, id: RouteId) {
-        let (now, is_full) = (self.now, !self.gates().has_slot());
+        let (now, is_full) = (self.now, self.gates().limit(LimitId::Layer).free() == 0);
         let has_waiters = self.routes.waiters(id) > 0 || is_full;
         self.routes.edit(id, |route| route.advance(now, has_waiters));
-        self.limits.cache_mut(false).into_iter().for_each(|cache| cache.write_off(now, is_full));
+        self.layer.cache_mut(false).into_iter().for_each(|cache| cache.write_off(now, is_full));
     }
 
     /// Gives a route that is under pressure, a pause or a cap a line of its own.
@@ -35,7 +35,7 @@ impl Traffic {
     /// Brings every route and bottleneck up to date, and says when time may next change one.
     pub(crate) fn sweep(&mut self) -> Nanos {
         let routes = self.routes.sweep(self.now);
-        self.caps.sweep(self.now);
+        self.accounts.sweep(self.now);
         self.find_pressure();
         if self.bottlenecks.is_empty() {
             self.ledger.set_calm_time(self.routes.calm_latency());
@@ -48,7 +48,7 @@ impl Traffic {
         self.routes.mark_swept();
         // An exporter may drop a gauge that is not set again, and an alert depends on this one.
         let pressure = if self.gates().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
-        routes.min(bottlenecks).min(record).min(pressure).min(self.gates().next_change(None))
+        routes.min(bottlenecks).min(record).min(pressure).min(self.gates().next_change(LimitId::Cache))
     }
 
     /// Makes what time alone has brought show in a snapshot.

@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use crate::protocol::exchange::{Exchange, HeadVerdict, Verdict};
 use crate::protocol::grpc;
 use crate::protocol::hops::attempts;
-use crate::runtime::{Permit, run};
+use crate::runtime::{KeptCap, Permit, run};
 use crate::snapshot::LoadReport;
 use crate::words::Outcome;
 
@@ -21,6 +21,7 @@ pin_project! {
         #[pin]
         inner: B,
         hold: Option<Box<Hold>>,
+        cap: Option<KeptCap>,
     }
 }
 
@@ -37,7 +38,14 @@ struct Hold {
 
 impl<B: Body> HeldBody<B> {
     pub(crate) fn new(inner: B) -> Self {
-        Self { inner, hold: None }
+        Self { inner, hold: None, cap: None }
+    }
+
+    /// A body of known length is taken to be in memory already.
+    pub(crate) fn keep_cap(&mut self, permit: &Permit) {
+        if !self.inner.is_end_stream() && self.inner.size_hint().exact().is_none() {
+            self.cap = permit.keep_cap();
+        }
     }
 
     pub(crate) fn hold(&mut self, mut permit: Permit, head: HeadVerdict, length: Option<u64>) {
@@ -84,8 +92,14 @@ impl<B: Body> Body for HeldBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let mut this = self.project();
-        let Some(hold) = this.hold else { return this.inner.poll_frame(cx) };
-        let mut frame = ready!(run(&mut hold.permit, || this.inner.as_mut().poll_frame(cx)));
+        let mut frame = ready!(match this.hold {
+            Some(hold) => run(&mut hold.permit, || this.inner.as_mut().poll_frame(cx)),
+            None => this.inner.as_mut().poll_frame(cx),
+        });
+        if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
+            *this.cap = None;
+        }
+        let Some(hold) = this.hold else { return Poll::Ready(frame) };
         if let Some(verdict) = hold.ends_with(&frame, this.inner.is_end_stream()) {
             if let Some(permit) = hold.permit.as_mut().filter(|_| !hold.is_settled) {
                 permit.end(verdict.ending(hold.exchange));

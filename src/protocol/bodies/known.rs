@@ -1,24 +1,25 @@
-//! The request bodies that the layer can read with no help: axum's and tonic's, with their features on.
+//! The bodies that the layer can read and wrap with no help: axum's and tonic's, with their features on.
 
 use std::any::{Any, TypeId};
 
-use http::{Method, Request, Version};
+use http::{Method, Request, Response, Version};
 
 use super::discard::Discard;
 use super::upload::{Budget, Upload};
 use crate::protocol::headers::content_length;
+use crate::runtime::Permit;
 
-/// Evaluates `$then` with `$request` as a request of the known body type `$body`, if it is one.
+/// Evaluates `$then` with `$message` as a `$kind` of the known body type `$body`, if it is one.
 macro_rules! if_known {
-    ($request:ident, $body:ident => $then:expr) => {{
-        let _any: &mut dyn Any = $request;
+    ($message:ident: $kind:ident, $body:ident => $then:expr) => {{
+        let _any: &mut dyn Any = $message;
         #[cfg(feature = "axum-0_8")]
-        if let Some($request) = _any.downcast_mut::<Request<axum::body::Body>>() {
+        if let Some($message) = _any.downcast_mut::<$kind<axum::body::Body>>() {
             use axum::body::Body as $body;
             return $then;
         }
         #[cfg(feature = "tonic-0_14")]
-        if let Some($request) = _any.downcast_mut::<Request<tonic::body::Body>>() {
+        if let Some($message) = _any.downcast_mut::<$kind<tonic::body::Body>>() {
             use tonic::body::Body as $body;
             return $then;
         }
@@ -42,11 +43,19 @@ pub(crate) fn can_wait<B: 'static>(request: &Request<B>) -> bool {
 }
 
 pub(crate) fn buffer<B: 'static>(request: &mut Request<B>, _budget: &Budget) -> Option<Upload> {
-    if_known!(request, Known => super::upload::buffer(request, Known::new, _budget))
+    if_known!(request: Request, Known => super::upload::buffer(request, Known::new, _budget))
+}
+
+pub(crate) fn keep_cap<B: 'static>(response: &mut Response<B>, _permit: &Permit) -> Option<()> {
+    if_known!(response: Response, Known => {
+        let body = response.body_mut();
+        (!http_body::Body::is_end_stream(body))
+            .then(|| *body = Known::new(super::capped::CappedBody::new(std::mem::take(body), _permit)))
+    })
 }
 
 pub(crate) fn discard<B: 'static>(request: &mut Request<B>) -> Option<Discard> {
-    if_known!(request, Known => {
+    if_known!(request: Request, Known => {
         let is_needed = Discard::is_needed(request.version(), request.headers());
         is_needed.then(|| Discard::of(Box::pin(std::mem::replace(request.body_mut(), Known::empty())))).flatten()
     })

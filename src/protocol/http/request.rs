@@ -88,6 +88,7 @@ fn read_fields(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
 #[inline]
 #[cfg_attr(not(feature = "axum-0_8"), allow(unused_variables))]
 fn read_extensions<'a>(facts: &mut Facts<'a>, extensions: &'a Extensions, options: &Options) {
+    facts.extensions = Some(extensions);
     facts.priority = extensions.get().copied().or(facts.priority);
     extensions.get().inspect(|tenant| facts.tenant = Some(Cow::Borrowed(*tenant)));
     extensions.get::<Deadline>().inspect(|deadline| facts.set_deadline(**deadline));

@@ -2,7 +2,6 @@
 
 use super::Route;
 use crate::engine::call::{Ending, Receipt, Slot};
-use crate::engine::ids::RouteId;
 use crate::engine::notice::Cause;
 use crate::engine::routes::cap::Attempt;
 use crate::engine::routes::latencies::{Answer, Ended, FIRST_CALLS};
@@ -28,11 +27,16 @@ const WATCHED_FOR: Nanos = SECOND;
 
 impl Route {
     #[inline]
-    pub(crate) fn admit(&mut self, now: Nanos, route: RouteId, calls: u32, trial: bool) -> Receipt {
+    pub(crate) fn admit(&mut self, now: Nanos, calls: u32, trial: bool) -> Receipt {
         let (beside, is_early) = (self.in_flight() as u32, self.early_places > 0 && calls == 1);
         self.cap.admitted(beside, calls);
         self.early_places -= u32::from(is_early);
-        Receipt { route, bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
+        Receipt { bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
+    }
+
+    /// Adds the slots that a call takes besides its first.
+    pub(crate) fn add_cost(&mut self, receipt: &Receipt, extra_slots: u32) {
+        self.costs.admit(receipt.bucket, extra_slots as usize);
     }
 
     /// Notes that its next call begins while a bottleneck exists.
@@ -42,8 +46,15 @@ impl Route {
 
     /// With `may_pin`, a call that was given up counts towards pressure.
     #[inline]
-    pub(crate) fn release(&mut self, now: Nanos, slot: &Slot, ending: &Ending, may_pin: bool) -> Release {
-        let Slot { entry, arrived, started, .. } = slot;
+    pub(crate) fn release(
+        &mut self,
+        now: Nanos,
+        slot: &Slot,
+        entry: &Receipt,
+        ending: &Ending,
+        may_pin: bool,
+    ) -> Release {
+        let Slot { arrived, started, party, .. } = slot;
         let (waited, latency) = (started - arrived, now.saturating_sub(*started));
         if ending.outcome == Outcome::Cancelled {
             self.latencies.left_after(waited + latency);
@@ -53,7 +64,9 @@ impl Route {
         let is_answered = ended == Ended::Worked && !ending.is_fault();
         let usual = self.latencies.usual_nanos().unwrap_or(latency);
         let counted = self.cursors.release(now, entry.bucket, is_answered.then_some(latency), usual);
-        self.extra_slots = self.extra_slots.saturating_sub(slot.terms.extra_slots as usize);
+        if party.terms.extra_slots > 0 {
+            self.costs.release(entry.bucket, party.terms.extra_slots as usize);
+        }
         self.early_places += u32::from(entry.is_early && ended != Ended::Worked);
         self.books.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
         if ending.is_fault() {
@@ -63,7 +76,7 @@ impl Route {
             self.rates.answered(self.share_of_a_call(ended, latency));
         }
         let answer = self.latencies.answer(ended, waited, latency).filter(|_| counted);
-        let answer = answer.map(|answer| Answer { slots: slot.terms.slots() as f64, ..answer });
+        let answer = answer.map(|answer| Answer { slots: party.terms.slots() as f64, ..answer });
         let attempt =
             Attempt { started: *started, ended: now, level: entry.beside, running: self.in_flight() };
         let mut cause = None;
@@ -123,6 +136,7 @@ impl Route {
     fn answered(&mut self, now: Nanos, latency: Nanos) -> bool {
         let is_work = 8.0 * latency as f64 >= self.latencies.usual();
         self.is_deserted &= !is_work;
+        self.is_expelled &= !is_work;
         self.cursors.pin_mut().answered(now, is_work)
     }
 

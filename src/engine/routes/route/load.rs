@@ -1,6 +1,7 @@
 //! The calls that a route holds, beside those that it needs.
 
 use super::Route;
+use crate::engine::routes::costs::Costs;
 use crate::engine::routes::rates::Rates;
 use crate::words::Nanos;
 
@@ -26,12 +27,17 @@ impl Route {
     /// The slots that its calls take of a threshold that is found.
     #[inline]
     pub(crate) fn slots(&self) -> usize {
-        if self.in_flight() > 0 { self.in_flight() + self.extra_slots } else { 0 }
+        self.in_flight() + self.costs.held()
     }
 
-    /// The same of a limit that is stated, where a written-off call keeps its own.
-    pub(crate) fn stated_slots(&self) -> usize {
-        self.in_flight() + self.written_off() + self.extra_slots
+    #[inline]
+    pub(crate) fn costs(&self) -> &Costs {
+        &self.costs
+    }
+
+    /// The slots of all its running calls, written off or not.
+    pub(crate) fn all_slots(&self) -> usize {
+        self.slots() + self.written_off() + self.costs.written_off()
     }
 
     /// The calls that a free route may hold. Zero for any other.

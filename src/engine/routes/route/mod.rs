@@ -9,6 +9,7 @@ use std::sync::Arc;
 pub(crate) use self::load::SURGE;
 use super::books::Books;
 use super::cap::Cap;
+use super::costs::Costs;
 use super::cursors::{CacheSettings, Cursors};
 use super::latencies::{FIRST_CALLS, Latencies};
 use super::pause::Pause;
@@ -20,10 +21,11 @@ use crate::words::{Nanos, SECOND};
 #[derive(Debug, Default)]
 pub(crate) struct Route {
     pub(crate) books: Books,
-    /// The entry that caps it or gives it a pool.
+    /// The entry that gives it a pool or a cap. Its calls carry those limits themselves.
     pub(crate) rule: Option<Arc<Rule>>,
-    /// The slots that its running calls take besides one each.
-    pub(crate) extra_slots: usize,
+    /// The calls and jobs that wait for any limit.
+    pub(crate) waiters: usize,
+    costs: Costs,
     cursors: Cursors,
     latencies: Latencies,
     rates: Rates,
@@ -40,6 +42,8 @@ pub(crate) struct Route {
     longest_stay: Option<Nanos>,
     bottleneck: Option<BottleneckId>,
     left: Option<BottleneckId>,
+    /// Whether it was put out of a bottleneck for answering nothing, and has answered nothing since.
+    is_expelled: bool,
     /// Places left among the first calls.
     early_places: u32,
     successes: u64,
@@ -89,12 +93,6 @@ impl Route {
 
     pub(crate) fn pool(&self) -> Option<&Pool> {
         self.rule.as_ref()?.pool.as_ref()
-    }
-
-    /// Its entry's key and `max_in_flight`.
-    #[inline]
-    pub(crate) fn stated_cap(&self) -> Option<(u64, usize)> {
-        self.rule.as_ref().and_then(|rule| Some((rule.key, rule.max_in_flight?)))
     }
 
     pub(crate) fn successes(&self) -> u64 {
@@ -160,10 +158,21 @@ impl Route {
         self.bottleneck = Some(bottleneck);
     }
 
-    /// Its `waiters` are about to run, which must not brake it again.
-    pub(crate) fn leave(&mut self, waiters: usize) {
-        (self.left, self.tolerated) = (self.bottleneck.take(), (2 * self.in_flight() + waiters) as f64);
+    pub(crate) fn expel(&mut self) {
+        self.is_expelled = true;
+    }
+
+    /// Whether it needs a bottleneck of its own, even if it has a pool.
+    pub(crate) fn stands_apart(&self, now: Nanos) -> bool {
+        self.is_expelled || self.is_restricted(now)
+    }
+
+    /// Its waiters are about to run, which must not brake it again.
+    pub(crate) fn leave(&mut self) {
+        self.left = self.bottleneck.take();
+        self.tolerated = (2 * self.in_flight() + self.waiters) as f64;
         self.longest_stay = None;
+        self.is_expelled = false;
         self.fit_allowance();
     }
 }

@@ -62,6 +62,7 @@ impl Route {
     #[inline]
     pub(crate) fn advance(&mut self, now: Nanos, has_waiters: bool) {
         self.cursors.write_off(now, has_waiters || self.bottleneck.is_some() || self.excess() > 0);
+        self.costs.write_off_before(self.cursors.oldest_bucket());
         self.cap.advance(now, has_waiters);
     }
 }

@@ -118,7 +118,6 @@ impl Routes {
             segments,
             frequent: Frequent::default(),
             last_used: now,
-            waiters: 0,
             source: address.source,
             may_adopt: true,
             is_unproven: address.source != Source::Named,

@@ -14,7 +14,7 @@ use super::folding::Frequent;
 use super::naming::{self, Address, Parameters, Segment, Source};
 use super::route::Route;
 use crate::config::{IssConfig, Rule, Rulebook};
-use crate::engine::ids::RouteId;
+use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Notice;
 use crate::words::Nanos;
 
@@ -33,7 +33,6 @@ struct Entry {
     /// Among the values that were folded into it.
     frequent: Frequent,
     last_used: Nanos,
-    waiters: usize,
     source: Source,
     /// Whether the next call may change its rule.
     may_adopt: bool,
@@ -44,12 +43,12 @@ struct Entry {
 
 impl Entry {
     fn is_idle(&self) -> bool {
-        self.route.in_flight() + self.route.written_off() + self.waiters == 0
+        self.route.in_flight() + self.route.written_off() + self.route.waiters == 0
             && self.route.bottleneck().is_none()
     }
 }
 
-/// Sums over all routes.
+/// Sums over all routes, or over those of a bottleneck.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) in_flight: usize,
@@ -57,6 +56,8 @@ pub(crate) struct Totals {
     pub(crate) allowance: usize,
     pub(crate) excess: usize,
     pub(crate) extra_slots: usize,
+    pub(crate) extra_written_off: usize,
+    pub(crate) waiters: usize,
 }
 
 impl Totals {
@@ -66,7 +67,9 @@ impl Totals {
         self.written_off = apply(self.written_off, route.written_off());
         self.allowance = apply(self.allowance, route.allowance());
         self.excess = apply(self.excess, route.excess());
-        self.extra_slots = apply(self.extra_slots, route.extra_slots);
+        self.extra_slots = apply(self.extra_slots, route.costs().held());
+        self.extra_written_off = apply(self.extra_written_off, route.costs().written_off());
+        self.waiters = apply(self.waiters, route.waiters);
     }
 }
 
@@ -80,8 +83,7 @@ pub(crate) struct Routes {
     hand: usize,
     parameters: Arc<Parameters>,
     totals: Totals,
-    /// The running calls of each entry that has a cap.
-    capped: HashMap<u64, usize>,
+    of_bottlenecks: HashMap<BottleneckId, Totals>,
     rules: HashMap<u64, Arc<Rule>>,
     notices: Vec<Notice>,
 }
@@ -105,6 +107,16 @@ impl Routes {
     #[inline]
     pub(crate) fn totals(&self) -> Totals {
         self.totals
+    }
+
+    #[inline]
+    pub(crate) fn totals_of(&self, bottleneck: BottleneckId) -> Totals {
+        self.of_bottlenecks.get(&bottleneck).copied().unwrap_or_default()
+    }
+
+    /// Drops the sums of a bottleneck that has ended.
+    pub(crate) fn forget_totals(&mut self, bottleneck: BottleneckId) {
+        self.of_bottlenecks.remove(&bottleneck);
     }
 
     pub(crate) fn parameters(&self) -> &Arc<Parameters> {
@@ -143,7 +155,7 @@ impl Routes {
 
     #[inline]
     pub(crate) fn waiters(&self, id: RouteId) -> usize {
-        self.entry(id).waiters
+        self.get(id).waiters
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (RouteId, &Route)> {
@@ -165,9 +177,8 @@ impl Routes {
         let route = &mut self.entries[index].route;
         let mut count = |route: &Route, apply: fn(usize, usize) -> usize| {
             self.totals.count(route, apply);
-            if let Some((key, _)) = route.stated_cap() {
-                let running = self.capped.entry(key).or_default();
-                *running = apply(*running, route.in_flight() + route.written_off());
+            if let Some(bottleneck) = route.bottleneck() {
+                self.of_bottlenecks.entry(bottleneck).or_default().count(route, apply);
             }
         };
         count(route, usize::wrapping_sub);
@@ -176,17 +187,12 @@ impl Routes {
         result
     }
 
-    pub(crate) fn count_waiter(&mut self, id: RouteId, change: isize) {
-        let index = self.index(id);
-        self.entries[index].waiters = self.entries[index].waiters.saturating_add_signed(change);
-    }
-
     /// Tells the runtime if the route's calls have come to need a decision, or no longer do.
     #[inline]
     pub(crate) fn publish(&mut self, now: Nanos, id: RouteId) {
         let index = self.index(id);
         let entry = &mut self.entries[index];
-        let is_free = entry.key != 0 && entry.waiters == 0 && entry.route.is_free(now);
+        let is_free = entry.key != 0 && entry.route.waiters == 0 && entry.route.is_free(now);
         if std::mem::replace(&mut entry.is_free, is_free) != is_free {
             self.notices.push(Notice::RouteFree(id, is_free.then_some(entry.key)));
         }
@@ -210,7 +216,6 @@ impl Routes {
             self.set_rule(now, id, self.get(id).rule.as_ref().map(|rule| rule.key));
         }
         self.entries.iter_mut().for_each(|(_, entry)| entry.may_adopt = true);
-        self.capped.retain(|key, _| self.rules.contains_key(key));
     }
 
     fn set_rule(&mut self, now: Nanos, id: RouteId, key: Option<u64>) {
@@ -218,12 +223,6 @@ impl Routes {
         self.entries[index].may_adopt = false;
         self.edit(id, |route| route.rule = rule);
         self.publish(now, id);
-    }
-
-    /// The key of the route's entry, if as many of its calls run as it allows.
-    pub(crate) fn full_cap(&self, id: RouteId) -> Option<u64> {
-        let (key, cap) = self.get(id).stated_cap()?;
-        self.capped.get(&key).is_some_and(|running| *running >= cap).then_some(key)
     }
 
     /// What an entry for the route would match, if it has a path.

@@ -20,7 +20,7 @@ impl Routes {
                 self.forget(id);
                 continue;
             }
-            let has_waiters = entry.waiters > 0;
+            let has_waiters = entry.route.waiters > 0;
             self.edit(id, |route| {
                 route.advance(now, has_waiters);
                 route.sweep(now);

@@ -2,7 +2,6 @@
 
 use crate::config::{IssConfig, Policy};
 use crate::engine::notice::Cause;
-use crate::engine::patience::Patience;
 use crate::engine::routes::{CacheSettings, Cursors};
 use crate::words::{Nanos, nanos};
 
@@ -13,7 +12,7 @@ const BAND_START: usize = 20;
 const NOMINAL: usize = 100;
 
 #[derive(Debug, Default)]
-pub(crate) struct Limits {
+pub(crate) struct WholeLayer {
     policy: Policy,
     min: usize,
     max: usize,
@@ -27,11 +26,11 @@ pub(crate) struct Limits {
     cache: Option<Cursors>,
     /// Whether that cache applies. It is kept once made, since running calls hold its cursors.
     cache_applies: bool,
-    /// For the calls that these limits hold back.
-    patience: Patience,
+    /// Whether `max` is below the default. The default only bounds the calls, whatever they cost.
+    has_stated_max: bool,
 }
 
-impl Limits {
+impl WholeLayer {
     pub(crate) fn new(config: &IssConfig) -> Self {
         let mut this = Self::default();
         this.configure(config);
@@ -45,6 +44,7 @@ impl Limits {
         }
         (self.policy, self.start, self.ceiling) = (config.policy, config.threshold_start, config.ceiling);
         (self.min, self.max, self.has_fresh_mean) = (config.threshold_min, config.threshold_max, false);
+        self.has_stated_max = self.max < IssConfig::default().threshold_max;
         self.band_threshold = self.band_threshold.clamp(self.min, self.max);
         let settings = CacheSettings::for_layer(config);
         self.cache_applies = settings.is_some();
@@ -105,10 +105,10 @@ impl Limits {
         self.policy != Policy::Adaptive || self.cache_applies
     }
 
-    /// Whether anything but the ceiling limits the whole layer.
+    /// Whether its threshold is one that the settings state, or step.
     #[inline]
     pub(crate) fn is_stated(&self) -> bool {
-        self.is_literal() || self.threshold() < self.ceiling
+        self.policy != Policy::Adaptive || self.has_stated_max || self.threshold() < self.max
     }
 
     #[inline]
@@ -120,14 +120,6 @@ impl Limits {
     #[inline]
     pub(crate) fn cache_mut(&mut self, held: bool) -> Option<&mut Cursors> {
         self.cache.as_mut().filter(|_| self.cache_applies || held)
-    }
-
-    pub(crate) fn patience(&self) -> &Patience {
-        &self.patience
-    }
-
-    pub(crate) fn patience_mut(&mut self) -> &mut Patience {
-        &mut self.patience
     }
 
     #[inline]

@@ -1,0 +1,79 @@
+//! What jobs may take of the limits. Their own schedule keeps their order.
+
+use super::Engine;
+use crate::engine::call::{Call, Grouping, Slot};
+use crate::engine::ids::LimitId;
+use crate::engine::party::{Party, Role};
+use crate::words::Priority;
+
+/// What jobs may take of the whole layer's threshold.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct JobRoom {
+    pub(crate) threshold: usize,
+    /// The highest priority among the calls that wait for it.
+    pub(crate) waiting: Option<Priority>,
+    /// Whether it and the ceiling leave room for one more.
+    pub(crate) has_slot: bool,
+}
+
+impl Engine {
+    pub(crate) fn job_room(&self) -> JobRoom {
+        let gates = self.traffic.gates();
+        let top_rank =
+            [LimitId::Cache, LimitId::Layer].map(|line| self.queue.top_rank(line)).into_iter().max();
+        JobRoom {
+            threshold: gates.layer.threshold(),
+            waiting: top_rank.flatten().and_then(Call::priority_of),
+            has_slot: (!gates.layer.is_stated() || gates.slots_taken() < gates.layer.threshold())
+                && gates.running() < gates.layer.ceiling(),
+        }
+    }
+
+    /// Whether a new call would have to wait.
+    #[cfg(feature = "respond-async")]
+    pub(crate) fn would_defer(&self, call: &Call) -> bool {
+        let is_held = self.line_for(&self.party_of(call, Role::Direct), None).is_some();
+        is_held && !self.config().shadow && !self.is_draining && !self.is_forced
+    }
+
+    /// Notes a job that stands for a call, and gives the limits that it will take. `key` is that of its
+    /// route, which may have been forgotten during the upload.
+    pub(crate) fn accept_job(&mut self, call: &Call, key: u64) -> Party {
+        let route = self.traffic.routes.confirm(self.traffic.now, call.route, key);
+        let party = Party { route, ..self.party_of(call, Role::Job) };
+        self.note_activity();
+        self.traffic.arrived(route);
+        self.traffic.count_waiter(&party, 1);
+        party
+    }
+
+    /// The limit that keeps such a job out. Jobs take at most half of one while calls wait for it.
+    pub(crate) fn job_obstacle(&self, party: &Party) -> Option<LimitId> {
+        let gates = self.traffic.gates();
+        let mut limits = gates.limits(party).filter(|_| !gates.config.shadow);
+        let obstacle = limits.find(|(limit, claim)| {
+            !limit.lets_in(*claim)
+                || self.queue.is_occupied(limit.id)
+                    && gates.accounts.jobs(limit.id) + limit.needed(*claim) > limit.size / 2
+        });
+        obstacle.map(|(limit, _)| limit.id)
+    }
+
+    /// Starts such a job, or says which limit keeps it out.
+    pub(crate) fn start_job(&mut self, party: &Party) -> Result<Slot, LimitId> {
+        self.traffic.restrict(party.route);
+        self.traffic.brake_if_due();
+        if let Some(limit) = self.job_obstacle(party) {
+            self.traffic.held_back(party.route, limit);
+            return Err(limit);
+        }
+        let slot = self.traffic.admit(party, Grouping::None, self.traffic.gates().is_trial(party));
+        self.traffic.count_waiter(party, -1);
+        Ok(slot)
+    }
+
+    /// Forgets such a job, which has been cancelled before its start.
+    pub(crate) fn withdraw_job(&mut self, party: &Party) {
+        self.traffic.count_waiter(party, -1);
+    }
+}

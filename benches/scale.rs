@@ -6,13 +6,17 @@ mod allocator;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::{pending, ready};
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::Either;
+use http::{Request, Response};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
 use tower::{Layer, Service, service_fn};
-use tower_iss::{IssConfig, IssConfigBuilder, IssLayer};
+use tower_iss::{Class, IssConfig, IssConfigBuilder, IssLayer, RouteEntry};
 
 const ROUNDS: usize = 7;
 const OPERATIONS: usize = 200_000;
@@ -26,6 +30,23 @@ async fn main() {
         "queue, wait and finish: {few:.0} ns among 10,000 waiters, {many:.0} ns among 100,000: {:.2}x",
         many / few
     );
+
+    for (size, pool) in
+        [("of 8", IssConfig::builder().pool_size("db", 8)), ("with no size", IssConfig::builder())]
+    {
+        let config = pool.route(RouteEntry::new("/*").pool("db")).build().unwrap();
+        let best = |routes| {
+            let rounds = (0..ROUNDS).map(|_| {
+                std::thread::scope(|scope| scope.spawn(|| flood_cost(&config, routes)).join().unwrap())
+            });
+            rounds.fold(f64::MAX, f64::min)
+        };
+        let (one, many) = (best(1), best(300));
+        println!(
+            "a call in a flood of a pool {size}: {one:.0} ns with one route, {many:.0} ns with 300: {:.2}x",
+            many / one
+        );
+    }
 
     for (name, step) in [
         ("a release behind expired waiters", release as fn(usize) -> f64),
@@ -82,6 +103,33 @@ fn waiter_cost(waiters: usize) -> f64 {
         assert!(queue.pop_front().unwrap().poll_unpin(cx).is_ready());
     }
     began.elapsed().as_nanos() as f64 / OPERATIONS as f64
+}
+
+/// Nanoseconds for each call of a threefold flood on 8 workers, spread over this many routes. It includes tokio's part.
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn flood_cost(config: &IssConfig, routes: usize) -> f64 {
+    let workers = Arc::new(Semaphore::new(8));
+    let work = service_fn(move |_: Request<()>| {
+        workers.clone().acquire_owned().then(async |_worker| {
+            sleep(Duration::from_millis(4)).await;
+            Ok::<_, Infallible>(Response::new(()))
+        })
+    });
+    let group = |request: &Request<()>| Class::new().group(request.uri().path().to_owned());
+    let layer = IssLayer::new(config.clone()).classify(group);
+    let (mut service, mut began) = (layer.layer(work), Instant::now());
+    let (calm, flood) = (OPERATIONS / 20, OPERATIONS / 2);
+    for number in 0..calm + flood {
+        if number == calm {
+            began = Instant::now();
+        }
+        tokio::spawn(service.call(Request::get(format!("/{}", number * 7 % routes)).body(()).unwrap()));
+        if number < calm || number % 6 == 0 {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+    assert!(layer.handle().snapshot().rejected_total() > flood as u64 / 2);
+    began.elapsed().as_nanos() as f64 / flood as f64
 }
 
 fn micros(step: impl FnOnce()) -> f64 {

@@ -83,8 +83,9 @@ impl Engine {
     pub(super) fn line_for(&self, party: &Party, has_turn_in: Option<LimitId>) -> Option<LimitId> {
         let gates = self.traffic.gates();
         let occupied = || {
-            let mut lines = party.claims(gates.routes.get(party.route).bottleneck()).map(|claim| claim.limit);
-            lines.find(|line| Some(*line) > has_turn_in && self.queue.is_occupied(*line))
+            let mut lines = gates.limits(party).map(|(limit, _)| limit);
+            let waits = |limit: &Limit<'_>| Some(limit.id) > has_turn_in && self.queue.is_occupied(limit.id);
+            lines.find(|limit| waits(limit) && !limit.trial_is_due).map(|limit| limit.id)
         };
         gates.obstacle(party).map(|limit| limit.id).or_else(|| self.has_waiters().then(occupied).flatten())
     }

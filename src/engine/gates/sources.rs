@@ -152,6 +152,7 @@ impl<'a> Gates<'a> {
             Some((cap, in_flight)) if in_flight >= cap => (cap, in_flight, false),
             _ => (own.found_threshold().unwrap_or(open.size), own.slots(self.routes), true),
         };
+        let pressed = route.filter(|route| route.under_pressure(self.now));
         let basis = match route {
             Some(route) if route.cap_is_proven() => Basis::Proven,
             _ if own.has_queue() => Basis::Shown,
@@ -161,10 +162,9 @@ impl<'a> Gates<'a> {
             size,
             running,
             counts_cost,
-            trial_is_due: route
-                .is_some_and(|route| route.under_pressure(self.now) && route.trial_is_due(self.now)),
+            trial_is_due: pressed.is_some_and(|route| route.trial_is_due(self.now)),
             basis,
-            is_stale: own.is_stale(),
+            is_stale: own.is_stale() || pressed.is_some(),
             // A client that has stated its wait would rather spend it than be turned down.
             grants_stated_wait: cap.is_some(),
             shared_by: Some(own),

@@ -32,7 +32,7 @@ fn main() -> Result<(), BoxError> {
     }
     println!("| Requests a second | Bare | With a layer that does nothing | Guarded | Bare over guarded |");
     println!("|---|---|---|---|---|");
-    for rate in [100_000, 1_000] {
+    for rate in [100_000, 1_000, 100] {
         let each = |layer| -> Result<f64, BoxError> {
             let (shorter, longer) = (count(layer, rate, ROUNDS[0])?, count(layer, rate, ROUNDS[1])?);
             Ok((longer - shorter) / (CONNECTIONS * (ROUNDS[1] - ROUNDS[0])) as f64)

@@ -14,7 +14,7 @@ use tower_service::Service;
 pub(crate) use self::stage::{Deferred, Stage};
 use self::stage::{StageParts, StageProjection};
 use crate::protocol::{Additions, Auto, Exchange, HeadVerdict, Judge, Protocol, Unset};
-use crate::runtime::{Permit, Step, run};
+use crate::runtime::{Permit, Step, run, yield_once};
 use crate::words::{CallContext, Outcome};
 
 pin_project! {
@@ -75,6 +75,10 @@ where
             return Poll::Ready(early);
         }
         let StageProjection::Running { future } = this.stage.as_mut().project() else { return Poll::Pending };
+        if this.permit.as_mut().is_some_and(Permit::take_yield) {
+            yield_once(cx);
+            return Poll::Pending;
+        }
         let mut step = this.permit.as_mut().map(Step::begin);
         let poll = future.poll(cx);
         step.iter_mut().for_each(Step::done);

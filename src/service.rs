@@ -13,6 +13,7 @@ use tower::load::Load;
 use tower_service::Service;
 
 use self::readiness::Readiness;
+use crate::engine::Engine;
 use crate::future::{Deferred, ResponseFuture, Stage};
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
@@ -129,7 +130,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         O: Clone,
     {
         let stage = match admission {
-            Ok(()) if permit.as_ref().is_some_and(Permit::should_yield) => {
+            Ok(()) if permit.as_mut().is_some_and(Permit::plan_yield) => {
                 self.deferred(request, exchange).into()
             }
             Ok(()) => {
@@ -248,7 +249,7 @@ impl<S, M, C, O> Load for IssService<S, M, C, O> {
 
     fn load(&self) -> f64 {
         self.readiness.note_balancer();
-        self.shared.read_exact(|engine| engine.load())
+        self.shared.read_beside_cells(Engine::load)
     }
 }
 

@@ -62,6 +62,10 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
+    pub(crate) fn route(&self) -> RouteId {
+        self.party.route
+    }
+
     pub(crate) fn is_nested(&self) -> bool {
         self.receipt.is_none()
     }

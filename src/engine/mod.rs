@@ -28,5 +28,5 @@ pub(crate) use gates::Beside;
 pub(crate) use ids::{GroupId, LimitId, RouteId, TenantId};
 pub(crate) use notice::{Cause, Notice, Report};
 pub(crate) use party::{Party, Terms};
-pub(crate) use routes::{Address, MOST_ROUTES, Parameters, Source};
+pub(crate) use routes::{Address, Counted, Leeway, Parameters, Source};
 pub(crate) use traffic::Resolved;

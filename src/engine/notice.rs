@@ -1,7 +1,6 @@
 //! What the engine has decided besides its direct answers, for the runtime to pass on.
 
 use super::call::{Refusal, Slot};
-use super::ids::RouteId;
 use crate::snapshot::{BottleneckSnapshot, Figures, Incident};
 use crate::words::{Nanos, Reason};
 
@@ -9,8 +8,8 @@ use crate::words::{Nanos, Reason};
 pub(crate) enum Notice {
     /// The waiter with this key has its answer.
     Decided(usize, Result<Slot, Refusal>),
-    /// With a key, the route's calls need no decision from now on. With none, they do.
-    RouteFree(RouteId, Option<u64>),
+    /// The calls of the route with this key need decisions from now on.
+    CloseCells(u64),
     Threshold(Cause),
     WouldRefuse(Reason),
     Report(Report),

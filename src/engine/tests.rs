@@ -114,7 +114,7 @@ impl Model {
             (18, _) => {
                 let room = engine.job_room();
                 self.jobs = if room.has_slot && self.jobs == 0 { 1 } else { 0 };
-                engine.traffic.beside = Beside { job_slots: self.jobs, listener_presses: false };
+                engine.traffic.beside = Beside { job_slots: self.jobs, ..Beside::default() };
             }
             _ => {}
         }

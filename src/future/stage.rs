@@ -177,7 +177,7 @@ impl<S: Service<Req>, Req> Deferred<S, Req> {
             *permit = Some(admitted);
             self.waiter = None;
         }
-        if std::mem::take(&mut self.may_yield) && permit.as_ref().is_some_and(Permit::should_yield) {
+        if std::mem::take(&mut self.may_yield) && permit.as_mut().is_some_and(Permit::plan_yield) {
             yield_once(cx);
             return Poll::Pending;
         }

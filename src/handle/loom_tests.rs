@@ -64,7 +64,7 @@ fn model(config: fn() -> IssConfigBuilder, run: fn(&Shared)) {
     (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
     model.check(move || {
         let shared = LocalArc::new(runtime::Shared::new(config().build().unwrap(), std::time::UNIX_EPOCH));
-        // Two threads that made one shard at once would block where loom cannot see it.
+        // Two threads that made one stripe at once would block where loom cannot see it.
         (0..2).for_each(|thread| assert!(begin_unasked(&shared, thread, 0, &Applicant::default()).is_none()));
         run(&shared);
         let now = shared.snapshot();
@@ -147,11 +147,10 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
     );
 }
 
-/// Frees the route, and gives a call that has begun in shard 1 without the lock.
+/// Has the route measured, and gives a call that has begun in a cell without the lock.
 fn unasked(shared: &Shared) -> Permit {
     let begin = || arrive_on(1, shared).unwrap();
-    succeed(begin());
-    succeed(begin());
+    (0..9).for_each(|_| succeed(begin()));
     let permit = begin();
     assert!(permit.is_unasked());
     permit
@@ -162,7 +161,7 @@ fn succeed(mut permit: Permit) {
 }
 
 #[test]
-fn a_call_that_ends_in_its_shard_as_the_layer_closes_frees_its_slot() {
+fn a_call_that_ends_in_its_cell_as_the_layer_closes_frees_its_slot() {
     model(IssConfig::builder, |shared| {
         let running = unasked(shared);
         let ending = thread::spawn(move || succeed(running));
@@ -171,7 +170,29 @@ fn a_call_that_ends_in_its_shard_as_the_layer_closes_frees_its_slot() {
             block_on(|cx| waiter.poll(cx)).unwrap();
         }
         ending.join().unwrap();
-        assert_eq!(shared.snapshot().calls(Outcome::Success), 3);
+        assert_eq!(shared.snapshot().calls(Outcome::Success), 10);
+    });
+}
+
+#[test]
+fn calls_that_race_a_brake_are_all_counted() {
+    model(IssConfig::builder, |shared| {
+        let running = unasked(shared);
+        // With these the route is 16 beyond its allowance of 1, so the next call brakes it.
+        let mut held = Vec::from_iter((0..17).map(|_| arrive(shared)));
+        held.retain(Result::is_ok);
+        let other = shared.clone();
+        let racer = thread::spawn(move || {
+            succeed(running);
+            arrive_on(1, &other)
+        });
+        let answers = [arrive(shared), racer.join().unwrap()];
+        let admitted = held.len() + answers.iter().filter(|answer| answer.is_ok()).count();
+        let now = shared.snapshot();
+        assert_eq!(
+            (now.bottlenecks().len(), now.in_flight(), now.calls(Outcome::Success)),
+            (1, admitted, 10)
+        );
     });
 }
 

@@ -81,9 +81,21 @@ impl ServiceStatistics {
         (self.open.count >= self.samples_per_group).then(|| self.close_group()).is_some()
     }
 
-    /// Takes in many samples at once. They overfill the open group, which the next sample closes.
-    pub(crate) fn record_many(&mut self, samples: Sums) {
+    /// Takes in many samples at once, as if each group of them had their mean and variance. Tells whether
+    /// that closed a group.
+    pub(crate) fn record_many(&mut self, mut samples: Sums) -> bool {
+        let mut has_closed = false;
+        // Earlier ones would be pushed out again at once.
+        samples.split_off(
+            samples.count.saturating_sub((self.groups as u64 + 1).saturating_mul(self.samples_per_group)),
+        );
+        while self.open.count + samples.count >= self.samples_per_group {
+            self.open.merge(samples.split_off(self.samples_per_group - self.open.count));
+            self.close_group();
+            has_closed = true;
+        }
         self.open.merge(samples);
+        has_closed
     }
 
     fn close_group(&mut self) {
@@ -132,6 +144,18 @@ impl Sums {
         self.count += other.count;
         self.sum += other.sum;
         self.squares = self.squares.wrapping_add(other.squares);
+    }
+
+    /// Takes out this many of its samples, with their share of the sums.
+    fn split_off(&mut self, count: u64) -> Self {
+        let share = |all: u128| all.checked_div(self.count.into()).map_or(0, |each| each * u128::from(count));
+        let part = Self { count, sum: share(self.sum), squares: share(self.squares) };
+        *self = Self {
+            count: self.count - count,
+            sum: self.sum - part.sum,
+            squares: self.squares - part.squares,
+        };
+        part
     }
 
     /// The variance over the square of the mean.

@@ -44,7 +44,8 @@ impl Exchange {
 
     #[inline]
     pub(crate) fn load_report(self, shared: &Shared) -> Option<Box<LoadReport>> {
-        (self.reports_load || shared.reports_load()).then(|| Box::new(shared.read_exact(Engine::load_report)))
+        (self.reports_load || shared.reports_load())
+            .then(|| Box::new(shared.read_beside_cells(Engine::load_report)))
     }
 
     #[inline]

@@ -1,11 +1,11 @@
-//! A call's arrival: through its thread's shard if it needs no decision, and otherwise under the lock.
+//! A call's arrival: in its thread's cell if it needs no decision, and otherwise under the lock.
 
 use super::calls::Subject;
 use super::local::LocalArc;
 use super::permit::Permit;
 use super::scope::{Holder, Side};
 use super::shared::Shared;
-use super::state::Outside;
+use super::stripe::Fold;
 use super::waiter::Waiter;
 use crate::engine::{Address, Arrival, Call, Resolved, TenantId, Terms};
 use crate::telemetry::Signal;
@@ -56,7 +56,7 @@ pub(crate) enum NoSlot {
     Refused(Rejection),
 }
 
-/// Starts a call that needs no decision, unless the thread's handlers compute.
+/// Starts a call that needs no decision.
 #[inline(always)]
 pub(crate) fn begin_unasked(
     shared: &LocalArc<Shared>,
@@ -64,13 +64,12 @@ pub(crate) fn begin_unasked(
     now: Nanos,
     applicant: &Applicant<'_>,
 ) -> Option<Permit> {
-    let Outside { shards, switches, .. } = shared.outside();
-    let shard = shards.get(thread);
-    if applicant.is_counted || applicant.is_expired || shard.cpu().asks_for_yield() {
+    if applicant.is_counted || applicant.is_expired {
         return None;
     }
-    let noted = shard.begin(now, &applicant.address, applicant.tenant.map(TenantId::from), switches)?;
-    Some(Permit::in_shard(shared, thread, now, noted, applicant.side))
+    let stripe = shared.outside().stripes.get(thread);
+    let begun = stripe.begin(now, &applicant.address, applicant.tenant.map(TenantId::from))?;
+    Some(Permit::in_cell(shared, thread, now, begun, applicant.side))
 }
 
 /// Asks the engine about a call. It needs no permit if its `parent` covers it.
@@ -84,15 +83,15 @@ pub(crate) fn ask(
     shared.start_exporting();
     let (outside, side) = (shared.outside(), applicant.side);
     let subject = Subject { priority: applicant.priority, tenant: applicant.tenant.cloned() };
-    let shard = outside.shards.get(thread);
+    let stripe = outside.stripes.get(thread);
     let deadline = applicant.deadline.map(|deadline| shared.clock().time_of(deadline.0));
     let (key, arrival, route) = shared.update_at(now, |state| {
-        state.collect_if_stale(outside.shards);
-        shard.hand_in(&mut state.engine);
         let resolved = state.engine.traffic.resolve(&applicant.address, applicant.rule);
-        shard.learn(resolved);
-        let call = Call { deadline, computes_for: shard.cpu().computes_for(), ..applicant.to_call(resolved) };
+        state.fold_route(outside.stripes, thread, resolved.route, Fold::All, false);
+        let call =
+            Call { deadline, computes_for: stripe.cpu().computes_for(), ..applicant.to_call(resolved) };
         let (key, arrival) = state.arrive(call, subject, parent, outside);
+        stripe.open(&mut state.engine, resolved);
         (key, arrival, state.engine.route_name(resolved.route).clone())
     });
     match arrival {

@@ -4,7 +4,7 @@
 //! turns it into calls in flight, so the layer yields while calls are slow to give the thread back.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::Context;
 
 use crate::words::{MILLISECOND, Nanos};
@@ -31,6 +31,8 @@ pub(super) struct CpuWatch {
     credit: AtomicU64,
     /// A moving mean of how long calls hold their threads, kept while there is credit.
     mean_held: AtomicU64,
+    /// Whether the last slow call spent most of that in `Service::call`, and not in its first poll.
+    computes_in_call: AtomicBool,
 }
 
 impl CpuWatch {
@@ -39,16 +41,21 @@ impl CpuWatch {
         self.credit.load(Relaxed) > YIELD_ABOVE
     }
 
+    #[inline]
+    pub(super) fn computes_in_call(&self) -> bool {
+        self.computes_in_call.load(Relaxed)
+    }
+
     /// How long recent calls have held their threads. Zero unless that has been a sustained run.
     #[inline]
     pub(super) fn computes_for(&self) -> Nanos {
         if self.asks_for_yield() { self.mean_held.load(Relaxed) } else { 0 }
     }
 
-    /// Whether to time the next call: one sample in 16 is, and every call while there is credit.
+    /// Whether to time the next call: one in 16 is, and every call while there is credit.
     #[inline]
-    pub(super) fn times_next(&self, is_sample: bool) -> bool {
-        is_sample && self.draw() || self.credit.load(Relaxed) > 0
+    pub(super) fn times_next(&self) -> bool {
+        self.draw() || self.credit.load(Relaxed) > 0
     }
 
     #[inline]
@@ -59,8 +66,11 @@ impl CpuWatch {
         phase >> 60 == 0
     }
 
-    /// Takes in the time that a call spent in `Service::call` and its first poll.
-    pub(super) fn observe(&self, held: Nanos) {
+    /// Takes in the time that a call spent in `Service::call`, and in that and its first poll together.
+    pub(super) fn observe(&self, in_call: Nanos, held: Nanos) {
+        if held > SLOW {
+            self.computes_in_call.store(in_call > held / 2, Relaxed);
+        }
         let before = self.credit.load(Relaxed);
         let after = (before + held.min(MOST_PER_CALL)).saturating_sub(SLOW).min(MOST_CREDIT);
         // Two threads can lose each other's sample, which only delays the verdict by one call.

@@ -1,4 +1,4 @@
-//! The lock, the shards, the timer, and everything that waits.
+//! The lock, the cells, the timer, and everything that waits.
 
 mod alarm;
 mod arrival;
@@ -7,15 +7,14 @@ mod carry;
 mod clock;
 mod cpu;
 mod drain;
-mod journal;
 mod local;
 #[cfg(feature = "memory")]
 mod memory;
 mod permit;
 pub(crate) mod scope;
-mod shard;
 mod shared;
 mod state;
+mod stripe;
 mod switches;
 mod sync;
 mod timer;

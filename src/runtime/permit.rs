@@ -3,12 +3,13 @@
 use std::task::Context;
 
 use super::alarm::Alarm;
+use super::calls::Subject;
 use super::cpu::CpuWatch;
-use super::journal::Noted;
-use super::local::{self, Lease, LocalArc};
+use super::local::{Lease, LocalArc};
 use super::scope::{Holder, HolderName, Scope, Side};
-use super::shard::{Due, Shard};
 use super::shared::Shared;
+use super::state::State;
+use super::stripe::{Begun, Stripe};
 use crate::engine::{Ending, GroupId, Grouping, LimitId, Refusal, Slot};
 use crate::jobs::Lender;
 use crate::telemetry::Signal;
@@ -22,10 +23,10 @@ pub struct Permit {
     wait: Nanos,
     /// Set once the call has awaited a job.
     lender: Option<Lender>,
-    /// The call's cohort in its thread's shard, or else its key in the engine.
+    /// The call's cell in its thread's stripe, or else its key in the engine.
     key: u32,
-    is_in_shard: bool,
-    /// Known only for a call in a shard.
+    is_in_cell: bool,
+    /// Known only for a call in a cell.
     group: Option<GroupId>,
     /// The thread that the call began on.
     thread: u8,
@@ -34,6 +35,10 @@ pub struct Permit {
     /// Whether the call is being timed, and how long it has held its thread so far.
     is_timed: bool,
     held: u32,
+    /// The same before its latest step.
+    held_before: u32,
+    /// Whether it has yet to give the thread back before its first poll.
+    owes_yield: bool,
     side: Side,
     is_overloaded: bool,
     /// A nested call is counted as part of its parent.
@@ -43,11 +48,11 @@ pub struct Permit {
 
 impl Permit {
     #[inline(always)]
-    pub(super) fn in_shard(
+    pub(super) fn in_cell(
         shared: &LocalArc<Shared>,
         thread: usize,
         started: Nanos,
-        noted: Noted,
+        begun: Begun,
         side: Side,
     ) -> Self {
         Self {
@@ -55,13 +60,15 @@ impl Permit {
             started,
             wait: 0,
             lender: None,
-            key: noted.cohort,
-            is_in_shard: true,
-            group: if let Grouping::Known(group) = noted.group { Some(group) } else { None },
+            key: begun.cell,
+            is_in_cell: true,
+            group: if let Grouping::Known(group) = begun.group { Some(group) } else { None },
             thread: thread as u8,
             outcome: Some(Outcome::Cancelled),
-            is_timed: shared.outside().shards.get(thread).cpu().times_next(noted.is_sample),
+            is_timed: shared.outside().stripes.get(thread).cpu().times_next(),
             held: 0,
+            held_before: 0,
+            owes_yield: false,
             side,
             is_overloaded: false,
             is_nested: false,
@@ -82,12 +89,14 @@ impl Permit {
             wait: slot.started - slot.arrived,
             lender: None,
             key: key as u32,
-            is_in_shard: false,
+            is_in_cell: false,
             group: None,
             thread: thread as u8,
             outcome: Some(Outcome::Cancelled),
-            is_timed: shared.outside().shards.get(thread).cpu().times_next(true),
+            is_timed: shared.outside().stripes.get(thread).cpu().times_next(),
             held: 0,
+            held_before: 0,
+            owes_yield: false,
             side,
             is_overloaded: slot.is_overloaded,
             is_nested: slot.is_nested(),
@@ -100,9 +109,9 @@ impl Permit {
         &self.shared
     }
 
-    /// Whether it began in its thread's shard, with no decision.
+    /// Whether it began in its thread's cell, with no decision.
     pub(crate) fn is_unasked(&self) -> bool {
-        self.is_in_shard
+        self.is_in_cell
     }
 
     /// Whether its route was overloaded when it began.
@@ -151,17 +160,29 @@ impl Permit {
         self.end_at(self.shared.now(), ending);
     }
 
-    /// Whether the call should give the thread back once before it starts.
+    /// Whether the call must give the thread back before `Service::call`, since that computes. Where the
+    /// first poll computes, it is noted to do so before that.
     #[inline]
-    pub(crate) fn should_yield(&self) -> bool {
-        !self.is_in_shard && self.cpu().asks_for_yield() && !self.shared.outside().switches.is_shadow()
+    pub(crate) fn plan_yield(&mut self) -> bool {
+        // Every call is timed while handlers compute.
+        if !self.is_timed || !self.cpu().asks_for_yield() || self.shared.outside().switches.is_shadow() {
+            return false;
+        }
+        self.owes_yield = !self.cpu().computes_in_call();
+        !self.owes_yield
+    }
+
+    /// Whether the call is to give the thread back now, before its first poll.
+    #[inline]
+    pub(crate) fn take_yield(&mut self) -> bool {
+        std::mem::take(&mut self.owes_yield)
     }
 
     /// Notes that the inner future has been polled, which ends the timing of its first steps.
     #[inline]
     pub(crate) fn polled(&mut self) {
         if std::mem::take(&mut self.is_timed) {
-            self.cpu().observe(self.held.into());
+            self.cpu().observe(self.held_before.into(), self.held.into());
         }
     }
 
@@ -169,11 +190,8 @@ impl Permit {
     pub(crate) fn may_wait(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> bool {
         let clock = self.shared.clock();
         let expires = self.shared.update(|state| {
-            let slot = match self.is_in_shard {
-                true => self.shard().slot(&mut state.engine, self.key, self.started),
-                false => state.calls.slot(self.key as usize),
-            };
-            slot.map_or(0, |slot| state.engine.ready_by(&slot))
+            let slot = state.calls.slot(self.key as usize).filter(|_| !self.is_in_cell);
+            state.engine.ready_by(slot.as_ref(), self.started)
         });
         let may_wait = clock.now() < expires;
         clock.instant_of(expires).filter(|_| may_wait).inspect(|instant| alarm.set(*instant, cx));
@@ -184,35 +202,28 @@ impl Permit {
     pub(crate) fn give_up(&mut self) -> Option<Rejection> {
         self.outcome.take()?;
         let Refusal { rejection, group } = self.shared.update(|state| {
-            if !self.is_in_shard {
-                return state.give_up(self.key as usize);
-            }
-            let slot = self.shard().take(&mut state.engine, self.key, self.started)?;
-            Some(state.engine.give_up(&slot))
+            let (slot, subject) = self.take_slot(state)?;
+            Some(state.give_up(&slot, subject))
         })?;
         self.shared.outside().telemetry.signal(Signal::Rejected(rejection.reason, group));
         Some(rejection)
     }
 
     #[inline]
-    fn shard(&self) -> &Shard {
-        self.shared.outside().shards.get(self.thread.into())
+    fn stripe(&self) -> &Stripe {
+        self.shared.outside().stripes.get(self.thread.into())
     }
 
     #[inline]
     fn cpu(&self) -> &CpuWatch {
-        self.shard().cpu()
+        self.stripe().cpu()
     }
 
     #[inline(always)]
     pub(crate) fn end_at(&mut self, now: Nanos, ending: Ending) {
         let (Some(_), outside) = (self.outcome.take(), self.shared.outside()) else { return };
-        let group = if self.is_in_shard && ending.is_plain() && self.lender.is_none() {
-            match self.shard().end(self.key, (self.started, now), ending, outside.switches) {
-                Due::NotYet => {}
-                Due::Soon => self.shared.try_hand_in(now, self.shard()),
-                Due::Now => self.shared.hand_in(now, self.shard()),
-            }
+        let is_plain = self.is_in_cell && ending.outcome == Outcome::Success && self.lender.is_none();
+        let group = if is_plain && self.stripe().succeed(self.key, self.started, now) {
             self.group
         } else {
             self.end_under_lock(now, ending)
@@ -226,14 +237,20 @@ impl Permit {
     #[inline(never)]
     fn end_under_lock(&self, now: Nanos, ending: Ending) -> Option<GroupId> {
         self.shared.update_at(now, |state| {
-            self.lender.inspect(|lender| state.jobs.recall(*lender));
-            if self.is_in_shard {
-                let slot = self.shard().take(&mut state.engine, self.key, self.started)?;
-                return state.engine.finish(&slot, &ending, now);
+            if let Some(lender) = self.lender {
+                state.jobs.recall(lender);
             }
-            self.shared.outside().shards.get(local::thread()).hand_in(&mut state.engine);
-            state.finish(self.key as usize, &ending)
+            let (slot, subject) = self.take_slot(state)?;
+            state.finish(&slot, subject, &ending, self.thread.into(), self.shared.outside())
         })
+    }
+
+    /// Takes the call out of its cell or the list of calls, to end it.
+    fn take_slot(&self, state: &mut State) -> Option<(Slot, Option<Subject>)> {
+        match self.is_in_cell {
+            true => Some((self.stripe().take(&mut state.engine, self.key, self.started)?, None)),
+            false => state.calls.close(self.key as usize),
+        }
     }
 
     #[cold]
@@ -279,7 +296,7 @@ impl<'a> Step<'a> {
     #[inline(always)]
     pub(crate) fn begin(permit: &'a mut Permit) -> Self {
         let began = if permit.is_timed { permit.shared.now() } else { 0 };
-        let name = match permit.is_in_shard {
+        let name = match permit.is_in_cell {
             true => HolderName::Unasked,
             false => HolderName::Call { key: permit.key, started: permit.started },
         };
@@ -293,6 +310,7 @@ impl<'a> Step<'a> {
         let Some(permit) = self.leave() else { return };
         if permit.is_timed {
             let held = permit.shared.now().saturating_sub(self.began);
+            permit.held_before = permit.held;
             permit.held = permit.held.saturating_add(held.try_into().unwrap_or(u32::MAX));
         }
     }

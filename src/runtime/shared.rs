@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::scope::{self, Holder, Side};
-use super::shard::{Shard, Shards};
 use super::state::{Effect, Outside, State};
+use super::stripe::Stripes;
 use super::switches::Switches;
 use super::sync::{Mutex, MutexGuard, lock};
 use super::timer::{self, Driven, Errand};
@@ -32,7 +32,7 @@ const MOST_ROUNDS: usize = 8;
 #[derive(Debug)]
 pub(crate) struct Shared {
     state: Apart<Mutex<State>>,
-    shards: Shards,
+    stripes: Stripes,
     switches: Switches,
     rulebook: ArcSwap<Rulebook>,
     #[cfg(feature = "memory")]
@@ -60,7 +60,7 @@ impl Shared {
             rulebook: ArcSwap::from_pointee(Rulebook::new(&config)),
             #[cfg(feature = "memory")]
             memory: Default::default(),
-            shards: Shards::new(),
+            stripes: Stripes::new(),
             switches: Switches::new(&config),
             telemetry,
             clock: Clock::start(),
@@ -85,10 +85,7 @@ impl Shared {
             self.memory.start(move |measure| {
                 let Some(this) = this.upgrade() else { return false };
                 let level = this.read(|engine| engine.config().memory_limit).and_then(measure);
-                this.update(|state| {
-                    state.collect(&this.shards);
-                    state.engine.traffic.read_memory(level);
-                });
+                this.update(|state| state.engine.traffic.read_memory(level, this.stripes.running()));
                 true
             });
         }
@@ -143,7 +140,7 @@ impl Shared {
 
     #[inline]
     pub(super) fn outside(&self) -> Outside<'_> {
-        Outside { shards: &self.shards, switches: &self.switches, telemetry: &self.telemetry }
+        Outside { stripes: &self.stripes, switches: &self.switches, telemetry: &self.telemetry }
     }
 
     /// Asks the engine something that does not depend on the latest calls.
@@ -151,11 +148,11 @@ impl Shared {
         question(&lock(&self.state.0).engine)
     }
 
-    /// Asks the engine something, with every call counted.
-    pub(crate) fn read_exact<T>(&self, question: impl FnOnce(&Engine) -> T) -> T {
+    /// Asks the engine something without locking any cell. `question` is given the calls that run in them.
+    pub(crate) fn read_beside_cells<T>(&self, question: impl FnOnce(&Engine, usize) -> T) -> T {
         self.update(|state| {
-            self.catch_up(state);
-            question(&state.engine)
+            state.settle(self.outside());
+            question(&state.engine, self.stripes.running())
         })
     }
 
@@ -195,7 +192,7 @@ impl Shared {
         }
         let rulebook = Arc::new(Rulebook::new(&config));
         self.update(|state| {
-            state.collect(&self.shards);
+            state.fold_all(&self.stripes);
             self.rulebook.store(rulebook);
             self.switches.configure(&config);
             state.events.configure(&config);
@@ -247,24 +244,8 @@ impl Shared {
         result
     }
 
-    #[inline(never)]
-    pub(super) fn hand_in(&self, now: Nanos, shard: &Shard) {
-        self.update_at(now, |state| shard.hand_in(&mut state.engine));
-    }
-
-    /// The same, unless another thread has the lock.
-    #[inline(never)]
-    pub(super) fn try_hand_in(&self, now: Nanos, shard: &Shard) {
-        self.telemetry.renew_if_due();
-        if let Ok(mut state) = self.state.0.try_lock() {
-            state.engine.traffic.set_time(now);
-            shard.hand_in(&mut state.engine);
-            self.follow_up(state);
-        }
-    }
-
     fn catch_up(&self, state: &mut State) {
-        state.collect(&self.shards);
+        state.fold_all(&self.stripes);
         state.settle(self.outside());
     }
 
@@ -312,13 +293,12 @@ impl Shared {
 
 impl Driven for Shared {
     fn tick(&self) {
-        self.update(|state| state.collect(&self.shards));
+        self.update(|_| ());
     }
 
     fn rearm(&self, number: u64, waker: Waker) -> Option<Instant> {
         let mut waker = Some(waker);
         let until = self.update(|state| {
-            state.collect(&self.shards);
             let until = if state.settle(self.outside()) { 0 } else { state.next_time() };
             state.timer.sleep(number, until, &mut waker).then_some(until)
         });

@@ -6,12 +6,15 @@ use std::task::Waker;
 use slab::Slab;
 
 use super::calls::{Calls, Subject};
+use super::local::THREADS;
 use super::scope::{Holder, HolderName};
-use super::shard::{MOST_UNKNOWN, Shards};
+use super::stripe::{Fold, Stripes};
 use super::switches::Switches;
 use super::timer::{Errand, Timer};
 use crate::config::IssConfig;
-use crate::engine::{Arrival, Beside, Call, Ending, Engine, GroupId, Notice, Parent, Refusal, Report, Slot};
+use crate::engine::{
+    Arrival, Beside, Call, Ending, Engine, GroupId, Notice, Parent, Refusal, Report, RouteId, Slot,
+};
 use crate::events::{CallRecord, Hub};
 use crate::jobs::Jobs;
 use crate::snapshot::{Levels, Snapshot};
@@ -20,8 +23,6 @@ use crate::words::{MILLISECOND, NEVER, Nanos, Outcome};
 
 /// The most waiters, jobs and readers that one turn of the lock answers.
 const STEPS_PER_TURN: usize = 32;
-/// An idle thread's shard is at most this far behind when a decision is made.
-const COLLECT_EVERY: Nanos = 10 * MILLISECOND;
 const OVERLOAD_STEP: Nanos = 50 * MILLISECOND;
 
 /// Foreign code that is due to run, which it may only do after unlocking.
@@ -35,7 +36,7 @@ pub(super) enum Effect {
 /// The parts of the runtime that are outside the lock, and that a change of state must reach.
 #[derive(Clone, Copy)]
 pub(super) struct Outside<'a> {
-    pub(super) shards: &'a Shards,
+    pub(super) stripes: &'a Stripes,
     pub(super) switches: &'a Switches,
     pub(super) telemetry: &'a Telemetry,
 }
@@ -52,10 +53,12 @@ pub(super) struct State {
     effects: VecDeque<Effect>,
     /// The engine's notices, while they are being read.
     notices: Vec<Notice>,
-    layer_is_free: bool,
-    /// A switch has been turned off, so a shard may hold what a waiter depends on.
-    must_collect: bool,
-    collected_at: Nanos,
+    /// The calls that each stripe was last allowed.
+    room_for_counted: usize,
+    /// The keys of the routes whose cells are to close, and a list to reuse in each fold.
+    closing: Vec<u64>,
+    keys: Vec<u64>,
+    last_fold: Nanos,
     groups: u32,
     overloaded_until: Nanos,
 }
@@ -71,9 +74,10 @@ impl State {
             drains: Slab::new(),
             effects: VecDeque::with_capacity(STEPS_PER_TURN),
             notices: Vec::new(),
-            layer_is_free: false,
-            must_collect: false,
-            collected_at: 0,
+            room_for_counted: 0,
+            closing: Vec::new(),
+            keys: Vec::with_capacity(64),
+            last_fold: 0,
             groups: 0,
             overloaded_until: 0,
         }
@@ -118,15 +122,45 @@ impl State {
         self.effects.extend(self.timer.come_here().map(Effect::Timer));
     }
 
-    pub(super) fn collect(&mut self, shards: &Shards) {
-        (self.must_collect, self.collected_at) = (false, self.engine.now());
-        shards.collect(&mut self.engine);
+    /// Tells the engine of every call in a cell, and tells whether any has begun since the last sweep.
+    pub(super) fn fold_all(&mut self, stripes: &Stripes) -> bool {
+        let mut is_busy = false;
+        for stripe in stripes.iter() {
+            is_busy |= stripe.fold(&mut self.engine, &mut self.keys, self.last_fold);
+        }
+        is_busy
     }
 
-    pub(super) fn collect_if_stale(&mut self, shards: &Shards) {
-        if self.layer_is_free && self.engine.now() - self.collected_at >= COLLECT_EVERY {
-            self.collect(shards);
+    /// Brings the engine up to date with a route's cells: this thread's, and the others' if they are due or `is_urgent`.
+    pub(super) fn fold_route(
+        &mut self,
+        stripes: &Stripes,
+        thread: usize,
+        route: RouteId,
+        fold: Fold,
+        is_urgent: bool,
+    ) {
+        let Some(key) = self.engine.counted_key(route) else { return };
+        if self.engine.take_fold_of(route) || is_urgent {
+            stripes.iter().for_each(|stripe| stripe.fold_route(&mut self.engine, key, fold));
+        } else {
+            stripes.get(thread).fold_route(&mut self.engine, key, fold);
         }
+    }
+
+    /// Sweeps if that is due, with every call counted. While calls come, the next sweep follows.
+    fn advance(&mut self, stripes: &Stripes) {
+        if !self.engine.sweep_is_due() {
+            return self.engine.advance();
+        }
+        self.engine.set_threads(stripes.iter().count());
+        let is_busy = self.fold_all(stripes);
+        self.last_fold = self.engine.now();
+        self.engine.advance();
+        if is_busy {
+            self.engine.note_activity();
+        }
+        stripes.iter().for_each(|stripe| stripe.renew(&mut self.engine));
     }
 
     /// Asks the engine about a new call, whose key it fills in.
@@ -170,26 +204,36 @@ impl State {
         Parent { slot, is_elsewhere: holder.is_carried }
     }
 
-    /// Ends a call that ran, and gives its group.
-    pub(super) fn finish(&mut self, key: usize, ending: &Ending) -> Option<GroupId> {
-        let (slot, subject) = self.calls.close(key)?;
-        let group = self.engine.finish(&slot, ending, self.engine.now());
-        self.record(&slot, subject, ending.outcome, group);
+    /// Ends a call that ran, and gives its group. It has a `subject` if it is being recorded.
+    pub(super) fn finish(
+        &mut self,
+        slot: &Slot,
+        subject: Option<Subject>,
+        ending: &Ending,
+        thread: usize,
+        outside: Outside<'_>,
+    ) -> Option<GroupId> {
+        // A call that is given up is a sign of a hang only if no thread has had an answer.
+        let is_unanswered = matches!(ending.outcome, Outcome::Cancelled | Outcome::Overload);
+        self.fold_route(outside.stripes, thread, slot.route(), Fold::Ended, is_unanswered);
+        let group = self.engine.finish(slot, ending, self.engine.now());
+        self.record(slot, subject, ending.outcome, group);
+        // Its place in the route's allowance is free again.
+        self.fold_route(outside.stripes, thread, slot.route(), Fold::Ended, false);
         group
     }
 
     /// Ends a call whose inner service was not ready in time.
-    pub(super) fn give_up(&mut self, key: usize) -> Option<Refusal> {
-        let (slot, subject) = self.calls.close(key)?;
-        let refusal = self.engine.give_up(&slot);
-        self.record(&slot, subject, Outcome::Cancelled, refusal.group);
-        Some(refusal)
+    pub(super) fn give_up(&mut self, slot: &Slot, subject: Option<Subject>) -> Refusal {
+        let refusal = self.engine.give_up(slot);
+        self.record(slot, subject, Outcome::Cancelled, refusal.group);
+        refusal
     }
 
     /// Does a bounded part of all that follows from a change. Returns `true` if there is more to do.
     pub(super) fn settle(&mut self, outside: Outside<'_>) -> bool {
         self.tell_engine();
-        self.engine.advance();
+        self.advance(outside.stripes);
         let is_busy = (0..STEPS_PER_TURN).all(|_| self.step(outside));
         let (now, is_drained) = (self.engine.now(), self.is_drained());
         // In steps, so that a flood of refusals does not keep writing beside what every call reads.
@@ -232,9 +276,8 @@ impl State {
                     self.effects.extend(self.calls.answer(key, answer, is_recorded).map(Effect::Wake));
                     continue;
                 }
-                Notice::RouteFree(route, key) => {
-                    outside.switches.set_route_free(route, key);
-                    self.must_collect |= key.is_none();
+                Notice::CloseCells(key) => {
+                    self.closing.push(key);
                     continue;
                 }
                 Notice::Threshold(cause) => Signal::Decided(cause),
@@ -254,19 +297,15 @@ impl State {
         }
     }
 
-    /// Collects the shards, starts a job or answers a waiter. Returns `false` if nothing was to be done.
+    /// Closes cells, starts a job or answers a waiter. Returns `false` if nothing was to be done.
     fn step(&mut self, outside: Outside<'_>) -> bool {
         self.read_notices(outside);
         self.tell_engine();
-        let is_free = !self.events.is_recording()
-            && self.jobs.waiting() == 0
-            && self.engine.has_room_unasked(MOST_UNKNOWN);
-        if std::mem::replace(&mut self.layer_is_free, is_free) != is_free {
-            outside.switches.set_layer_free(is_free);
-            self.must_collect |= !is_free;
-        }
-        if self.must_collect {
-            self.collect(outside.shards);
+        let room = self.engine.room_for_counted(THREADS);
+        if std::mem::replace(&mut self.room_for_counted, room) > room {
+            self.fold_all(outside.stripes);
+        } else if let Some(key) = self.closing.pop() {
+            outside.stripes.iter().for_each(|stripe| stripe.fold_route(&mut self.engine, key, Fold::All));
         } else if let Some(waker) = self.jobs.start_next(&mut self.engine) {
             self.effects.extend(waker.map(Effect::Wake));
         } else if !self.engine.dispatch_one() {
@@ -279,8 +318,11 @@ impl State {
 
     #[inline]
     fn tell_engine(&mut self) {
-        self.engine.traffic.beside =
-            Beside { job_slots: self.jobs.slots(), listener_presses: self.events.under_pressure() };
+        self.engine.traffic.beside = Beside {
+            job_slots: self.jobs.slots(),
+            listener_presses: self.events.under_pressure(),
+            needs_every_call: self.events.is_recording() || self.jobs.waiting() > 0,
+        };
     }
 
     fn record(&mut self, slot: &Slot, subject: Option<Subject>, outcome: Outcome, group: Option<GroupId>) {

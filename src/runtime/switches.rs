@@ -4,16 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::sync::{AtomicBool, AtomicU64};
 use crate::config::IssConfig;
-use crate::engine::{MOST_ROUTES, Resolved, RouteId};
 use crate::words::Nanos;
 
-/// Relaxed loads are enough. Whoever turns a switch off then locks each shard, and a shard's calls
-/// read the switches under its lock.
 #[derive(Debug)]
 pub(super) struct Switches {
-    layer_is_free: AtomicBool,
-    /// Each route's key while its calls need no decision, and otherwise zero.
-    free_routes: Box<[AtomicU64]>,
     has_rules: AtomicBool,
     is_client: AtomicBool,
     is_shadow: AtomicBool,
@@ -23,11 +17,7 @@ pub(super) struct Switches {
 
 impl Switches {
     pub(super) fn new(config: &IssConfig) -> Self {
-        // loom keeps a history for each atomic, and its models have few routes.
-        let routes = if cfg!(test) { 4 } else { MOST_ROUTES };
         Self {
-            layer_is_free: AtomicBool::new(false),
-            free_routes: (0..routes).map(|_| AtomicU64::new(0)).collect(),
             has_rules: AtomicBool::new(config.has_rules()),
             is_shadow: AtomicBool::new(config.shadow),
             is_client: AtomicBool::new(config.client),
@@ -41,21 +31,6 @@ impl Switches {
         self.is_shadow.store(config.shadow, Relaxed);
         self.is_client.store(config.client, Relaxed);
         self.reports_load.store(config.load_report, Relaxed);
-    }
-
-    /// Whether a call of this route needs no decision.
-    #[inline]
-    pub(super) fn is_free(&self, resolved: &Resolved) -> bool {
-        let key = self.free_routes.get(usize::from(resolved.route.0));
-        self.layer_is_free.load(Relaxed) && key.is_some_and(|key| key.load(Relaxed) == resolved.key)
-    }
-
-    pub(super) fn set_layer_free(&self, is_free: bool) {
-        self.layer_is_free.store(is_free, Relaxed);
-    }
-
-    pub(super) fn set_route_free(&self, route: RouteId, key: Option<u64>) {
-        self.free_routes.get(usize::from(route.0)).inspect(|word| word.store(key.unwrap_or(0), Relaxed));
     }
 
     pub(super) fn set_overloaded_until(&self, until: Nanos) {

@@ -4,13 +4,13 @@ use std::sync::PoisonError;
 #[cfg(not(test))]
 pub(super) use std::sync::{
     Mutex, MutexGuard,
-    atomic::{AtomicBool, AtomicU64},
+    atomic::{AtomicBool, AtomicU64, AtomicUsize},
 };
 
 #[cfg(test)]
 pub(super) use loom::sync::{
     Mutex, MutexGuard,
-    atomic::{AtomicBool, AtomicU64},
+    atomic::{AtomicBool, AtomicU64, AtomicUsize},
 };
 
 /// Nothing panics under these locks, so what a poisoned one guards is still whole.

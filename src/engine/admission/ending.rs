@@ -4,7 +4,6 @@ use super::Engine;
 use crate::engine::call::{Call, Ending, Refusal, Slot};
 use crate::engine::ids::{GroupId, LimitId, RouteId};
 use crate::engine::party::{Party, Role};
-use crate::mechanisms::Sums;
 use crate::words::{Nanos, Outcome, Reason, Rejection, SECOND};
 
 impl Engine {
@@ -15,11 +14,6 @@ impl Engine {
             self.traffic.ledger.ended(group, ending);
         }
         group
-    }
-
-    /// Ends successes of a free route, which teach nothing.
-    pub(crate) fn succeeded(&mut self, slot: &Slot, successes: Sums) {
-        self.traffic.count_successes(slot, successes, self.queue.len());
     }
 
     /// Ends a call whose inner service was not ready in time. It counts as refused.

@@ -13,9 +13,15 @@ impl Engine {
         }
     }
 
-    pub(crate) fn load_report(&self) -> LoadReport {
+    fn levels_with(&self, counted: usize) -> Levels {
+        let levels = self.levels();
+        Levels { in_flight: levels.in_flight + counted, ..levels }
+    }
+
+    /// `counted` calls run besides those that it knows of.
+    pub(crate) fn load_report(&self, counted: usize) -> LoadReport {
         let gates = self.traffic.gates();
-        let (levels, failing) = (gates.fullest(self.levels()), self.traffic.ledger.failing());
+        let (levels, failing) = (gates.fullest(self.levels_with(counted)), self.traffic.ledger.failing());
         // A flood of quick calls lowers the mean, and must not make the replica look stronger.
         let calm_time = self.traffic.ledger.calm_time().filter(|_| !gates.bottlenecks.is_empty());
         LoadReport {
@@ -27,11 +33,11 @@ impl Engine {
     }
 
     /// For a balancer that picks the lower of two.
-    pub(crate) fn load(&self) -> f64 {
+    pub(crate) fn load(&self, counted: usize) -> f64 {
         const PAUSED: f64 = 1_000.0;
         let gates = self.traffic.gates();
         // The free routes' room grows with their traffic, and says nothing of what they could bear.
-        let layer = Levels { threshold: gates.layer.threshold(), ..self.levels() };
+        let layer = Levels { threshold: gates.layer.threshold(), ..self.levels_with(counted) };
         let mut routes = gates.bottlenecks.iter().filter_map(|(_, bottleneck)| bottleneck.lone_route());
         let is_paused = routes.any(|id| gates.routes.get(id).paused_until(gates.now).is_some());
         let load = gates.fullest(layer).utilization() + if is_paused { PAUSED } else { 0.0 };

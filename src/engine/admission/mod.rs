@@ -1,6 +1,7 @@
 //! Who gets in: new calls and waiters.
 
 mod arrival;
+mod counted;
 mod ending;
 mod figures;
 mod hint;
@@ -16,7 +17,7 @@ pub(crate) use self::nested::Parent;
 use super::admission::hint::Hints;
 use super::admission::shadow::Shadow;
 use super::call::Slot;
-use super::ids::{RouteId, TenantId};
+use super::ids::RouteId;
 use super::patience::News;
 use super::queue::{Queue, Waiter};
 use super::traffic::Traffic;
@@ -39,6 +40,8 @@ pub(crate) struct Engine {
     arrivals: u64,
     /// The nested calls that run. One can outlive its parent.
     nested: usize,
+    /// The threads that have cells.
+    threads: u32,
 }
 
 impl Engine {
@@ -54,6 +57,7 @@ impl Engine {
             sweep_at: NEVER,
             arrivals: 0,
             nested: 0,
+            threads: 1,
         }
     }
 
@@ -70,17 +74,6 @@ impl Engine {
 
     pub(crate) fn force_overload(&mut self, is_forced: bool) {
         self.is_forced = is_forced;
-    }
-
-    /// Notes the tenant of a call that began without asking.
-    pub(crate) fn served_at_once(&mut self, tenant: TenantId) {
-        self.queue.served_at_once(tenant);
-    }
-
-    /// Follows a batch of such calls.
-    pub(crate) fn handed_in(&mut self) {
-        self.traffic.brake_if_due();
-        self.note_activity();
     }
 
     /// Does what the time calls for, short of answering waiters.
@@ -119,8 +112,9 @@ impl Engine {
         }
     }
 
+    /// Sees to it that a sweep follows.
     #[inline]
-    fn note_activity(&mut self) {
+    pub(crate) fn note_activity(&mut self) {
         self.sweep_at = self.sweep_at.min(self.traffic.now.saturating_add(SWEEP_EVERY));
     }
 }

@@ -7,9 +7,7 @@ use crate::config::IssConfig;
 use crate::engine::call::Slot;
 use crate::engine::ids::{GroupId, RouteId};
 use crate::engine::party::Party;
-use crate::engine::routes::Parameters;
-use crate::engine::stated::Load;
-use crate::words::{NEVER, Nanos, Priority};
+use crate::words::{NEVER, Nanos};
 
 impl Engine {
     #[inline]
@@ -20,10 +18,6 @@ impl Engine {
     #[inline]
     pub(crate) fn config(&self) -> &IssConfig {
         self.traffic.gates().config
-    }
-
-    pub(crate) fn parameters(&self) -> &Arc<Parameters> {
-        self.traffic.gates().routes.parameters()
     }
 
     pub(crate) fn group_name(&self, group: GroupId) -> Option<&Arc<str>> {
@@ -55,39 +49,19 @@ impl Engine {
         if lasts { NEVER } else { self.traffic.shedding_until }
     }
 
-    /// Until when a call may wait for the inner service to be ready.
-    pub(crate) fn ready_by(&self, slot: &Slot) -> Nanos {
-        let max_wait = self.traffic.gates().max_wait(&slot.party);
+    /// Until when a call may wait for the inner service to be ready. One that began in a cell has no slot.
+    pub(crate) fn ready_by(&self, slot: Option<&Slot>, started: Nanos) -> Nanos {
+        let (party, arrived, deadline) =
+            slot.map_or((Party::default(), started, NEVER), |slot| (slot.party, slot.arrived, slot.deadline));
+        let max_wait = self.traffic.gates().max_wait(&party);
         // A call that went in at the end of its wait still needs a moment.
-        let from = if slot.started - slot.arrived < max_wait { slot.arrived } else { slot.started };
-        if self.config().shadow { NEVER } else { from.saturating_add(max_wait).min(slot.deadline) }
-    }
-
-    /// The calls of a free route that may be only counted after each that it learns from.
-    pub(crate) fn sample_gap(&self, route: RouteId) -> u32 {
-        self.traffic.gates().routes.get(route).sample_gap(self.now())
+        let from = if started - arrived < max_wait { arrived } else { started };
+        if self.config().shadow { NEVER } else { from.saturating_add(max_wait).min(deadline) }
     }
 
     /// Whether no call runs or waits, and no job runs.
     pub(crate) fn is_idle(&self) -> bool {
         self.traffic.gates().running() + self.nested + self.queue.len() == 0
-    }
-
-    /// Whether this many more calls of free routes could begin with nothing to decide.
-    pub(crate) fn has_room_unasked(&self, calls: usize) -> bool {
-        let gates = self.traffic.gates();
-        !self.is_draining
-            && !self.is_forced
-            && gates.layer.lets_pass(gates.now, calls)
-            && gates
-                .signals
-                .bar(
-                    gates.now,
-                    Load { running: gates.running() + calls, begun: gates.begun + calls as u64 },
-                    Priority::Low,
-                )
-                .is_none()
-            && gates.running() + calls <= gates.layer.threshold().min(gates.layer.ceiling())
     }
 
     /// When the engine next needs the time.

@@ -45,6 +45,8 @@ impl Bypass {
         // Under a surge it refuses what the surge has added, and not what was answered before.
         let worth =
             if share > MOST && !demand.surges { share } else { CAUTION * self.prompt_work / self.began };
-        self.forbids_a_cut = share < 1.0 && worth > let_in * if self.forbids_a_cut { RELENTS } else { 1.0 };
+        self.forbids_a_cut = !now.has_no_bypass()
+            && share < 1.0
+            && worth > let_in * if self.forbids_a_cut { RELENTS } else { 1.0 };
     }
 }

@@ -190,7 +190,9 @@ impl Holding {
         } else {
             let work = self.most(now, |reading| reading.work);
             self.baseline = now.latency();
-            Some((self.target(threshold) * work, Cause::Baseline))
+            // Far beyond the levels that have been read, a wrong baseline would cost callers.
+            let known = self.most(now, |reading| reading.calls).max(FAR * threshold);
+            Some((known.min(self.target(threshold) * work), Cause::Baseline))
         }
     }
 

@@ -1,5 +1,6 @@
 //! Which routes share a queue. A queue delays all of its calls alike, so it goes by their delays.
 
+use crate::engine::ids::RouteId;
 use crate::engine::routes::{Answer, Latencies};
 use crate::words::{MILLISECOND, Nanos, SECOND};
 
@@ -72,6 +73,8 @@ pub(super) struct Member {
     unqueued: f64,
     weights: f64,
     witnessed: u32,
+    /// The route whose delay that was, if it was in another bottleneck. The record counts once they share one.
+    pub(super) witness: Option<RouteId>,
     is_delayed: bool,
     /// How long it has shown another bottleneck's delay, less how long it has not.
     alike_for: Nanos,
@@ -96,16 +99,36 @@ impl Member {
         self.answers = kept * self.answers + 1.0;
         self.own = kept * self.own + answer.latency;
         self.others = kept * self.others + others;
-        // The shorter the queue, the more exactly an answer shows the route's own part.
-        let weight = if others > 0.0 { (answer.latency + others).powi(-2) } else { 0.0 };
-        self.unqueued = kept * self.unqueued + weight * (answer.latency - others);
-        self.weights = kept * self.weights + weight;
-        self.witnessed = self.witnessed.saturating_add((weight > 0.0).into());
+        self.unqueued *= kept;
+        self.weights *= kept;
+        self.compare(answer, others);
         self.is_delayed |=
             route.is_late() || self.own / self.answers - route.usual() > SURE * route.error_of(self.answers);
         // No one answer is enough.
         let step = elapsed.min(ALIKE_FOR / 4);
         self.alike_for = if is_alike { self.alike_for + step } else { self.alike_for.saturating_sub(step) };
+    }
+
+    /// Takes in an answer beside the delay that other routes have now.
+    pub(super) fn compare(&mut self, answer: &Answer, others: f64) {
+        if others > 0.0 {
+            // The shorter the queue, the more exactly an answer shows the route's own part.
+            let weight = (answer.latency + others).powi(-2);
+            self.unqueued += weight * (answer.latency - others);
+            self.weights += weight;
+            self.witnessed = self.witnessed.saturating_add(1);
+        }
+    }
+
+    /// Keeps what an `earlier` record has shown of the route's own part.
+    pub(super) fn inherit(&mut self, earlier: &Self) {
+        *self = Self {
+            unqueued: earlier.unqueued,
+            weights: earlier.weights,
+            witnessed: earlier.witnessed,
+            witness: earlier.witness,
+            ..*self
+        };
     }
 
     /// What its calls take apart from the queue that the others show.
@@ -134,6 +157,7 @@ impl Member {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::ids::RouteId;
     use crate::engine::routes::Ended;
 
     /// A route that usually takes `usual_ms`, and has just taken `present_ms` a hundred times, 10 ms apart.

@@ -48,6 +48,7 @@ struct Sums {
     given_up: f64,
     variance: f64,
     taken: f64,
+    least: Option<f64>,
     taken_squared: f64,
     spread: Spread,
 }
@@ -112,6 +113,7 @@ impl Sums {
                 (self.successes, self.succeeded) = (self.successes + 1.0, self.succeeded + usual);
                 (self.taken, self.taken_squared) =
                     (self.taken + latency, self.taken_squared + latency * latency);
+                self.least = Some(self.least.unwrap_or(f64::MAX).min(latency / usual));
                 let lateness = latency / usual / (1.0 + 2.0 * deviation);
                 if lateness > 1.0 {
                     self.spread.late += 1.0;
@@ -139,6 +141,7 @@ impl Sums {
             work: (all - 0.9 * self.given_up) / self.span,
             error: (self.variance.sqrt() / all).max(unevenness / 1.5).hypot(edges),
             taken: self.taken / self.succeeded.max(1.0),
+            least: self.least.unwrap_or(0.0),
             given_up: self.given_up / all,
             is_reached: self.full_time > 0.0,
             binds: self.full_time > self.span / 4.0,

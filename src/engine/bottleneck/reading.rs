@@ -8,6 +8,8 @@ pub(super) const SURE: f64 = 1.5;
 pub(super) const APART: f64 = 1.65;
 /// The share of the calls that counts as many: to be on time, or to be given up.
 const MANY: f64 = 0.3;
+/// Where fewer of the callers stay, a cut may only have been too shallow to keep more.
+const SOME: f64 = 0.25;
 /// The share that counts as hardly any, and the lateness at which late calls stand apart.
 const FEW: f64 = 0.1;
 const SPLIT: f64 = 4.0;
@@ -25,6 +27,8 @@ pub(super) struct Reading {
     pub(super) error: f64,
     /// The latency of the calls that succeeded.
     pub(super) taken: f64,
+    /// That of the quickest of them.
+    pub(super) least: f64,
     /// The shares of the latest successes that were on time, and of the work whose callers gave up.
     pub(super) on_time: f64,
     pub(super) given_up: f64,
@@ -67,6 +71,8 @@ pub(super) struct Demand {
     pub(super) surges: bool,
     /// Demand has risen threefold, and a route whose own is as before has the same delay as the others.
     pub(super) delays_a_bystander: bool,
+    /// One route asks for far more than before, since its own calls have become slow.
+    pub(super) has_slowed_route: bool,
     pub(super) is_shed: bool,
 }
 
@@ -90,6 +96,16 @@ impl Reading {
         self.on_time < MANY
     }
 
+    /// Whether even the quickest call took twice as long as usual.
+    pub(super) fn delays_all(&self) -> bool {
+        self.least > 2.0
+    }
+
+    /// Whether it took so long that no call can have passed a queue by.
+    pub(super) fn has_no_bypass(&self) -> bool {
+        self.least > SPLIT
+    }
+
     pub(super) fn is_mostly_on_time(&self) -> bool {
         self.on_time > 1.0 - MANY
     }
@@ -100,7 +116,7 @@ impl Reading {
     }
 
     pub(super) fn keeps_many_callers(&self) -> bool {
-        self.given_up < 1.0 - MANY
+        self.given_up < 1.0 - SOME
     }
 
     pub(super) fn keeps_callers(&self) -> bool {

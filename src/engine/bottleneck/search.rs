@@ -6,6 +6,9 @@ use crate::words::MILLISECOND;
 
 /// From calls that already take this long, and this many usual latencies, a step up would lose their callers.
 const SLOW: (f64, f64) = (500.0 * MILLISECOND as f64, 3.0);
+/// The quickest call shows a queue by itself once the calls have grown by this factor, and it takes this many usual latencies.
+const GROWTH: f64 = 2.0;
+const LONG_WAIT: f64 = 8.0;
 
 /// What a reading leads to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +28,8 @@ pub(super) struct Search {
     levels: Vec<Reading>,
     pub(super) bypass: Bypass,
     halved_from: Option<Reading>,
+    /// The reading of the fewest calls in which all were delayed.
+    first: Option<Reading>,
     /// Whether a step of slow calls has shown no queue. They have waited long enough for that one.
     pub(super) has_tried: bool,
     /// Whether the last step brought no more work, while some calls were far later than the rest.
@@ -38,6 +43,11 @@ impl Search {
     pub(super) fn after(refuted_by: &Reading) -> Self {
         let lost_anyway = if refuted_by.keeps_callers() { 0.0 } else { refuted_by.given_up.midpoint(1.0) };
         Self { lost_anyway, ..Self::default() }
+    }
+
+    /// The calls of another route have joined, so that their number no longer compares.
+    pub(super) fn widen(&mut self) {
+        self.first = None;
     }
 
     /// The readings of more calls than this.
@@ -58,6 +68,14 @@ impl Search {
                 .find(|lower| is_flat(lower, &now, demand.surges, demand.surges && lower.turnover < SLOW.0))
                 .map(|lower| lower.calls),
         };
+        let flat = flat.or_else(|| {
+            self.first
+                .filter(|first| (demand.surges || demand.has_slowed_route) && waits_in_step(first, &now))
+                .map(|first| first.calls)
+        });
+        if self.first.is_none_or(|first| now.calls < first.calls || !first.delays_all()) {
+            self.first = Some(now);
+        }
         let is_deserted = now.loses_callers_beyond(self.lost_anyway) && (now.is_all_late() || self.was_flat);
         let spills_over = demand.delays_a_bystander && now.is_all_late() && now.latency() > SLOW.1;
         match flat {
@@ -74,7 +92,10 @@ impl Search {
         if step == Step::Halve {
             self.halved_from = Some(now);
         } else if now.binds {
-            self.has_tried |= now.turnover > SLOW.0 && !self.levels.is_empty();
+            // A step after which calls take longer has not shown that, however rough its work is.
+            let has_risen = |lower: &Reading| demand.surges && takes_longer(lower, &now);
+            self.has_tried |=
+                now.turnover > SLOW.0 && self.levels.first().is_some_and(|lower| !has_risen(lower));
             self.was_flat = flat.is_some() && now.spread.is_split();
             self.levels.pop_if(|last| 1.2 * last.calls > now.calls);
             keep(&mut self.levels, now);
@@ -106,17 +127,38 @@ impl Search {
 /// In a slower service the work lags the calls too, but its latency does not rise with them. That is
 /// excused under a surge, since a service that thrashes would not finish the calls that show it.
 fn is_flat(lower: &Reading, now: &Reading, surges: bool, is_excused: bool) -> bool {
-    let takes_longer = lower.taken > 0.0 && (now.taken / lower.taken).powi(2) > now.calls / lower.calls;
     let errors = if surges { 0.6 * SURE } else { SURE };
-    (is_excused || now.binds && takes_longer) && now.follows(lower, errors).is_some_and(|power| power < FLAT)
+    (is_excused || now.binds && takes_longer(lower, now))
+        && now.follows(lower, errors).is_some_and(|power| power < FLAT)
+}
+
+/// Whether even the quickest call has come to take far longer, in step with the calls in flight. Unlike
+/// the work, that does not depend on which kinds of call happened to end.
+fn waits_in_step(lower: &Reading, now: &Reading) -> bool {
+    let growth = now.calls / lower.calls;
+    lower.delays_all()
+        && growth > GROWTH
+        && now.least > LONG_WAIT
+        && now.least / lower.least > growth.powf(1.0 - FLAT)
+}
+
+/// Whether the latency has risen by more than the root of the calls in flight.
+fn takes_longer(lower: &Reading, now: &Reading) -> bool {
+    lower.taken > 0.0 && (now.taken / lower.taken).powi(2) > now.calls / lower.calls
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const BACKLOG: Demand =
-        Demand { waiting: 1_000, rate: 0.0, surges: false, delays_a_bystander: false, is_shed: false };
+    const BACKLOG: Demand = Demand {
+        waiting: 1_000,
+        rate: 0.0,
+        surges: false,
+        delays_a_bystander: false,
+        has_slowed_route: false,
+        is_shed: false,
+    };
 
     fn last_step(readings: &[Reading], demand: Demand) -> Step {
         let mut search = Search::default();

@@ -222,10 +222,19 @@ impl Bottlenecks {
             |(other, _): &_| own.is_none() || own != Some(*other) && rank(Some(*other)) < rank(own);
         let others = self.iter().take(if may_move { MOST_COMPARED } else { 0 });
         let alike = others.filter(comes_first).find(takes_it).map(|(other, _)| other);
+        if may_move {
+            self.compare_with_others(id, answer, routes);
+        }
         let pace = self.get(own).map_or(0, Bottleneck::usual_latency);
         let record = self.get_mut(own).and_then(|own| own.record(now, id, answer, routes, alike.is_some()));
         if let Some(other) = alike.filter(|_| record.is_none_or(|record| record.belongs_elsewhere())) {
             self.join(now, id, other, true, routes);
+            let is_there = |witness| routes.get(witness).bottleneck() == Some(other);
+            if let Some(record) = record.filter(|record| record.witness.is_some_and(is_there))
+                && let Some(member) = self.get_mut(Some(other)).and_then(|other| other.member_mut(id))
+            {
+                member.inherit(&record);
+            }
         } else if record.is_some_and(|record| record.is_apart(route.latencies(), pace as f64))
             && !route.piles_up()
             && !is_in_pool
@@ -233,6 +242,24 @@ impl Bottlenecks {
             self.free(now, id, routes);
         } else if let Some(own) = self.get_mut(own) {
             own.revise(now, id, routes);
+        }
+    }
+
+    /// Compares the answer of a route that is alone with another bottleneck's delay. If they turn out to share
+    /// a queue, this is when it was short enough to show what the route takes by itself.
+    fn compare_with_others(&mut self, id: RouteId, answer: &Answer, routes: &Routes) {
+        let Some(own) = self.get(routes.get(id).bottleneck()).filter(|own| own.lone_route().is_some()) else {
+            return;
+        };
+        let others = self.by_id.values().take(MOST_COMPARED).filter(|other| other.id() != own.id());
+        let delayed = others
+            .filter_map(|other| Some((other.routes().next()?, other.delay_beside(id))))
+            .find(|(_, delay)| *delay > 0.0);
+        if let Some((witness, delay)) = delayed
+            && let Some(member) = self.get_mut(routes.get(id).bottleneck()).and_then(|own| own.member_mut(id))
+            && *member.witness.get_or_insert(witness) == witness
+        {
+            member.compare(answer, delay);
         }
     }
 

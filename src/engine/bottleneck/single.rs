@@ -260,6 +260,10 @@ impl Bottleneck {
         );
     }
 
+    pub(super) fn member_mut(&mut self, id: RouteId) -> Option<&mut Member> {
+        self.members.get_mut(&id)
+    }
+
     /// Adds a success to its route's record. `is_alike` says that it shows another bottleneck's delay.
     pub(super) fn record(
         &mut self,
@@ -301,6 +305,7 @@ impl Bottleneck {
                 rate: self.sum(routes, |route| route.rates().offered()),
                 surges: self.surges(routes),
                 delays_a_bystander: self.delays_a_bystander(routes),
+                has_slowed_route: self.has_slowed_member(routes),
                 is_shed,
             };
             self.threshold.as_mut()?.read(self.last_reading, &demand)
@@ -320,20 +325,38 @@ impl Bottleneck {
             && self.routes().any(|id| !routes.get(id).surges() && is_delayed(id))
     }
 
+    /// What a member's calls take apart from the queue that the others show.
+    fn own_latency(&self, id: RouteId) -> Option<f64> {
+        let has_joined =
+            |member: &&Member| member.witness.is_none_or(|other| self.members.contains_key(&other));
+        self.members.get(&id).filter(has_joined)?.own_latency()
+    }
+
+    /// Whether a member's calls take far longer than the others' delay explains.
+    fn has_slowed_member(&self, routes: &Routes) -> bool {
+        self.routes().any(|id| self.own_latency(id) > Some(2.0 * SLOWED * routes.get(id).latencies().usual()))
+    }
+
     /// Corrects a member's usual latency to what its calls take beyond the others' delay, where that is
     /// far more, or far less than a guess. Otherwise a quick route would be taken for the flood.
     pub(super) fn revise(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
         let route = routes.get(id).latencies();
         let own = match self.size() {
             Some(_) => route.is_late().then(|| route.usual() + route.delay() - self.delay_beside(id)),
-            None => self.members.get(&id).and_then(Member::own_latency),
+            None => self.own_latency(id),
         };
-        let usual = match own {
+        let usual = match (own, routes.get(id).was_usual()) {
             // On a shared processor a slow route's delay is the longer too, and a surge explains that.
-            Some(own) if own > SLOWED * route.usual() => {
-                (self.size().is_some() || self.has_queue() && !self.surges(routes)).then_some(own)
+            // Slower routes show a new delay only later, which must not pass for this one's own.
+            (Some(own), _) if own > SLOWED * route.usual() => {
+                let is_plain = self.has_queue() && !self.surges(routes) && own > SLOWED * self.survey.usual;
+                (self.size().is_some() || is_plain).then_some(own)
             }
-            Some(own) if route.is_guess() => {
+            // It may only have shown the queue sooner than the route that made it.
+            (Some(own), Some(before)) if self.size().is_none() => {
+                Some(own.max(before)).filter(|own| SLOWED * own < route.usual())
+            }
+            (Some(own), _) if route.is_guess() => {
                 let sure =
                     self.routes().map(|id| routes.get(id).latencies()).filter(|route| !route.is_guess());
                 let least = sure.map(Latencies::usual).fold(f64::INFINITY, f64::min) / QUICKEST;

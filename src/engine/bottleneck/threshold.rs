@@ -52,10 +52,10 @@ impl Threshold {
 
     /// Makes room for the calls of a route that joins.
     pub(super) fn widen(&mut self, calls: usize) {
-        if let State::Holding(holding) = &mut self.state
-            && calls as f64 > self.calls / 10.0
-        {
-            holding.forget();
+        match &mut self.state {
+            _ if calls as f64 <= self.calls / 10.0 => {}
+            State::Holding(holding) => holding.forget(),
+            State::Searching(search) => search.widen(),
         }
         self.calls += calls as f64;
     }
@@ -116,8 +116,14 @@ impl Threshold {
 mod tests {
     use super::*;
 
-    const WAITING: Demand =
-        Demand { waiting: 100_000, rate: 0.0, surges: false, delays_a_bystander: false, is_shed: false };
+    const WAITING: Demand = Demand {
+        waiting: 100_000,
+        rate: 0.0,
+        surges: false,
+        delays_a_bystander: false,
+        has_slowed_route: false,
+        is_shed: false,
+    };
     const SHED: Demand = Demand { is_shed: true, ..WAITING };
 
     /// Takes readings of a pool whose calls take this multiple of their usual time. Gives the least threshold.

@@ -21,6 +21,8 @@ pub(crate) struct Beside {
     pub(crate) job_slots: usize,
     /// A lossless listener has fallen a whole cache behind.
     pub(crate) listener_presses: bool,
+    /// A listener is attached or jobs wait, so no call may be only counted.
+    pub(crate) needs_every_call: bool,
 }
 
 /// A view of all that can hold a call back, at one moment.

@@ -2,7 +2,7 @@
 //!
 //! Such a service stays quick, so latency shows nothing.
 
-use super::refusals::Refusals;
+use super::refusals::{HALF_LIFE, Refusals};
 use crate::words::{MILLISECOND, NEVER, Nanos};
 
 const SLOW_START: usize = 8;
@@ -94,13 +94,14 @@ impl Cap {
     }
 
     #[inline]
-    pub(super) fn admitted(&mut self, level: u32, calls: u32) {
-        self.refusals.admitted(level, calls);
+    pub(super) fn admitted(&mut self, level: u32) {
+        self.refusals.admitted(level, 1);
     }
 
-    /// For successes while there is no cap.
-    pub(super) fn count_successes(&mut self, calls: u32) {
-        self.refusals.ended(calls);
+    /// Takes in successes that ran beside about `level` others, while there was no cap.
+    pub(super) fn count_successes(&mut self, level: u32, calls: u32) {
+        self.refusals.admitted(level, calls.min(HALF_LIFE));
+        self.refusals.ended(calls.min(HALF_LIFE));
     }
 
     #[inline]

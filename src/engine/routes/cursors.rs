@@ -3,7 +3,7 @@
 use super::cutoff::Cutoff;
 use super::pin::Pin;
 use crate::config::{CLASSIC_CACHE_CAPACITY, CLASSIC_CACHE_SPAN, IssConfig, Policy};
-use crate::mechanisms::{BucketId, Histogram, Shape};
+use crate::mechanisms::{BucketId, Histogram, Shape, Sums};
 use crate::words::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
 
 /// A call is not given up on before this many others have ended around it, unless slots run out.
@@ -40,7 +40,10 @@ struct Overtaking(Option<(Nanos, BucketId)>);
 impl Overtaking {
     #[inline]
     fn note(&mut self, now: Nanos, bucket: BucketId, lately: Nanos) {
-        self.0 = Some((now, self.recent(now, lately).map_or(bucket, |newest| newest.max(bucket))));
+        self.0 = Some((
+            self.0.map_or(now, |(at, _)| at.max(now)),
+            self.recent(now, lately).map_or(bucket, |newest| newest.max(bucket)),
+        ));
     }
 
     #[inline]
@@ -134,9 +137,9 @@ impl Cursors {
             || self.pin.holds(now, self.held)
     }
 
-    /// Whether it is safe to hear of this many calls late.
-    pub(crate) fn has_room(&self, now: Nanos, calls: usize) -> bool {
-        self.limits.capacity >= calls && !self.under_pressure(now)
+    /// The calls that it is safe to hear of late.
+    pub(crate) fn room(&self, now: Nanos) -> usize {
+        if self.under_pressure(now) { 0 } else { self.limits.capacity }
     }
 
     pub(crate) fn trial_is_due(&self, now: Nanos) -> bool {
@@ -187,12 +190,7 @@ impl Cursors {
     ) -> bool {
         let counted = self.unpin(bucket, 1);
         if let Some(latency) = success {
-            if bucket > self.histogram.oldest_id() {
-                self.any_success.note(now, bucket, self.limits.lately);
-                if self.cutoff.is_usual(latency, usual) {
-                    self.usual_success.note(now, bucket, self.limits.lately);
-                }
-            }
+            self.note_overtaking(now, bucket, latency, usual);
             if self.cutoff.observe(latency, usual, !counted) {
                 self.fit();
             }
@@ -201,11 +199,28 @@ impl Cursors {
         counted
     }
 
-    /// Ends calls that teach nothing. Returns `false` if they had been written off.
-    pub(crate) fn release_unsampled(&mut self, bucket: BucketId, calls: usize) -> bool {
-        let counted = self.unpin(bucket, calls);
-        self.purge();
-        counted
+    /// Takes in successes that have held no cursor. The last ended `at` this time.
+    pub(crate) fn count_successes(&mut self, at: Nanos, successes: Sums, usual: Nanos) {
+        let (calls, mean) = (successes.count(), successes.mean().unwrap_or(0));
+        if self.held > 0 {
+            let bucket = self.admit(at.saturating_sub(mean), calls as usize, false);
+            self.unpin(bucket, calls as usize);
+            self.note_overtaking(at, bucket, mean, usual);
+        }
+        self.pin.count_answers(at, calls);
+        if self.cutoff.observe_many(successes) {
+            self.fit();
+        }
+    }
+
+    #[inline]
+    fn note_overtaking(&mut self, now: Nanos, bucket: BucketId, latency: Nanos, usual: Nanos) {
+        if bucket > self.histogram.oldest_id() {
+            self.any_success.note(now, bucket, self.limits.lately);
+            if self.cutoff.is_usual(latency, usual) {
+                self.usual_success.note(now, bucket, self.limits.lately);
+            }
+        }
     }
 
     /// Writes off the overdue buckets that later calls have overtaken. `short_of_slots` makes it sooner.

@@ -1,5 +1,6 @@
 //! The slow-call cutoff: how long an ordinary call can take.
 
+use crate::mechanisms::Sums;
 use crate::words::{Nanos, SECOND};
 
 /// With a step halfway up to each longer call, this leaves about one call in 200 above the mark.
@@ -47,11 +48,25 @@ impl Cutoff {
         if !self.is_usual(latency, usual) {
             return false;
         }
-        let latency = latency.max(1) as f64;
+        self.follow(latency as f64, DECAY)
+    }
+
+    /// The same for successes that were on time, and only added up.
+    pub(super) fn observe_many(&mut self, successes: Sums) -> bool {
+        let (calls, mean) = (successes.count() as f64, successes.mean().unwrap_or(0) as f64);
+        self.seen = (self.seen + calls).min(MEMORY);
+        self.mean += (mean - self.mean) * (calls / self.seen).min(1.0);
+        // About half of them were of usual length, and the slowest two deviations above the mean.
+        self.follow(mean * (1.0 + 2.0 * successes.relative_variance().sqrt()), DECAY.powf(calls / 2.0))
+    }
+
+    #[inline]
+    fn follow(&mut self, latency: f64, decay: f64) -> bool {
+        let latency = latency.max(1.0);
         self.slow_end = match self.slow_end {
             0.0 => latency,
             mark if latency > mark => (mark * latency).sqrt(),
-            mark => mark * DECAY,
+            mark => (mark * decay).max(latency),
         };
         let moved =
             self.slow_end > STEADY.end() * self.published || self.slow_end < STEADY.start() * self.published;

@@ -124,11 +124,13 @@ impl Latencies {
 
     /// Whether a caller that leaves after this long has given up, and is not merely impatient.
     pub(crate) fn is_overdue(&self, after: Nanos) -> bool {
-        if self.known > 0.0 {
-            after as f64 > self.usual * (1.0 + 2.0 * self.deviation)
-        } else {
-            after > SHORTEST_STAY
-        }
+        after > self.overdue_after()
+    }
+
+    /// Two deviations more than the usual latency.
+    #[inline]
+    pub(super) fn overdue_after(&self) -> Nanos {
+        if self.known > 0.0 { (self.usual * (1.0 + 2.0 * self.deviation)) as Nanos } else { SHORTEST_STAY }
     }
 
     /// What the end of a call that waited and ran for this long says of the route.
@@ -160,17 +162,24 @@ impl Latencies {
     #[inline]
     pub(crate) fn observe(&mut self, latency: Nanos) {
         self.latest.record(latency);
-        // Cut off, since arithmetic on subnormal numbers is slow.
-        self.leaving = (self.leaving - self.leaving / LATEST_CALLERS).max(1e-6);
-        if self.is_measured() {
-            let deviations = (latency as f64 / self.usual - 1.0) / self.deviation;
-            self.lateness = (self.lateness + deviations.min(OUTLIER) - TOLERANCE).clamp(0.0, 2.0 * LATE);
-        }
+        self.judge_lateness(latency, 1.0);
     }
 
     /// Takes in successes that were only added up.
     pub(super) fn observe_many(&mut self, successes: Sums) {
         self.latest.record_many(successes);
+        self.judge_lateness(successes.mean().unwrap_or(0), successes.count() as f64);
+    }
+
+    #[inline]
+    fn judge_lateness(&mut self, mean: Nanos, calls: f64) {
+        // Cut off, since arithmetic on subnormal numbers is slow.
+        self.leaving = (self.leaving / (1.0 + calls / (LATEST_CALLERS - 1.0))).max(1e-6);
+        if self.is_measured() {
+            let deviations = (mean as f64 / self.usual - 1.0) / self.deviation;
+            self.lateness =
+                (self.lateness + calls * (deviations.min(OUTLIER) - TOLERANCE)).clamp(0.0, 2.0 * LATE);
+        }
     }
 
     /// Takes in a caller who left. If many do, just after the others are answered, a queue has grown
@@ -199,10 +208,22 @@ impl Latencies {
     /// Takes in such a call that met no queue.
     #[inline]
     pub(super) fn learn(&mut self, latency: Nanos) {
-        // A paused clock gives calls of no length, which no ratio can be taken of.
         self.unqueued.record(latency.max(1));
+        self.refit();
+    }
+
+    /// The same for successes that were only added up.
+    pub(super) fn learn_many(&mut self, successes: Sums) {
+        self.unqueued.record_many(successes);
+        self.refit();
+    }
+
+    #[inline]
+    fn refit(&mut self) {
         let recent = self.unqueued.recent();
-        (self.usual, self.known) = (recent.mean().unwrap_or(1) as f64, recent.count() as f64);
+        // A paused clock gives calls of no length, which no ratio can be taken of.
+        self.usual = recent.mean().unwrap_or(1).max(1) as f64;
+        self.known = recent.count() as f64;
         // With a margin for what few calls cannot show.
         self.deviation = (recent.relative_variance() + 2.0 / self.known).sqrt().max(LEAST_DEVIATION);
     }

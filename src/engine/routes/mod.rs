@@ -20,6 +20,7 @@ pub(super) use books::Counts;
 pub(super) use cursors::{CacheSettings, Cursors};
 pub(super) use latencies::{Answer, Ended, Latencies};
 pub(crate) use naming::{Address, Parameters, Source};
+pub(crate) use route::{Counted, Leeway};
 pub(super) use route::{Route, SURGE};
-pub(crate) use table::MOST_ROUTES;
+pub(super) use table::MOST_ROUTES;
 pub(super) use table::Routes;

@@ -43,9 +43,20 @@ impl Pin {
         self.lift()
     }
 
+    /// Takes in answers that were only counted. The last came `at` this time.
+    pub(super) fn count_answers(&mut self, at: Nanos, answers: u64) {
+        let gap = at.saturating_sub(self.last_answer) as f64 / answers as f64;
+        self.gap += (gap - self.gap) * answers as f64 / (answers + u64::from(self.gaps)) as f64;
+        self.gaps = (u64::from(self.gaps) + answers).min(MEMORY.into()) as u32;
+        self.last_answer = self.last_answer.max(at);
+        self.last_work = self.last_answer;
+        self.given_up = 0;
+        self.since = None;
+    }
+
     /// Counts a call that was `due` and was given up. With too few answers to go by, they must have stopped for `span`.
     pub(super) fn given_up(&mut self, now: Nanos, started: Nanos, due: Nanos, span: Nanos) {
-        // Later calls have overtaken it, or a shard has handed in its counted answers ahead of it.
+        // Later calls have overtaken it.
         if due.min(now) <= self.last_answer {
             return;
         }

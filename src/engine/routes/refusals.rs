@@ -7,7 +7,7 @@
 const EXACT: u32 = 32;
 const BINS: usize = 224;
 /// All counts are halved after this many calls have ended.
-const HALF_LIFE: u32 = 512;
+pub(super) const HALF_LIFE: u32 = 512;
 /// The search for a level runs once in this many refusals.
 const SEARCH_EVERY: u32 = 4;
 /// The log-likelihood ratio by which a level must explain the refusals: chance does so once in ten million.

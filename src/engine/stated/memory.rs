@@ -18,8 +18,8 @@ const STEPS_TO_MARK: f64 = 2.0;
 const STEPS_TO_LIMIT: f64 = 3.0;
 /// The share of a larger step that each rise keeps.
 const KEPT: f64 = 0.75;
-/// A trial needs room for the last rise, or this much, since that rise may have been no call's doing.
-const TRIAL_ROOM: f64 = 0.05;
+/// A trial needs room for twice the last rise, or this much, since that rise may have been no call's doing.
+const TRIAL_ROOM: f64 = 0.08;
 
 /// The calls that run, and those that have ever begun.
 #[derive(Clone, Copy, Debug, Default)]
@@ -123,7 +123,7 @@ impl Memory {
     }
 
     fn has_room_for_a_trial(&self) -> bool {
-        self.level + self.rise.min(TRIAL_ROOM) < 1.0
+        self.level + (2.0 * self.rise).min(TRIAL_ROOM) < 1.0
     }
 
     /// Whether so many calls have begun since the last reading that they could pass the limit by themselves.

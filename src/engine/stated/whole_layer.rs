@@ -94,9 +94,13 @@ impl WholeLayer {
         matches!(self.policy, Policy::Fixed(_))
     }
 
-    /// Whether this many calls may go in without asking. Under a threshold that is not found, each one counts.
-    pub(crate) fn lets_pass(&self, now: Nanos, calls: usize) -> bool {
-        self.policy == Policy::Adaptive && self.cache().is_none_or(|cache| cache.has_room(now, calls))
+    /// The calls that may go in without asking. Under a threshold that is not found, each one counts.
+    pub(crate) fn room_unasked(&self, now: Nanos) -> usize {
+        if self.policy == Policy::Adaptive {
+            self.cache().map_or(usize::MAX, |cache| cache.room(now))
+        } else {
+            0
+        }
     }
 
     /// Whether the whole layer has a threshold or a cache of its own.

@@ -6,8 +6,7 @@ use crate::engine::ids::{GroupId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::party::{Party, Role};
 use crate::engine::patience::News;
-use crate::engine::routes::{Answer, Ended, Route};
-use crate::mechanisms::Sums;
+use crate::engine::routes::{Answer, Counted, Ended, Route};
 use crate::words::{NEVER, Nanos, Outcome, Reason, SECOND, nanos};
 
 impl Traffic {
@@ -39,8 +38,8 @@ impl Traffic {
         slot
     }
 
-    /// Counts calls that began at `started` without asking, as those of a free route may.
-    pub(crate) fn admit_free(&mut self, resolved: &Resolved, started: Nanos, calls: u32) -> Slot {
+    /// Gives cursors to calls that began without asking, as those of a healthy route may.
+    pub(crate) fn adopt(&mut self, resolved: &Resolved, started: Nanos, calls: u32) -> Slot {
         let id = self.routes.confirm(started, resolved.route, resolved.key);
         self.routes.edit(id, |route| route.arrived(calls));
         self.begin(
@@ -150,17 +149,22 @@ impl Traffic {
         }
     }
 
-    /// Ends successes of a free route that only need counting.
-    pub(crate) fn count_successes(&mut self, slot: &Slot, successes: Sums, waiting: usize) {
-        let Some(receipt) = &slot.receipt else { return };
-        let counted =
-            self.routes.edit(slot.party.route, |route| route.count_successes(self.now, receipt, successes));
-        let cache = slot.layer_bucket.zip(self.layer.cache_mut(true));
-        let counted = cache
-            .map_or(counted, |(bucket, cache)| cache.release_unsampled(bucket, successes.count() as usize));
-        let group = self.ledger.settle(slot.group, None);
-        self.ledger.succeeded(group, successes, counted);
-        (0..self.cadence.ended_directly(successes.count())).for_each(|_| self.reevaluate(waiting));
+    /// Takes in successes that were only counted.
+    pub(crate) fn fold(&mut self, resolved: &Resolved, counted: &Counted, waiting: usize) {
+        let Counted { successes, last_end, .. } = *counted;
+        let id = self.routes.confirm(last_end, resolved.route, resolved.key);
+        self.routes.edit(id, |route| route.fold(self.now, counted));
+        self.sequence += successes.count();
+        if let Some(cache) = self.layer.cache_mut(false) {
+            cache.count_successes(last_end, successes, self.ledger.service_time().estimate().unwrap_or(0));
+            cache.write_off(last_end, false);
+        }
+        let group = self.ledger.settle(resolved.group, None);
+        if self.ledger.succeeded(group, successes) {
+            self.layer.group_closed();
+        }
+        self.count_direct_calls(successes.count(), waiting);
+        self.routes.publish(self.now, id);
     }
 
     pub(crate) fn count_refused(&mut self, id: RouteId, group: Option<GroupId>, reason: Reason) {

@@ -145,16 +145,16 @@ impl Ledger {
         self.count(group, |tally| tally.ended[ending.outcome as usize] += 1);
     }
 
-    /// Counts successes that did not wait, and times them if they `counted`.
-    pub(crate) fn succeeded(&mut self, group: Option<GroupId>, successes: Sums, counted: bool) {
+    /// Counts and times successes that did not wait, and tells whether that closed a group of samples.
+    pub(crate) fn succeeded(&mut self, group: Option<GroupId>, successes: Sums) -> bool {
         self.took(successes.mean().unwrap_or(0).saturating_mul(successes.count()));
-        self.failing *= (1.0 - 1.0 / LATEST).powi(successes.count() as i32);
+        self.failing *= (1.0 - 1.0 / LATEST).powf(successes.count() as f64);
         self.count(group, |tally| tally.ended[Outcome::Success as usize] += successes.count());
-        if counted {
-            self.group_mut(group).into_iter().for_each(|group| group.service_time.record_many(successes));
-            self.time_since_arrival.record_many(successes);
-            self.service_time.record_many(successes);
+        if let Some(group) = self.group_mut(group) {
+            group.service_time.record_many(successes);
         }
+        self.time_since_arrival.record_many(successes);
+        self.service_time.record_many(successes)
     }
 
     pub(crate) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {

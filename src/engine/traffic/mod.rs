@@ -106,10 +106,11 @@ impl Traffic {
     }
 
     /// Takes in how near its limit the process's memory is, or with `None` that it is no longer watched.
+    /// `counted` calls run in cells.
     #[cfg(feature = "memory")]
-    pub(crate) fn read_memory(&mut self, level: Option<f64>) {
+    pub(crate) fn read_memory(&mut self, level: Option<f64>, counted: usize) {
         let mut load = self.gates().load();
-        load.running = load.running.max(std::mem::take(&mut self.most_running));
+        load.running = (load.running + counted).max(std::mem::take(&mut self.most_running));
         self.signals.read_memory(self.now, level, load);
     }
 

@@ -46,7 +46,15 @@ impl Traffic {
         }
     }
 
-    pub(super) fn reevaluate(&mut self, waiting: usize) {
+    /// Counts many calls that did not wait. Further re-evaluations than those of one report would repeat it.
+    pub(super) fn count_direct_calls(&mut self, calls: u64, waiting: usize) {
+        let (due, in_a_report) = (self.cadence.ended_directly(calls), u64::from(REEVALUATIONS_PER_REPORT));
+        for _ in 0..due.min(in_a_report + due % in_a_report) {
+            self.reevaluate(waiting);
+        }
+    }
+
+    fn reevaluate(&mut self, waiting: usize) {
         let (mean, band_before) = (self.ledger.service_time().mean_nanos(), self.layer.threshold());
         self.layer.reevaluate(mean).inspect(|cause| self.decided(*cause, None));
         if !self.cadence.reevaluated(self.now, nanos(self.config.report_interval)) {

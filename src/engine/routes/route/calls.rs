@@ -5,7 +5,6 @@ use crate::engine::call::{Ending, Receipt, Slot};
 use crate::engine::notice::Cause;
 use crate::engine::routes::cap::Attempt;
 use crate::engine::routes::latencies::{Answer, Ended, FIRST_CALLS};
-use crate::mechanisms::Sums;
 use crate::words::{Nanos, Outcome, SECOND};
 
 /// What a route's end of a call means for the rest of the engine.
@@ -20,16 +19,14 @@ pub(crate) struct Release {
 
 /// A route that has been late for this long, at no more than its calm throughput, has become slower.
 const SLOWER_AFTER: Nanos = 10 * SECOND;
-/// A free route learns from about one call in this long. Its rate alone asks for no longer a gap than the next.
-const SAMPLE_EVERY: f64 = 100_000.0;
-const LONGEST_GAP: f64 = 64.0;
 const WATCHED_FOR: Nanos = SECOND;
 
 impl Route {
     #[inline]
     pub(crate) fn admit(&mut self, now: Nanos, calls: u32, trial: bool) -> Receipt {
-        let (beside, is_early) = (self.in_flight() as u32, self.early_places > 0 && calls == 1);
-        self.cap.admitted(beside, calls);
+        let first = self.in_flight() as u32;
+        let (beside, is_early) = (first + calls - 1, self.early_places > 0 && calls == 1);
+        (first..=beside).for_each(|level| self.cap.admitted(level));
         self.early_places -= u32::from(is_early);
         Receipt { bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
     }
@@ -101,29 +98,6 @@ impl Route {
         Release { counted, cause, answer }
     }
 
-    /// The calls to only count after each sample, by its rate. A shard adds more in a burst.
-    pub(crate) fn sample_gap(&self, now: Nanos) -> u32 {
-        let gap = (self.rates.served() * SAMPLE_EVERY).min(LONGEST_GAP) as u32;
-        let applies = self.is_free(now) && self.latencies.is_measured() && now >= self.watched_until;
-        // Of uneven length, so that no regular pattern of calls hides between the samples.
-        if applies { gap.saturating_sub(now as u32 % 4) } else { 0 }
-    }
-
-    /// Counts successes that were no samples. Returns `false` if they had been written off.
-    pub(crate) fn count_successes(&mut self, now: Nanos, entry: &Receipt, successes: Sums) -> bool {
-        let calls = successes.count() as u32;
-        let counted = self.cursors.release_unsampled(entry.bucket, calls as usize);
-        self.successes += successes.count();
-        self.books.total.answered += successes.count();
-        self.cap.count_successes(calls);
-        self.answered(now, successes.mean().unwrap_or(0));
-        if counted {
-            self.latencies.observe_many(successes);
-            self.rates.answered(calls.into());
-        }
-        counted
-    }
-
     #[inline]
     fn succeeded(&mut self, call: &Attempt) {
         (self.successes, self.is_succeeding) = (self.successes + 1, true);
@@ -176,7 +150,7 @@ impl Route {
 
     /// What is learned during trouble is not usual.
     #[inline]
-    fn has_no_queue(&self, now: Nanos) -> bool {
+    pub(super) fn has_no_queue(&self, now: Nanos) -> bool {
         let is_slower = || {
             now.saturating_sub(self.last_on_time) > SLOWER_AFTER
                 && self.rates.served() < 1.25 * self.rates.calm()

@@ -72,6 +72,10 @@ impl Route {
         self.rates.calm() * self.latencies.usual()
     }
 
+    pub(crate) fn was_usual(&self) -> Option<f64> {
+        self.was_usual
+    }
+
     pub(crate) fn rates(&self) -> &Rates {
         &self.rates
     }
@@ -82,6 +86,9 @@ impl Route {
     }
 
     pub(crate) fn revise(&mut self, usual: f64) {
+        if usual > self.latencies.usual() {
+            self.was_usual.get_or_insert(self.latencies.usual());
+        }
         self.latencies.revise(usual);
     }
 

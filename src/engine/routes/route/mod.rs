@@ -1,11 +1,13 @@
 //! One kind of call: its statistics, its running calls, and what holds it back by itself.
 
 mod calls;
+mod counted;
 mod load;
 mod restrictions;
 
 use std::sync::Arc;
 
+pub(crate) use self::counted::{Counted, Leeway};
 pub(crate) use self::load::SURGE;
 use super::books::Books;
 use super::cap::Cap;
@@ -36,6 +38,8 @@ pub(crate) struct Route {
     /// The calls that it may hold since its last bottleneck let it. It follows the calls in flight down.
     tolerated: f64,
     last_on_time: Nanos,
+    /// Its usual latency before its bottleneck found it to have become slow.
+    was_usual: Option<f64>,
     /// Whether a caller has given up since the last answer.
     is_deserted: bool,
     /// The longest that a caller has stayed before giving up, during this trouble.
@@ -49,7 +53,7 @@ pub(crate) struct Route {
     successes: u64,
     /// The calls that it has heard of one by one, and that did their work.
     worked: u64,
-    /// Until when every call is a sample, since one was turned down and a cap needs each call's level.
+    /// Until when every call takes the lock, since one was turned down and a cap needs each call's level.
     watched_until: Nanos,
     shedding_until: Nanos,
     is_succeeding: bool,
@@ -173,6 +177,7 @@ impl Route {
         self.tolerated = (2 * self.in_flight() + self.waiters) as f64;
         self.longest_stay = None;
         self.is_expelled = false;
+        self.was_usual = None;
         self.fit_allowance();
     }
 }

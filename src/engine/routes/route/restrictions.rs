@@ -4,12 +4,6 @@ use super::Route;
 use crate::words::{NEVER, Nanos};
 
 impl Route {
-    /// Whether its calls can do without a decision.
-    #[inline]
-    pub(crate) fn is_free(&self, now: Nanos) -> bool {
-        self.successes > 0 && self.bottleneck.is_none() && self.rule.is_none() && !self.is_restricted(now)
-    }
-
     /// Whether pressure, a pause or a cap applies to it.
     #[inline]
     pub(crate) fn is_restricted(&self, now: Nanos) -> bool {

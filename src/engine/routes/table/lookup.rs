@@ -49,7 +49,7 @@ impl Routes {
     ) -> (RouteId, u64) {
         let key = address.key(&self.parameters);
         if let Some(id) = self.by_key.get(&key).copied() {
-            self.count_value(id, address);
+            self.count_value(now, id, address);
             return (self.confirm(now, id, key), key);
         }
         let is_unproven = address.source != Source::Named;
@@ -117,11 +117,13 @@ impl Routes {
                 .then(|| Address { source: Source::Named, ..*address }.describe(&self.parameters).0.into()),
             segments,
             frequent: Frequent::default(),
+            sampled: None,
             last_used: now,
             source: address.source,
             may_adopt: true,
             is_unproven: address.source != Source::Named,
-            is_free: false,
+            is_counted: false,
+            folded: now,
         });
         self.totals.count(&self.entries[index].route, usize::wrapping_add);
         RouteId(index as u16)
@@ -178,12 +180,12 @@ impl Routes {
     }
 
     /// Gives a folded value that has become busy a route of its own, from its next call.
-    fn count_value(&mut self, id: RouteId, address: &Address<'_>) {
-        if address.source == Source::Path
-            && !self.parameters.is_empty()
-            && let Some((before, through)) = self.parameters.first_value(address)
-            && self.entries.get_mut(id.0.into()).is_some_and(|entry| entry.frequent.count(through))
-        {
+    fn count_value(&mut self, now: Nanos, id: RouteId, address: &Address<'_>) {
+        let Some(entry) = self.entries.get_mut(id.0.into()) else { return };
+        let may_be_folded = address.source == Source::Path && !self.parameters.is_empty();
+        let value = may_be_folded.then(|| self.parameters.first_value(address)).flatten();
+        entry.sampled = value.map(|_| now);
+        if let Some((before, through)) = value.filter(|(_, through)| entry.frequent.count(*through)) {
             Arc::make_mut(&mut self.parameters).add(before, [through].into_iter());
         }
     }

@@ -12,13 +12,15 @@ use slab::Slab;
 use super::books::Books;
 use super::folding::Frequent;
 use super::naming::{self, Address, Parameters, Segment, Source};
-use super::route::Route;
+use super::route::{Leeway, Route};
 use crate::config::{IssConfig, Rule, Rulebook};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Notice;
-use crate::words::Nanos;
+use crate::words::{MILLISECOND, Nanos};
 
 pub(crate) const MOST_ROUTES: usize = 1_280;
+/// When the engine decides about a route, other threads' cells of it are at most this far behind.
+const FOLD_EVERY: Nanos = 10 * MILLISECOND;
 
 #[derive(Debug)]
 struct Entry {
@@ -32,13 +34,16 @@ struct Entry {
     segments: Vec<Segment>,
     /// Among the values that were folded into it.
     frequent: Frequent,
+    /// When one of those was last counted.
+    sampled: Option<Nanos>,
     last_used: Nanos,
     source: Source,
     /// Whether the next call may change its rule.
     may_adopt: bool,
     is_unproven: bool,
-    /// What the runtime was last told.
-    is_free: bool,
+    /// Whether its calls may be in cells, and when all of those were last folded.
+    is_counted: bool,
+    folded: Nanos,
 }
 
 impl Entry {
@@ -187,15 +192,45 @@ impl Routes {
         result
     }
 
-    /// Tells the runtime if the route's calls have come to need a decision, or no longer do.
+    /// Notes whether the route is healthy, and tells the runtime if its calls have come to need decisions.
     #[inline]
     pub(crate) fn publish(&mut self, now: Nanos, id: RouteId) {
         let index = self.index(id);
         let entry = &mut self.entries[index];
-        let is_free = entry.key != 0 && entry.route.waiters == 0 && entry.route.is_free(now);
-        if std::mem::replace(&mut entry.is_free, is_free) != is_free {
-            self.notices.push(Notice::RouteFree(id, is_free.then_some(entry.key)));
+        // Whether a path's word is a parameter is judged by its first successes, so those must be up to date.
+        let is_judged = entry.source != Source::Path || entry.route.latencies().is_well_known();
+        let is_counted = entry.key != 0 && is_judged && entry.route.is_healthy(now);
+        if std::mem::replace(&mut entry.is_counted, is_counted) && !is_counted {
+            self.notices.push(Notice::CloseCells(entry.key));
         }
+    }
+
+    /// The key of a route whose calls may be in cells.
+    #[inline]
+    pub(crate) fn counted_key(&self, id: RouteId) -> Option<u64> {
+        Some(self.entry(id)).filter(|entry| entry.is_counted).map(|entry| entry.key)
+    }
+
+    /// The leeway of the route that had this key, if it still has any.
+    #[inline]
+    pub(crate) fn leeway(&self, id: RouteId, key: u64) -> Option<Leeway> {
+        let entry = Some(self.entry(id)).filter(|entry| entry.is_counted && entry.key == key)?;
+        let leeway = entry.route.leeway();
+        // Only calls that ask show which of the words that were folded into it are busy.
+        let is_busy = entry.route.rates().served() * FOLD_EVERY as f64 > 1.0;
+        let until =
+            entry.sampled.map_or(leeway.until, |at| if is_busy { at.saturating_add(FOLD_EVERY) } else { at });
+        Some(Leeway { until, ..leeway })
+    }
+
+    /// Tells whether all of a route's cells are due to be folded, and notes that they are.
+    pub(crate) fn take_fold(&mut self, now: Nanos, id: RouteId) -> bool {
+        let index = self.index(id);
+        let is_due = now.saturating_sub(self.entries[index].folded) >= FOLD_EVERY;
+        if is_due {
+            self.entries[index].folded = now;
+        }
+        is_due
     }
 
     /// The route that had this key when a call began without asking. It may have been forgotten since.
@@ -204,7 +239,7 @@ impl Routes {
         let Some(entry) = self.entries.get_mut(id.0.into()).filter(|entry| entry.key == key) else {
             return RouteId::OVERFLOW;
         };
-        entry.last_used = now;
+        entry.last_used = entry.last_used.max(now);
         id
     }
 

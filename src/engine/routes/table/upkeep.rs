@@ -54,9 +54,10 @@ impl Routes {
     pub(super) fn retire(&mut self, id: RouteId) {
         let index = self.index(id);
         let entry = &mut self.entries[index];
-        self.by_key.remove(&std::mem::take(&mut entry.key));
-        if std::mem::take(&mut entry.is_free) {
-            self.notices.push(Notice::RouteFree(id, None));
+        let key = std::mem::take(&mut entry.key);
+        self.by_key.remove(&key);
+        if std::mem::take(&mut entry.is_counted) {
+            self.notices.push(Notice::CloseCells(key));
         }
         if std::mem::take(&mut entry.is_unproven)
             && let Some(place) = self.unproven.iter().position(|other| *other == id)

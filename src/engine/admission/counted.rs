@@ -1,0 +1,85 @@
+//! The engine's side of the healthy path: which calls may be only counted, and what it takes from their sums.
+
+use std::sync::Arc;
+
+use super::{Engine, SWEEP_EVERY};
+use crate::engine::call::Slot;
+use crate::engine::ids::{RouteId, TenantId};
+use crate::engine::routes::{Counted, Leeway, Parameters};
+use crate::engine::stated::Load;
+use crate::engine::traffic::Resolved;
+use crate::words::{Nanos, Priority};
+
+/// The most calls that run on one thread without the engine's knowledge.
+const MOST_COUNTED: usize = 512;
+
+impl Engine {
+    pub(crate) fn parameters(&self) -> &Arc<Parameters> {
+        self.traffic.routes.parameters()
+    }
+
+    /// The calls that each of so many threads may begin without asking. Between them they can pass no limit.
+    pub(crate) fn room_for_counted(&self, threads: usize) -> usize {
+        let gates = self.traffic.gates();
+        let limit = gates.layer.threshold().min(gates.layer.ceiling());
+        let each = (gates.layer.room_unasked(gates.now).min(limit / 2) / threads).min(MOST_COUNTED);
+        let load =
+            Load { running: gates.running() + each * threads, begun: gates.begun + (each * threads) as u64 };
+        let is_free = !self.is_draining
+            && !self.is_forced
+            && !gates.beside.needs_every_call
+            && load.running <= limit
+            && gates.signals.bar(gates.now, load, Priority::Low).is_none();
+        if is_free { each } else { 0 }
+    }
+
+    /// Calls may be only counted until then. A later one has to ask, so that a sweep follows even with no timer.
+    pub(crate) fn counts_until(&self) -> Nanos {
+        let is_soon = self.sweep_at <= self.now().saturating_add(SWEEP_EVERY);
+        if is_soon { self.sweep_at.saturating_add(SWEEP_EVERY) } else { 0 }
+    }
+
+    /// Whether the next `advance` sweeps, and so needs every cell to have been folded.
+    pub(crate) fn sweep_is_due(&self) -> bool {
+        self.traffic.now >= self.sweep_at
+    }
+
+    /// What the route's cell on one thread may do. `None` if its calls need decisions.
+    pub(crate) fn leeway(&self, route: &Resolved) -> Option<Leeway> {
+        let own = self.traffic.routes.leeway(route.route, route.key)?;
+        // Each thread has its share, and one more call for chance.
+        let calls = if own.calls > 0 { own.calls / self.threads + 1 } else { 0 };
+        Some(Leeway { calls, ..own })
+    }
+
+    /// The key of a route whose calls may be in cells.
+    pub(crate) fn counted_key(&self, route: RouteId) -> Option<u64> {
+        self.traffic.routes.counted_key(route)
+    }
+
+    /// Tells whether every thread's cell of a route is due to be folded, and notes that they are.
+    pub(crate) fn take_fold_of(&mut self, route: RouteId) -> bool {
+        self.traffic.routes.take_fold(self.traffic.now, route)
+    }
+
+    pub(crate) fn set_threads(&mut self, threads: usize) {
+        self.threads = threads.max(1) as u32;
+    }
+
+    /// Takes in the successes that a cell has counted.
+    pub(crate) fn fold(&mut self, route: &Resolved, counted: Counted) {
+        if counted.successes.count() > 0 {
+            self.traffic.fold(route, &counted, self.queue.len());
+        }
+    }
+
+    /// Takes over calls that have begun in a cell, the last of them at `started`. They share the slot.
+    pub(crate) fn adopt(&mut self, route: &Resolved, started: Nanos, calls: u32) -> Slot {
+        self.traffic.adopt(route, started, calls)
+    }
+
+    /// Notes the tenant of a call that began without asking.
+    pub(crate) fn served_at_once(&mut self, tenant: TenantId) {
+        self.queue.served_at_once(tenant);
+    }
+}

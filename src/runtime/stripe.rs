@@ -1,0 +1,241 @@
+//! The healthy path: calls that need no decision are only counted, in a cell for each route and thread.
+//!
+//! Each thread's cells are its *stripe*. The engine folds their sums in twice a second, and whenever it
+//! decides about their route. The layer's lock is always taken before a stripe's.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::cpu::CpuWatch;
+use super::local::THREADS;
+use super::sync::{AtomicUsize, Mutex, lock};
+use crate::engine::{Address, Counted, Engine, Grouping, Leeway, Parameters, Resolved, Slot, TenantId};
+use crate::words::{Nanos, SECOND};
+
+/// A cell is dropped when no call has begun in it for this long.
+const IDLE: Nanos = 10 * SECOND;
+/// A stripe notes this many tenants between two folds. The next one's call takes the layer's lock.
+const TENANTS: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Stripes {
+    by_thread: Box<[OnceLock<Box<Stripe>>; THREADS]>,
+}
+
+impl Stripes {
+    pub(super) fn new() -> Self {
+        Self { by_thread: Box::new([const { OnceLock::new() }; THREADS]) }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, thread: usize) -> &Stripe {
+        self.by_thread[thread % THREADS].get_or_init(Box::default)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Stripe> {
+        self.by_thread.iter().filter_map(|stripe| stripe.get().map(Box::as_ref))
+    }
+
+    /// The running calls that the engine has not heard of. It locks nothing.
+    pub(super) fn running(&self) -> usize {
+        self.iter().map(|stripe| stripe.running.load(Relaxed)).sum()
+    }
+}
+
+#[derive(Debug, Default)]
+#[repr(align(128))] // No two threads write to one pair of cache lines.
+pub(super) struct Stripe {
+    cells: Mutex<Cells>,
+    /// The calls in all its open cells. It is written under their lock.
+    running: AtomicUsize,
+    cpu: CpuWatch,
+}
+
+#[derive(Debug, Default)]
+struct Cells {
+    all: Slab<Cell>,
+    /// The open cells, by their routes' keys.
+    open: HashMap<u64, usize>,
+    /// Calls may begin here until this time, and up to this many.
+    until: Nanos,
+    room: usize,
+    parameters: Arc<Parameters>,
+    /// The tenants that have been served since the last fold, and a table of recent ones to leave out repeats.
+    tenants: Vec<TenantId>,
+    recent_tenants: Vec<Option<TenantId>>,
+}
+
+#[derive(Debug)]
+struct Cell {
+    route: Resolved,
+    leeway: Leeway,
+    running: u32,
+    last_start: Nanos,
+    counted: Counted,
+    /// Set once it is closed, and the engine has taken over its running calls.
+    slot: Option<Slot>,
+}
+
+/// A call that has begun in a cell.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Begun {
+    pub(super) cell: u32,
+    pub(super) group: Grouping,
+}
+
+/// How much of a cell the engine takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fold {
+    /// The calls that have ended.
+    Ended,
+    /// The running ones too, which then end under the layer's lock.
+    All,
+}
+
+impl Stripe {
+    #[inline]
+    pub(super) fn cpu(&self) -> &CpuWatch {
+        &self.cpu
+    }
+
+    /// Begins a call if it needs no decision.
+    #[inline]
+    pub(super) fn begin(&self, now: Nanos, address: &Address<'_>, tenant: Option<TenantId>) -> Option<Begun> {
+        let cells = &mut *lock(&self.cells);
+        let running = self.running.load(Relaxed);
+        if now >= cells.until || running >= cells.room {
+            return None;
+        }
+        let index = *cells.open.get(&address.key(&cells.parameters))?;
+        if tenant.is_some_and(|tenant| !cells.note(tenant)) {
+            return None;
+        }
+        let cell = cells
+            .all
+            .get_mut(index)
+            .filter(|cell| cell.running < cell.leeway.calls && now < cell.leeway.until)?;
+        cell.running += 1;
+        cell.last_start = now;
+        self.running.store(running + 1, Relaxed);
+        Some(Begun { cell: index as u32, group: cell.route.group })
+    }
+
+    /// Counts a call's success. Returns `false` if it is late or its cell has closed, and it must end under the lock.
+    #[inline]
+    pub(super) fn succeed(&self, cell: u32, started: Nanos, now: Nanos) -> bool {
+        let (cells, latency) = (&mut *lock(&self.cells), now.saturating_sub(started));
+        let is_on_time = |cell: &&mut Cell| cell.slot.is_none() && latency <= cell.leeway.latency;
+        let Some(cell) = cells.all.get_mut(cell as usize).filter(is_on_time) else { return false };
+        cell.running -= 1;
+        cell.counted.add(now, latency, cell.running);
+        self.running.store(self.running.load(Relaxed) - 1, Relaxed);
+        true
+    }
+
+    /// Takes a call out of its cell, to end it under the layer's lock.
+    pub(super) fn take(&self, engine: &mut Engine, index: u32, started: Nanos) -> Option<Slot> {
+        let cells = &mut *lock(&self.cells);
+        let cell = cells.all.get_mut(index as usize)?;
+        cell.running -= 1;
+        let Some(slot) = cell.slot else {
+            engine.fold(&cell.route, std::mem::take(&mut cell.counted));
+            self.running.store(self.running.load(Relaxed) - 1, Relaxed);
+            return Some(engine.adopt(&cell.route, started, 1));
+        };
+        if cell.running == 0 {
+            cells.all.try_remove(index as usize);
+        }
+        Some(slot.begun_at(started))
+    }
+
+    /// Lets the next calls of a route begin here, if the engine gives it leeway.
+    pub(super) fn open(&self, engine: &mut Engine, route: Resolved) {
+        let cells = &mut *lock(&self.cells);
+        cells.renew(engine);
+        if route.group != Grouping::Claimed && !cells.open.contains_key(&route.key) {
+            cells.open(route, engine.leeway(&route), engine.now());
+        }
+    }
+
+    /// Tells the engine of the calls of the route with this key, and renews or ends its leeway.
+    pub(super) fn fold_route(&self, engine: &mut Engine, key: u64, fold: Fold) {
+        self.fold_cell(&mut lock(&self.cells), engine, key, fold);
+    }
+
+    /// The same for every route. Tells whether any call has begun here since `since`.
+    pub(super) fn fold(&self, engine: &mut Engine, keys: &mut Vec<u64>, since: Nanos) -> bool {
+        let cells = &mut *lock(&self.cells);
+        keys.extend(cells.open.keys());
+        // The map's order is random, and a simulation must run the same way each time.
+        keys.sort_unstable_by_key(|key| {
+            cells.open.get(key).and_then(|index| cells.all.get(*index)).map(|cell| cell.route.route)
+        });
+        let is_busy = cells.all.iter().any(|(_, cell)| cell.last_start >= since);
+        for key in keys.drain(..) {
+            self.fold_cell(cells, engine, key, Fold::All);
+        }
+        cells.renew(engine);
+        is_busy
+    }
+
+    /// Copies what the engine says of the whole layer.
+    pub(super) fn renew(&self, engine: &mut Engine) {
+        lock(&self.cells).renew(engine);
+    }
+
+    fn fold_cell(&self, cells: &mut Cells, engine: &mut Engine, key: u64, fold: Fold) {
+        let Some(index) = cells.open.get(&key).copied() else { return };
+        let Some(cell) = cells.all.get_mut(index) else { return };
+        let (route, last_start) = (cell.route, cell.last_start);
+        engine.fold(&route, std::mem::take(&mut cell.counted));
+        let is_kept = engine.leeway(&route).is_some() && engine.now().saturating_sub(last_start) < IDLE;
+        if cell.running > 0 && (fold == Fold::All || !is_kept) {
+            cell.slot = Some(engine.adopt(&route, last_start, cell.running));
+            self.running.store(self.running.load(Relaxed) - cell.running as usize, Relaxed);
+        } else if let Some(leeway) = engine.leeway(&route).filter(|_| is_kept) {
+            cell.leeway = leeway;
+            return;
+        } else {
+            cells.all.try_remove(index);
+        }
+        cells.open.remove(&key);
+        cells.open(route, engine.leeway(&route).filter(|_| is_kept), last_start);
+    }
+}
+
+impl Cells {
+    fn open(&mut self, route: Resolved, leeway: Option<Leeway>, last_start: Nanos) {
+        if let Some(leeway) = leeway {
+            let cell =
+                Cell { route, leeway, running: 0, last_start, counted: Counted::default(), slot: None };
+            self.open.insert(route.key, self.all.insert(cell));
+        }
+    }
+
+    /// Copies what the engine says of the whole layer, and tells it of the tenants.
+    fn renew(&mut self, engine: &mut Engine) {
+        self.until = engine.counts_until();
+        self.room = engine.room_for_counted(THREADS);
+        if !Arc::ptr_eq(&self.parameters, engine.parameters()) {
+            self.parameters = engine.parameters().clone();
+        }
+        for tenant in self.tenants.drain(..) {
+            engine.served_at_once(tenant);
+        }
+    }
+
+    /// Notes a tenant that is served at once. Returns `false` if there is no room for that.
+    #[inline(never)]
+    fn note(&mut self, tenant: TenantId) -> bool {
+        self.recent_tenants.resize(TENANTS, None);
+        let Some(recent) = self.recent_tenants.get_mut(tenant.place_among(TENANTS)) else { return false };
+        if *recent != Some(tenant) && self.tenants.len() < TENANTS {
+            *recent = Some(tenant);
+            self.tenants.push(tenant);
+        }
+        *recent == Some(tenant)
+    }
+}

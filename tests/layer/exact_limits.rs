@@ -1,7 +1,7 @@
 //! A stated limit is exact, whatever the path's spelling, the routers around it or the number of routes.
 
 use std::convert::Infallible;
-use std::future::pending;
+use std::future::{pending, ready};
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -144,9 +144,9 @@ async fn a_body_that_is_in_memory_or_dropped_keeps_no_cap() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cap_lasts_to_the_end_of_a_tonic_body() {
-    let stream = async |_| {
+    let stream = |_| {
         let rows = Body::from_stream(futures::stream::pending::<Result<Bytes, Infallible>>());
-        Ok::<_, Infallible>(Response::new(tonic::body::Body::new(rows)))
+        ready(Ok::<_, Infallible>(Response::new(tonic::body::Body::new(rows))))
     };
     let service =
         IssLayer::new(config("routes = [{ match = '/*', max_in_flight = 1 }]")).layer(service_fn(stream));

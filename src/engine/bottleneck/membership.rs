@@ -157,7 +157,6 @@ impl Member {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::ids::RouteId;
     use crate::engine::routes::Ended;
 
     /// A route that usually takes `usual_ms`, and has just taken `present_ms` a hundred times, 10 ms apart.

@@ -15,7 +15,7 @@ pub(crate) use self::stage::{Deferred, Stage};
 use self::stage::{StageParts, StageProjection};
 use crate::protocol::{Additions, Auto, Exchange, HeadVerdict, Judge, Protocol, Unset};
 use crate::runtime::{Permit, Step, run, yield_once};
-use crate::words::{CallContext, Outcome};
+use crate::types::{CallContext, Outcome};
 
 pin_project! {
     /// The future of an [`IssService`](crate::IssService). Dropping it frees its slot or its place.
@@ -81,9 +81,13 @@ where
         }
         let mut step = this.permit.as_mut().map(Step::begin);
         let poll = future.poll(cx);
-        step.iter_mut().for_each(Step::done);
+        if let Some(step) = &mut step {
+            step.done();
+        }
         drop(step);
-        this.permit.iter_mut().for_each(Permit::polled);
+        if let Some(permit) = &mut this.permit {
+            permit.polled();
+        }
         let Poll::Ready(result) = poll else { return Poll::Pending };
         this.stage.set(Stage::Done);
         Poll::Ready(finish::<M, _, _, _>(result, this.permit, this.rule, this.exchange, context))
@@ -157,7 +161,9 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
             M::hold(response, permit, HeadVerdict { ending, is_settled, exchange: *exchange });
         }
     }
-    holder.iter_mut().for_each(|permit| permit.end(ending));
+    if let Some(permit) = holder {
+        permit.end(ending);
+    }
     *holder = None;
     result
 }

@@ -13,10 +13,10 @@ pub use self::listener::{Backup, Batches, Events, ListenerBuilder};
 pub use self::reader::TooManyListeners;
 pub use self::ticket::{JobError, JobState, Ticket};
 use crate::config::{ConfigError, IssConfig};
-use crate::jobs::Terms;
+use crate::jobs::JobOptions;
 use crate::runtime::{Drain, Shared};
 use crate::snapshot::Snapshot;
-use crate::words::{Priority, Rejection};
+use crate::types::{Priority, Rejection};
 
 /// Watches and controls an [`IssLayer`](crate::IssLayer). It is cheap to clone, and outlives the layer.
 ///
@@ -123,7 +123,7 @@ impl IssHandle {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        ticket::submit(self.shared.clone(), Terms { priority, ..Terms::default() }, None, job)
+        ticket::submit(self.shared.clone(), JobOptions { priority, ..JobOptions::default() }, None, job)
     }
 
     /// A record of each call admitted from now on, in the order of admission.

@@ -20,7 +20,7 @@ use crate::protocol::{
 };
 use crate::runtime::{LocalArc, Shared};
 use crate::service::IssService;
-use crate::words::{Class, Outcome, Rejection};
+use crate::types::{Class, Outcome, Rejection};
 
 /// Keeps the services that it wraps alive under overload.
 ///

@@ -63,7 +63,7 @@ mod snapshot;
 #[cfg(feature = "status-page")]
 mod status;
 mod telemetry;
-mod words;
+mod types;
 
 pub use config::{ConfigError, IssConfig, IssConfigBuilder, RouteEntry};
 pub use events::{CallRecord, Event, Gap, Missed};
@@ -90,7 +90,7 @@ pub use snapshot::{
 #[cfg(feature = "status-page")]
 pub use status::StatusPage;
 pub use telemetry::LATENCY_BUCKETS;
-pub use words::{CallInfo, Class, Deadline, Outcome, Priority, Reason, Rejection, Tenant};
+pub use types::{CallInfo, Class, Deadline, Outcome, Priority, Reason, Rejection, Tenant};
 
 /// Compiles the code in the manual.
 #[cfg(doctest)]

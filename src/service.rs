@@ -19,8 +19,8 @@ use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
 use crate::runtime::scope::HolderName;
-use crate::runtime::{Applicant, LocalArc, NoSlot, Permit, Shared, Step, ask, begin_unasked, thread};
-use crate::words::{CallContext, Entered};
+use crate::runtime::{CallRequest, LocalArc, NoSlot, Permit, Shared, Step, ask, begin_unasked, thread};
+use crate::types::{CallContext, Entered};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
 ///
@@ -76,8 +76,12 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         let options = self.options.as_deref();
         facts.exchange.outgoing = self.shared.is_client();
         M::read(request, Options::or_default(options), facts);
-        self.shared.rulebook().inspect(|book| facts.apply_rules(book));
-        self.classifier.classify(request).into_iter().for_each(|class| facts.overrule(class));
+        if let Some(book) = self.shared.rulebook() {
+            facts.apply_rules(&book);
+        }
+        if let Some(class) = self.classifier.classify(request) {
+            facts.overrule(class);
+        }
         options.and_then(|options| facts.apply_options(options))
     }
 
@@ -103,13 +107,13 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         }
         let (thread, now) = (thread(), self.shared.now());
         if parent.is_none() {
-            *permit = begin_unasked(&self.shared, thread, now, &facts.applicant());
+            *permit = begin_unasked(&self.shared, thread, now, &facts.call_request());
         }
         if permit.is_none() {
             let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
             let (is_retry, is_probe) = (M::is_retry(request), facts.is_probe());
-            let applicant = Applicant { is_retry, is_probe, cannot_wait, ..facts.applicant() };
-            *permit = ask(&self.shared, thread, now, &applicant, parent)?;
+            let call_request = CallRequest { is_retry, is_probe, cannot_wait, ..facts.call_request() };
+            *permit = ask(&self.shared, thread, now, &call_request, parent)?;
         }
         Ok(())
     }
@@ -138,7 +142,9 @@ impl<S, M, C, O> IssService<S, M, C, O> {
                     context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
                 let mut step = permit.as_mut().map(Step::begin);
                 let stage = self.call_inner(request, exchange);
-                step.iter_mut().for_each(Step::done);
+                if let Some(step) = &mut step {
+                    step.done();
+                }
                 stage
             }
             Err(NoSlot::Queued(waiter)) => self.deferred(request, exchange).behind(waiter).into(),

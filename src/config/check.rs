@@ -118,7 +118,7 @@ fn terms(entry: &RouteEntry, config: &IssConfig) -> Result<(), ConfigError> {
         (Some(cost), Some((name, size))) if cost as usize > size && size > 0 => {
             Err(ConfigError::new("cost", format!("at most {size}, the size of the pool {name:?}"), cost))
         }
-        (cost, _) => cost.map_or(Ok(()), |cost| within("cost", cost, 1..=crate::words::MOST_COST)),
+        (cost, _) => cost.map_or(Ok(()), |cost| within("cost", cost, 1..=crate::types::MOST_COST)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::words::Priority;
+use crate::types::Priority;
 
 /// An entry of [`IssConfigBuilder::route`](crate::IssConfigBuilder::route), or of `[[routes]]` in the settings file.
 ///

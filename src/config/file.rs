@@ -150,7 +150,8 @@ impl File {
             .collect::<Result<_, _>>()?;
         config.pools = self.pools.iter().map(|(name, pool)| (name.clone(), pool.size)).collect();
         if let Some(Tenants { max_in_flight, weights }) = &self.tenants {
-            (config.tenant_max_in_flight, config.tenant_weights) = (*max_in_flight, weights.clone());
+            config.tenant_max_in_flight = *max_in_flight;
+            config.tenant_weights = weights.clone();
         }
         config.memory_limit = self.memory.as_ref().map(Memory::read).transpose()?;
         Ok(builder)

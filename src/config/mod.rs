@@ -15,7 +15,7 @@ mod tables;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::words::{DEFAULT_GRPC_CODE, DEFAULT_HTTP_STATUS};
+use crate::types::{DEFAULT_GRPC_CODE, DEFAULT_HTTP_STATUS};
 
 pub use builder::IssConfigBuilder;
 pub use check::ConfigError;

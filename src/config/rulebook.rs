@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 
 use super::IssConfig;
 use super::pattern::Pattern;
-use crate::words::{Nanos, Priority, nanos};
+use crate::types::{Nanos, Priority, nanos};
 
 /// An index beyond every rule.
 const NO_RULE: usize = usize::MAX;
@@ -107,8 +107,10 @@ impl Rulebook {
     fn first(&self, method: &Method, path: &str) -> usize {
         let takes =
             |rule: &Rule| rule.pattern.takes(method) && (!rule.exempt || rule.pattern.is_spelled_by(path));
-        if !path.contains('%') && !path.contains("//") && !path.contains("/./") {
-            return self.walk(&self.root, path.split_terminator('/').skip(1), &takes);
+        let bytes = path.as_bytes();
+        if !bytes.windows(2).any(|pair| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%'])) {
+            let segments = bytes.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty());
+            return self.walk(&self.root, segments, &takes);
         }
         // A router splits first, and lets a parameter be empty. A handler of any rest splits what has been decoded.
         let segments = Vec::from_iter(

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::check::entry_at;
 use super::span::Span;
 use super::{ConfigError, IssConfig, MemoryLimit, RouteEntry};
-use crate::words::Priority;
+use crate::types::Priority;
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a route's entry")]

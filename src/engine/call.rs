@@ -1,9 +1,9 @@
 //! A call as the engine sees it: what it asks for, what it is given, and how it ends.
 
 use super::ids::{BottleneckId, GroupId, LimitId, RouteId, TenantId};
-use super::party::{Party, Terms};
+use super::spec::{CallSpec, Terms};
 use crate::mechanisms::BucketId;
-use crate::words::{Nanos, Outcome, Priority, Reason, Rejection};
+use crate::types::{Nanos, Outcome, Priority, Reason, Rejection};
 
 /// A call that asks for a slot.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,11 +50,11 @@ pub(crate) struct Slot {
     pub(super) group: Grouping,
     /// Unlike `sequence`, it also numbers jobs and nested calls.
     pub(super) serial: u64,
-    pub(super) party: Party,
+    pub(super) spec: CallSpec,
     /// Its route's bottleneck when it began.
     pub(super) bottleneck: Option<BottleneckId>,
     /// `None` for a nested call, whose work its parent's route times.
-    pub(super) receipt: Option<Receipt>,
+    pub(super) cursor: Option<Cursor>,
     /// The call's bucket in the whole layer's cache, where the settings ask for one.
     pub(super) layer_bucket: Option<BucketId>,
     /// Set for a call that had to wait.
@@ -63,16 +63,16 @@ pub(crate) struct Slot {
 
 impl Slot {
     pub(crate) fn route(&self) -> RouteId {
-        self.party.route
+        self.spec.route
     }
 
     pub(crate) fn is_nested(&self) -> bool {
-        self.receipt.is_none()
+        self.cursor.is_none()
     }
 
     /// The cap of its entry, unless it has borrowed its place there.
     pub(crate) fn entry_cap(&self) -> Option<LimitId> {
-        self.party.claims(None).map(|claim| claim.limit).find(|limit| matches!(limit, LimitId::Entry(_)))
+        self.spec.claims(None).map(|claim| claim.limit).find(|limit| matches!(limit, LimitId::Entry(_)))
     }
 
     /// The slot of one of the calls that share this one.
@@ -83,7 +83,7 @@ impl Slot {
 
 /// What a route noted when it let a call in.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Receipt {
+pub(crate) struct Cursor {
     pub(super) bucket: BucketId,
     /// The route's calls that were running already.
     pub(super) beside: u32,

@@ -1,7 +1,7 @@
 //! Small names for what the engine keeps.
 
 use super::hash;
-use crate::words::Tenant;
+use crate::types::Tenant;
 
 /// A route's place in the table. It is used again once the route has been forgotten.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

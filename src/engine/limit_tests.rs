@@ -7,9 +7,9 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
-use super::{Address, Arrival, Call, Engine, LimitId, Notice, Parent, Party, Slot, TenantId, Terms};
+use super::{Address, Arrival, Call, CallSpec, Engine, LimitId, Notice, Parent, Slot, TenantId, Terms};
 use crate::config::{IssConfig, RouteEntry, Rulebook};
-use crate::words::{MILLISECOND, Nanos, Outcome, Priority};
+use crate::types::{MILLISECOND, Nanos, Outcome, Priority};
 
 const PATHS: [&str; 5] = ["/a/1", "/a/2", "/b/1", "/b/2", "/c"];
 
@@ -30,7 +30,7 @@ struct Model {
     seed: u64,
     asked: Vec<Asked>,
     waiting: BTreeSet<usize>,
-    jobs: BTreeMap<usize, Party>,
+    jobs: BTreeMap<usize, CallSpec>,
     running: BTreeMap<usize, Slot>,
     ended: Vec<usize>,
     /// How often a limit was full, a slot was lent, a job ran, and a waiter was refused.
@@ -114,7 +114,7 @@ impl Model {
 
     fn start(&mut self, key: usize, slot: Slot) {
         self.asked[key].has_borrowed =
-            slot.party.claims(None).any(|claim| matches!(claim.limit, LimitId::Loan(_)));
+            slot.spec.claims(None).any(|claim| matches!(claim.limit, LimitId::Loan(_)));
         self.reached[1] += usize::from(self.asked[key].has_borrowed);
         assert!(self.running.insert(key, slot).is_none());
     }
@@ -158,8 +158,8 @@ impl Model {
     /// Takes turns of the lock until none has anything to do. A waiter can need one for each of its limits.
     fn settle(&mut self, engine: &mut Engine) {
         engine.advance();
-        for (key, party) in self.jobs.clone() {
-            if let Ok(slot) = engine.start_job(&party) {
+        for (key, spec) in self.jobs.clone() {
+            if let Ok(slot) = engine.start_job(&spec) {
                 self.jobs.remove(&key);
                 self.start(key, slot);
                 self.reached[2] += 1;

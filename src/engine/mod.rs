@@ -6,17 +6,17 @@
 mod admission;
 mod bottleneck;
 mod call;
-mod gates;
 mod hash;
 mod ids;
 #[cfg(test)]
 mod limit_tests;
+mod limits;
 mod notice;
-mod party;
 mod patience;
 mod queue;
 mod record;
 mod routes;
+mod spec;
 mod stated;
 #[cfg(test)]
 mod tests;
@@ -24,9 +24,9 @@ mod traffic;
 
 pub(crate) use admission::{Engine, JobRoom, Parent};
 pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot};
-pub(crate) use gates::Beside;
 pub(crate) use ids::{GroupId, LimitId, RouteId, TenantId};
+pub(crate) use limits::ExternalLoad;
 pub(crate) use notice::{Cause, Notice, Report};
-pub(crate) use party::{Party, Terms};
-pub(crate) use routes::{Address, Counted, Leeway, Parameters, Source};
+pub(crate) use routes::{Address, CellBudget, Counted, Parameters, Source};
+pub(crate) use spec::{CallSpec, Terms};
 pub(crate) use traffic::Resolved;

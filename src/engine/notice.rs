@@ -2,7 +2,7 @@
 
 use super::call::{Refusal, Slot};
 use crate::snapshot::{BottleneckSnapshot, Figures, Incident};
-use crate::words::{Nanos, Reason};
+use crate::types::{Nanos, Reason};
 
 #[derive(Debug)]
 pub(crate) enum Notice {

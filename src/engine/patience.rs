@@ -3,7 +3,7 @@
 //! A load test, a batch and a burst all fill a queue, but their backlog does not go on growing. So
 //! shedding needs a backlog that grows, and that is either old or losing its callers.
 
-use crate::words::{MILLISECOND, Nanos, SECOND};
+use crate::types::{MILLISECOND, Nanos, SECOND};
 
 /// A window lasts at least this long and one latency, and until it has this many calls or is a second long.
 const SHORTEST_WINDOW: Nanos = 125 * MILLISECOND;
@@ -60,7 +60,7 @@ struct Window {
 
 /// What patience hears of a call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum News {
+pub(crate) enum CallEvent {
     Arrived {
         work: f64,
     },
@@ -100,10 +100,10 @@ impl Patience {
 
     /// Tells whether the answers have stopped, and if so forgets the backlog that this has caused. A stall
     /// is no surplus of demand, and its backlog shrinks once it is over.
-    pub(super) fn excuses_a_stall(&mut self, now: Nanos, news: News, latency: Nanos) -> bool {
+    pub(super) fn excuses_a_stall(&mut self, now: Nanos, event: CallEvent, latency: Nanos) -> bool {
         let silence = now.saturating_sub(self.last_answer);
         let has_stalled = silence / STALL > self.longest_gap.max(latency).max(SHORTEST_WINDOW / 2);
-        if matches!(news, News::Answered { .. }) {
+        if matches!(event, CallEvent::Answered { .. }) {
             self.last_answer = now;
             self.longest_gap = silence.max(self.longest_gap - self.longest_gap / 50);
         }
@@ -116,12 +116,12 @@ impl Patience {
     }
 
     /// `latency` is that of a call with no queue. Nothing is shed without `has_queue`.
-    pub(super) fn hear(&mut self, now: Nanos, news: News, latency: Nanos, has_queue: bool) {
+    pub(super) fn hear(&mut self, now: Nanos, event: CallEvent, latency: Nanos, has_queue: bool) {
         let expiry = EXPIRY.max(latency.saturating_mul(3));
         if now.saturating_sub(std::mem::replace(&mut self.reviewed, now)) > expiry {
             *self = Self { last_answer: self.last_answer, longest_gap: self.longest_gap, ..Self::new(now) };
         }
-        self.window.count(news);
+        self.window.count(event);
         let (span, calls) =
             (now - self.window.opened, self.window.arrivals.saturating_add(self.window.answers));
         let enough = CALLS_IN_A_WINDOW * if self.is_listening { 4 } else { 1 };
@@ -131,7 +131,8 @@ impl Patience {
         let is_old = (self.was_overdue || self.window.is_overdue) && self.growth > GROWING;
         let is_deserted = self.window.given_up >= MANY_GIVE_UP && self.window.surplus() > 3.0;
         if has_queue && (is_old || is_deserted) && !self.sheds(now) {
-            (self.sheds_until, self.listens_at) = (now.saturating_add(expiry), now + LISTEN_EVERY);
+            self.sheds_until = now.saturating_add(expiry);
+            self.listens_at = now + LISTEN_EVERY;
             self.is_listening = false;
         }
     }
@@ -160,29 +161,32 @@ impl Patience {
             self.is_listening = now >= self.listens_at && self.demand > 2.0 * self.done;
             self.listens_at = if self.is_listening { now } else { self.listens_at };
         } else if window.opened >= self.listens_at + 2 * SHORTEST_WINDOW {
-            (self.is_listening, self.listens_at) =
-                (false, now + LISTEN_EVERY.max(16 * (now - window.opened)));
+            self.is_listening = false;
+            self.listens_at = now + LISTEN_EVERY.max(16 * (now - window.opened));
             if window.arrived < 1.2 * window.answered {
-                (self.sheds_until, self.growth) = (0, 0.0);
+                self.sheds_until = 0;
+                self.growth = 0.0;
             }
         }
     }
 }
 
 impl Window {
-    fn count(&mut self, news: News) {
-        match news {
-            News::Arrived { work } => {
-                (self.arrivals, self.arrived) = (self.arrivals.saturating_add(1), self.arrived + work);
+    fn count(&mut self, event: CallEvent) {
+        match event {
+            CallEvent::Arrived { work } => {
+                self.arrivals = self.arrivals.saturating_add(1);
+                self.arrived = self.arrived + work;
                 self.variance += work * work;
             }
-            News::Answered { work } => {
-                (self.answers, self.answered) = (self.answers.saturating_add(1), self.answered + work);
+            CallEvent::Answered { work } => {
+                self.answers = self.answers.saturating_add(1);
+                self.answered = self.answered + work;
                 self.variance += work * work;
             }
-            News::Held => self.held = self.held.saturating_add(1),
-            News::Overdue => self.is_overdue = true,
-            News::GaveUp => (self.is_overdue, self.given_up) = (true, self.given_up.saturating_add(1)),
+            CallEvent::Held => self.held = self.held.saturating_add(1),
+            CallEvent::Overdue => self.is_overdue = true,
+            CallEvent::GaveUp => (self.is_overdue, self.given_up) = (true, self.given_up.saturating_add(1)),
         }
     }
 
@@ -196,8 +200,8 @@ impl Window {
 mod tests {
     use super::*;
 
-    const ARRIVED: [News; 2] = [News::Arrived { work: 2e7 }, News::Held];
-    const ANSWERED: News = News::Answered { work: 2e7 };
+    const ARRIVED: [CallEvent; 2] = [CallEvent::Arrived { work: 2e7 }, CallEvent::Held];
+    const ANSWERED: CallEvent = CallEvent::Answered { work: 2e7 };
 
     #[derive(Default)]
     struct Run {
@@ -208,11 +212,16 @@ mod tests {
 
     impl Run {
         /// Each 10 ms has four answers, as many arrivals as `arrivals` says, and the news `besides`.
-        fn lasts(&mut self, millis: Nanos, arrivals: impl Fn(&Self) -> usize, besides: Option<News>) -> bool {
+        fn lasts(
+            &mut self,
+            millis: Nanos,
+            arrivals: impl Fn(&Self) -> usize,
+            besides: Option<CallEvent>,
+        ) -> bool {
             for _ in 0..millis / 10 {
                 self.now += 10 * MILLISECOND;
-                for news in ARRIVED.repeat(arrivals(self)).into_iter().chain([ANSWERED; 4]).chain(besides) {
-                    self.patience.hear(self.now, news, 20 * MILLISECOND, !self.has_no_queue);
+                for event in ARRIVED.repeat(arrivals(self)).into_iter().chain([ANSWERED; 4]).chain(besides) {
+                    self.patience.hear(self.now, event, 20 * MILLISECOND, !self.has_no_queue);
                 }
             }
             self.patience.sheds(self.now)
@@ -224,10 +233,10 @@ mod tests {
         let sheds = |has_no_queue, arrivals, besides| {
             Run { has_no_queue, ..Run::default() }.lasts(2_000, |_| arrivals, besides)
         };
-        assert!(sheds(false, 6, Some(News::Overdue)) && sheds(false, 6, Some(News::GaveUp)));
+        assert!(sheds(false, 6, Some(CallEvent::Overdue)) && sheds(false, 6, Some(CallEvent::GaveUp)));
         assert!(
-            !sheds(true, 6, Some(News::Overdue))
-                && !sheds(false, 4, Some(News::Overdue))
+            !sheds(true, 6, Some(CallEvent::Overdue))
+                && !sheds(false, 4, Some(CallEvent::Overdue))
                 && !sheds(false, 6, None)
         );
     }
@@ -235,19 +244,19 @@ mod tests {
     #[test]
     fn one_step_of_any_size_is_not_growth() {
         let mut run = Run::default();
-        assert!(!run.lasts(20, |_| 50_000, Some(News::Overdue)));
-        assert!((0..100).all(|_| !run.lasts(10, |_| 4, Some(News::Overdue))));
+        assert!(!run.lasts(20, |_| 50_000, Some(CallEvent::Overdue)));
+        assert!((0..100).all(|_| !run.lasts(10, |_| 4, Some(CallEvent::Overdue))));
     }
 
     #[test]
     fn many_callers_who_give_up_end_patience_within_a_window() {
-        assert!(Run::default().lasts(100, |_| 12, Some(News::GaveUp)));
+        assert!(Run::default().lasts(100, |_| 12, Some(CallEvent::GaveUp)));
     }
 
     #[test]
     fn shedding_lasts_as_long_as_the_surplus_and_ends_within_two_seconds_of_it() {
         let mut run = Run::default();
-        run.lasts(1_000, |_| 12, Some(News::Overdue));
+        run.lasts(1_000, |_| 12, Some(CallEvent::Overdue));
         assert!((0..1_000).all(|_| run.lasts(10, |_| 12, None)));
         assert!(!run.lasts(1_800, |_| 3, None));
     }
@@ -255,8 +264,8 @@ mod tests {
     #[test]
     fn a_surplus_that_its_own_refusals_cause_renews_nothing() {
         let mut run = Run::default();
-        assert!(run.lasts(1_000, |_| 12, Some(News::Overdue)));
+        assert!(run.lasts(1_000, |_| 12, Some(CallEvent::Overdue)));
         let echo = |run: &Run| if run.patience.refuses(run.now) { 100 } else { 4 };
-        assert!(!run.lasts(3_500, echo, Some(News::Overdue)));
+        assert!(!run.lasts(3_500, echo, Some(CallEvent::Overdue)));
     }
 }

@@ -9,9 +9,9 @@ use rand::{Rng, SeedableRng};
 
 use super::ids::TenantId;
 use super::queue::Waiter;
-use super::{Address, Arrival, Beside, Call, Ending, Engine, Notice, RouteId, Slot, Terms};
+use super::{Address, Arrival, Call, Ending, Engine, ExternalLoad, Notice, RouteId, Slot, Terms};
 use crate::config::{IssConfig, Policy, RouteEntry, Rulebook};
-use crate::words::{MILLISECOND, Nanos, Outcome, Priority, SECOND};
+use crate::types::{MILLISECOND, Nanos, Outcome, Priority, SECOND};
 
 fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
     let rule = Rulebook::new(engine.config())
@@ -114,7 +114,7 @@ impl Model {
             (18, _) => {
                 let room = engine.job_room();
                 self.jobs = if room.has_slot && self.jobs == 0 { 1 } else { 0 };
-                engine.traffic.beside = Beside { job_slots: self.jobs, ..Beside::default() };
+                engine.traffic.external = ExternalLoad { job_slots: self.jobs, ..ExternalLoad::default() };
             }
             _ => {}
         }
@@ -146,10 +146,10 @@ impl Model {
     }
 
     fn could_run(&self, engine: &Engine) -> bool {
-        let gates = engine.traffic.gates();
+        let limits = engine.traffic.limits();
         let mut waiters = self.waiting.keys().filter_map(|key| engine.queue.get(*key));
-        waiters.any(|Waiter { party, line, .. }| {
-            gates.limits(&party).any(|(limit, _)| limit.id == line) && gates.obstacle(&party).is_none()
+        waiters.any(|Waiter { spec, line, .. }| {
+            limits.needs(&spec).any(|(limit, _)| limit.id == line) && limits.obstacle(&spec).is_none()
         })
     }
 
@@ -170,9 +170,9 @@ impl Model {
     }
 
     fn check_counts(&self, engine: &Engine) {
-        let gates = engine.traffic.gates();
+        let limits = engine.traffic.limits();
         let (levels, tally) = (engine.levels(), engine.traffic.ledger.tally());
-        let freed = if gates.layer.is_fixed() { 0 } else { levels.written_off };
+        let freed = if limits.layer.is_fixed() { 0 } else { levels.written_off };
         assert_eq!(
             (levels.in_flight + freed, levels.waiting),
             (self.running.len() + self.jobs, self.waiting.len())
@@ -188,10 +188,10 @@ impl Model {
     fn check_bounds(&self, engine: &Engine) {
         let config = engine.config();
         let of = |names: &[&str]| {
-            self.running.iter().filter(|slot| names.contains(&&**engine.route_name(slot.party.route))).count()
+            self.running.iter().filter(|slot| names.contains(&&**engine.route_name(slot.spec.route))).count()
         };
         let of_tenant =
-            |tenant| self.running.iter().filter(|slot| slot.party.tenant == Some(TenantId(tenant))).count();
+            |tenant| self.running.iter().filter(|slot| slot.spec.tenant == Some(TenantId(tenant))).count();
         assert!(config.shadow || (1..6).all(|tenant| of_tenant(tenant) <= 2));
         assert!(config.shadow || config.pools.is_empty() || of(&["/a"]) <= 2 && of(&["/a", "/b"]) <= 3);
         let (running, most) = (

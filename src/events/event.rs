@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::words::{Nanos, Outcome, Priority, Tenant};
+use crate::types::{Nanos, Outcome, Priority, Tenant};
 
 /// An entry in the ordered stream of calls.
 #[derive(Clone, Debug, PartialEq, Eq)]

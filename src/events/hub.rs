@@ -9,7 +9,7 @@ use super::event::{CallRecord, Event};
 use super::log::{Bookmark, Log, Origin};
 use crate::config::IssConfig;
 use crate::mechanisms::Cursor;
-use crate::words::{NEVER, Nanos};
+use crate::types::{NEVER, Nanos};
 
 pub(crate) const MAX_LISTENERS: usize = 4_096;
 /// Each of these costs every call a little time.
@@ -151,7 +151,9 @@ impl Hub {
         let position = position.min(subscription.read);
         if position >= subscription.resume.next {
             self.log.skip(&mut subscription.resume, position);
-            subscription.cursor.as_ref().inspect(|cursor| self.log.release(cursor, position + 1));
+            if let Some(cursor) = &subscription.cursor {
+                self.log.release(cursor, position + 1);
+            }
         }
     }
 
@@ -174,14 +176,17 @@ impl Hub {
         let (start, before) = (start.unwrap_or(subscription.resume), ready.len());
         let mut end = start;
         ready.extend(std::iter::from_fn(|| self.log.read(&mut end)).take(most));
-        (progress.bookmark, subscription.read) = (Some(end), subscription.read.max(end.next - 1));
+        progress.bookmark = Some(end);
+        subscription.read = subscription.read.max(end.next - 1);
         subscription.resume = match progress.owed {
             None => end,
             // All that was read since the last acknowledged event has been filtered out.
             Some(owed) if owed < subscription.resume.next => start,
             Some(_) => subscription.resume,
         };
-        subscription.cursor.as_ref().inspect(|cursor| self.log.release(cursor, subscription.resume.next));
+        if let Some(cursor) = &subscription.cursor {
+            self.log.release(cursor, subscription.resume.next);
+        }
         if ready.len() > before || self.is_drained {
             Poll::Ready(ready.len() > before)
         } else {

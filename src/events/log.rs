@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::event::{CallRecord, Event, Gap, Missed};
 use crate::config::IssConfig;
 use crate::mechanisms::{Cursor, Delivery, OrderedBuffer, TimedQueueCache};
-use crate::words::{NEVER, Nanos, nanos};
+use crate::types::{NEVER, Nanos, nanos};
 
 /// The most records that wait behind a call that has not ended.
 const GAP_BOUND: usize = 10_000;
@@ -32,7 +32,7 @@ pub(crate) enum Origin {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct LoggedEvent {
     event: Event,
     gaps_before: u64,
 }
@@ -63,7 +63,7 @@ pub(super) struct Log {
 
 #[derive(Debug)]
 struct Store {
-    cache: TimedQueueCache<Entry>,
+    cache: TimedQueueCache<LoggedEvent>,
     position: u64,
     gaps: u64,
     /// In shadow mode no listener is lossless.
@@ -84,7 +84,7 @@ impl Store {
         if self.shadow {
             self.cache.unpin_oldest_bucket();
         }
-        self.cache.add_reserved(position, now, Entry { event, gaps_before });
+        self.cache.add_reserved(position, now, LoggedEvent { event, gaps_before });
     }
 }
 

@@ -15,7 +15,7 @@ use crate::protocol::{Additions, Departure, Discard, Exchange, Options, Protocol
 use crate::runtime::{Alarm, LocalArc, Permit, Shared, Waiter, run, yield_once};
 use crate::snapshot::LoadReport;
 use crate::telemetry::log;
-use crate::words::{CallContext, Nanos, Rejection, nanos};
+use crate::types::{CallContext, Nanos, Rejection, nanos};
 
 pin_project! {
     #[project = StageProjection]
@@ -158,7 +158,9 @@ impl<S: Service<Req>, Req> Deferred<S, Req> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Stage<S, Req>>> {
         if self.upload.take_if(|upload| !upload.read_ahead(cx)).is_some() {
-            self.waiter.iter().for_each(Waiter::cut_short);
+            if let Some(waiter) = &self.waiter {
+                waiter.cut_short();
+            }
         }
         let mut refused = |rejection, shared: &Shared| {
             let unread = if exchange.outgoing { None } else { M::discard(&mut self.request) };

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use futures_core::Stream;
 use loom::sync::Notify;
-use loom::thread;
+use loom::thread::{Builder, JoinHandle};
 
 use super::listener::ListenerBuilder;
 use crate::config::{IssConfig, IssConfigBuilder};
-use crate::runtime::{self, Applicant, Drain, LocalArc, NoSlot, Permit, Waiter, ask, begin_unasked};
-use crate::words::{Outcome, Reason};
+use crate::runtime::{self, CallRequest, Drain, LocalArc, NoSlot, Permit, Waiter, ask, begin_unasked};
+use crate::types::{Outcome, Reason};
 
 type Shared = LocalArc<runtime::Shared>;
 
@@ -36,14 +36,19 @@ fn block_on<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
     }
 }
 
+/// loom's own stacks are too small for a build that is hardly optimised.
+fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    Builder::new().stack_size(1 << 15).spawn(run).unwrap()
+}
+
 fn one_slot() -> IssConfigBuilder {
     IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX).cache_span(Duration::MAX)
 }
 
 fn arrive_on(thread: usize, shared: &Shared) -> Result<Permit, NoSlot> {
-    let applicant = &Applicant::default();
-    begin_unasked(shared, thread, 0, applicant)
-        .map_or_else(|| ask(shared, thread, 0, applicant, None).map(Option::unwrap), Ok)
+    let call_request = &CallRequest::default();
+    begin_unasked(shared, thread, 0, call_request)
+        .map_or_else(|| ask(shared, thread, 0, call_request, None).map(Option::unwrap), Ok)
 }
 
 fn arrive(shared: &Shared) -> Result<Permit, NoSlot> {
@@ -62,14 +67,16 @@ fn waiter(shared: &Shared) -> Waiter {
 fn model(config: fn() -> IssConfigBuilder, run: fn(&Shared)) {
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
-    model.check(move || {
+    let check = move || {
         let shared = LocalArc::new(runtime::Shared::new(config().build().unwrap(), std::time::UNIX_EPOCH));
         // Two threads that made one stripe at once would block where loom cannot see it.
-        (0..2).for_each(|thread| assert!(begin_unasked(&shared, thread, 0, &Applicant::default()).is_none()));
+        (0..2)
+            .for_each(|thread| assert!(begin_unasked(&shared, thread, 0, &CallRequest::default()).is_none()));
         run(&shared);
         let now = shared.snapshot();
         assert_eq!((now.in_flight(), now.waiting()), (0, 0));
-    });
+    };
+    model.check(move || spawn(check).join().unwrap());
 }
 
 #[test]
@@ -78,7 +85,7 @@ fn two_arrivals_never_share_the_last_slot() {
         || one_slot().max_wait(Duration::ZERO),
         |shared| {
             let other = shared.clone();
-            let racer = thread::spawn(move || arrive(&other));
+            let racer = spawn(move || arrive(&other));
             let answers = [arrive(shared), racer.join().unwrap()];
             assert_eq!(answers.iter().filter(|answer| answer.is_ok()).count(), 1);
         },
@@ -89,7 +96,7 @@ fn two_arrivals_never_share_the_last_slot() {
 fn an_arrival_that_races_a_release_gets_the_slot() {
     model(one_slot, |shared| {
         let running = permit(shared);
-        let release = thread::spawn(move || drop(running));
+        let release = spawn(move || drop(running));
         if let Err(NoSlot::Queued(mut waiter)) = arrive(shared) {
             block_on(|cx| waiter.poll(cx)).unwrap();
         }
@@ -102,7 +109,7 @@ fn an_arrival_that_races_a_release_gets_the_slot() {
 fn a_grant_that_races_a_cancel_passes_on() {
     model(one_slot, |shared| {
         let (running, leaving, mut next) = (permit(shared), waiter(shared), waiter(shared));
-        let threads = [thread::spawn(move || drop(running)), thread::spawn(move || drop(leaving))];
+        let threads = [spawn(move || drop(running)), spawn(move || drop(leaving))];
         block_on(|cx| next.poll(cx)).unwrap();
         threads.into_iter().for_each(|thread| thread.join().unwrap());
         assert_eq!(shared.snapshot().calls(Outcome::Cancelled), 3);
@@ -113,7 +120,7 @@ fn a_grant_that_races_a_cancel_passes_on() {
 fn a_raised_threshold_wakes_a_waiter() {
     model(one_slot, |shared| {
         let (_running, mut waiter, other) = (permit(shared), waiter(shared), shared.clone());
-        let raise = thread::spawn(move || other.reconfigure(one_slot().fixed_threshold(2).build().unwrap()));
+        let raise = spawn(move || other.reconfigure(one_slot().fixed_threshold(2).build().unwrap()));
         block_on(|cx| waiter.poll(cx)).unwrap();
         raise.join().unwrap().unwrap();
     });
@@ -123,7 +130,7 @@ fn a_raised_threshold_wakes_a_waiter() {
 fn the_last_call_wakes_a_drain() {
     model(one_slot, |shared| {
         let running = permit(shared);
-        let release = thread::spawn(move || drop(running));
+        let release = spawn(move || drop(running));
         let mut drain = Drain::begin(shared.arc().clone());
         block_on(|cx| Pin::new(&mut drain).poll(cx));
         assert_eq!(shared.snapshot().in_flight(), 0);
@@ -138,8 +145,7 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
         |shared| {
             let mut events = ListenerBuilder::new(shared.arc().clone()).lossless().events().unwrap();
             let (running, mut waiter) = (permit(shared), waiter(shared));
-            let listener =
-                thread::spawn(move || (block_on(|cx| Pin::new(&mut events).poll_next(cx)), events));
+            let listener = spawn(move || (block_on(|cx| Pin::new(&mut events).poll_next(cx)), events));
             drop(running);
             let _granted = block_on(|cx| waiter.poll(cx)).unwrap();
             assert_eq!(listener.join().unwrap().0.unwrap().position(), 1);
@@ -164,7 +170,7 @@ fn succeed(mut permit: Permit) {
 fn a_call_that_ends_in_its_cell_as_the_layer_closes_frees_its_slot() {
     model(IssConfig::builder, |shared| {
         let running = unasked(shared);
-        let ending = thread::spawn(move || succeed(running));
+        let ending = spawn(move || succeed(running));
         shared.reconfigure(one_slot().build().unwrap()).unwrap();
         if let Err(NoSlot::Queued(mut waiter)) = arrive(shared) {
             block_on(|cx| waiter.poll(cx)).unwrap();
@@ -182,7 +188,7 @@ fn calls_that_race_a_brake_are_all_counted() {
         let mut held = Vec::from_iter((0..17).map(|_| arrive(shared)));
         held.retain(Result::is_ok);
         let other = shared.clone();
-        let racer = thread::spawn(move || {
+        let racer = spawn(move || {
             succeed(running);
             arrive_on(1, &other)
         });
@@ -201,7 +207,7 @@ fn a_call_that_races_a_drain_is_refused_or_waited_for() {
     model(IssConfig::builder, |shared| {
         succeed(unasked(shared));
         let other = shared.clone();
-        let racer = thread::spawn(move || arrive_on(1, &other));
+        let racer = spawn(move || arrive_on(1, &other));
         let mut drain = Drain::begin(shared.arc().clone());
         let is_drained = Pin::new(&mut drain).poll(&mut Context::from_waker(Waker::noop())).is_ready();
         match racer.join().unwrap() {

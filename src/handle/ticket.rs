@@ -10,10 +10,10 @@ use std::{error, fmt};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use crate::jobs::{JobId, Lender, Terms};
+use crate::jobs::{JobId, JobOptions, Lender};
 use crate::runtime::Shared;
 use crate::runtime::scope::{self, Holder, HolderName, Scope, Side};
-use crate::words::{Outcome, Reason, Rejection};
+use crate::types::{Outcome, Reason, Rejection};
 
 /// A job that has been accepted. Await it for the result. Dropping it leaves the job running.
 ///
@@ -78,7 +78,7 @@ struct Turn {
 /// `side` is set for a job that is a deferred call.
 pub(crate) fn submit<F>(
     shared: Arc<Shared>,
-    terms: Terms,
+    terms: JobOptions,
     side: Option<Side>,
     work: F,
 ) -> Result<Ticket<F::Output>, Rejection>
@@ -165,7 +165,9 @@ impl<T> Ticket<T> {
             ended.get_or_init(|| JobState::Cancelled);
             jobs.end(*id, false, engine)
         });
-        self.task.as_ref().inspect(|task| task.abort());
+        if let Some(task) = &self.task {
+            task.abort();
+        }
     }
 
     /// The position and the estimate, as of one moment.

@@ -4,10 +4,10 @@ use std::task::{Poll, Waker};
 
 use foldhash::HashMap;
 
-use super::id::{JobId, Lender, Terms};
+use super::id::{JobId, JobOptions, Lender};
 use super::schedule::Schedule;
 use crate::engine::{Engine, Slot};
-use crate::words::{Nanos, Reason, Rejection};
+use crate::types::{Nanos, Reason, Rejection};
 
 /// What holds back a job's task until the job's turn.
 #[derive(Debug)]
@@ -55,7 +55,7 @@ impl Jobs {
         Some(has_started.then(|| self.gates.insert(job, Gate::Open)?.into_waker()).flatten())
     }
 
-    pub(crate) fn submit(&mut self, terms: Terms, engine: &mut Engine) -> Result<JobId, Rejection> {
+    pub(crate) fn submit(&mut self, terms: JobOptions, engine: &mut Engine) -> Result<JobId, Rejection> {
         if engine.is_draining() {
             return Err(engine.reject_job(Reason::Draining, None));
         }

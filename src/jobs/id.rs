@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::engine::Call;
-use crate::words::Priority;
+use crate::types::Priority;
 
 /// Jobs sort in the order of their turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ impl PartialOrd for JobId {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Terms {
+pub(crate) struct JobOptions {
     pub(crate) priority: Priority,
     /// The call that it stands for, whose limits it takes, and the key of that call's route.
     pub(crate) request: Option<(Call, u64)>,

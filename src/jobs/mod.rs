@@ -8,4 +8,4 @@ mod schedule;
 mod waiting;
 
 pub(crate) use board::Jobs;
-pub(crate) use id::{JobId, Lender, Terms};
+pub(crate) use id::{JobId, JobOptions, Lender};

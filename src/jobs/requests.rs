@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::id::JobId;
-use crate::engine::{Engine, LimitId, Party, Slot};
-use crate::words::Outcome;
+use crate::engine::{CallSpec, Engine, LimitId, Slot};
+use crate::types::Outcome;
 
 #[derive(Debug, Default)]
 pub(super) struct Requests {
     /// Each with the limit that has kept it out, if its turn has come.
-    waiting: HashMap<JobId, (Party, Option<LimitId>)>,
+    waiting: HashMap<JobId, (CallSpec, Option<LimitId>)>,
     lines: BTreeMap<LimitId, BTreeSet<JobId>>,
     running: HashMap<JobId, Slot>,
 }
@@ -26,8 +26,8 @@ impl Requests {
         self.running.get(&job).copied()
     }
 
-    pub(super) fn push(&mut self, job: JobId, party: Party) {
-        self.waiting.insert(job, (party, None));
+    pub(super) fn push(&mut self, job: JobId, spec: CallSpec) {
+        self.waiting.insert(job, (spec, None));
     }
 
     /// The first job of each line whose limit now has room for it.
@@ -40,14 +40,14 @@ impl Requests {
 
     /// Takes a job's limits, if it has any. Returns `false` if it has to wait in the line of one.
     pub(super) fn start(&mut self, job: JobId, engine: &mut Engine) -> bool {
-        let Some(party) = self.unqueue(job) else { return true };
-        match engine.start_job(&party) {
+        let Some(spec) = self.unqueue(job) else { return true };
+        match engine.start_job(&spec) {
             Ok(slot) => {
                 self.running.insert(job, slot);
                 true
             }
             Err(limit) => {
-                self.waiting.insert(job, (party, Some(limit)));
+                self.waiting.insert(job, (spec, Some(limit)));
                 self.lines.entry(limit).or_default().insert(job);
                 false
             }
@@ -55,8 +55,8 @@ impl Requests {
     }
 
     pub(super) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) {
-        if let Some(party) = self.unqueue(job) {
-            engine.withdraw_job(&party);
+        if let Some(spec) = self.unqueue(job) {
+            engine.withdraw_job(&spec);
         } else if let Some(slot) = self.running.remove(&job) {
             // A job has no caller who could have given up.
             let outcome = if completed { Outcome::Success } else { Outcome::Failure };
@@ -64,8 +64,8 @@ impl Requests {
         }
     }
 
-    fn unqueue(&mut self, job: JobId) -> Option<Party> {
-        let (party, limit) = self.waiting.remove(&job)?;
+    fn unqueue(&mut self, job: JobId) -> Option<CallSpec> {
+        let (spec, limit) = self.waiting.remove(&job)?;
         if let Some(limit) = limit
             && let Some(line) = self.lines.get_mut(&limit)
             && line.remove(&job)
@@ -73,6 +73,6 @@ impl Requests {
         {
             self.lines.remove(&limit);
         }
-        Some(party)
+        Some(spec)
     }
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashMap;
 
-use super::id::{JobId, Lender, Terms};
+use super::id::{JobId, JobOptions, Lender};
 use super::loans::Loans;
 use super::requests::Requests;
 use super::waiting::Waiting;
 use crate::engine::{Engine, JobRoom, Slot};
 use crate::mechanisms::ServiceStatistics;
-use crate::words::{ByPriority, Nanos, Priority};
+use crate::types::{ByPriority, Nanos, Priority};
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -81,7 +81,7 @@ impl Schedule {
         self.statistics.mean_nanos()
     }
 
-    pub(super) fn push(&mut self, terms: Terms, engine: &mut Engine) -> JobId {
+    pub(super) fn push(&mut self, terms: JobOptions, engine: &mut Engine) -> JobId {
         self.serial += 1;
         self.waiting_len += 1;
         let job = JobId { serial: self.serial, priority: terms.priority };
@@ -149,7 +149,9 @@ impl Schedule {
         }
         let first = self.has_worker(engine).then(|| self.first(engine)).flatten();
         let in_turn = first.filter(|job| self.has_room(job.priority, engine));
-        in_turn.inspect(|job| self.loans.withdraw(*job));
+        if let Some(job) = in_turn {
+            self.loans.withdraw(job);
+        }
         let job = in_turn.or_else(|| self.loans.take(self.has_worker(engine)))?;
         if !self.requests.start(job, engine) {
             self.untried.remove(&job);

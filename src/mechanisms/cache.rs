@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{error, fmt};
 
 use super::histogram::{BucketId, Histogram, Shape};
-use crate::words::{Nanos, nanos};
+use crate::types::{Nanos, nanos};
 
 /// A queue of numbered, timestamped items, read through cursors.
 ///

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// Beyond this the last bucket grows instead. Only a pin that outlives many spans gets here.
 const MAX_BUCKETS: usize = 4_096;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::words::{Nanos, nanos};
+use crate::types::{Nanos, nanos};
 
 /// The mean of the most recent calls, kept in groups so that a sample costs next to nothing.
 ///

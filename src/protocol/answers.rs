@@ -18,7 +18,7 @@ use super::modes::{Auto, HoldStreams, WithBodies, WithErrors, WithHttpErrors};
 use super::options::Options;
 use super::plain::{self, PlainRequest};
 use crate::runtime::Permit;
-use crate::words::Rejection;
+use crate::types::Rejection;
 
 /// What every mode does with an HTTP request. One that refuses with errors is a client's.
 macro_rules! http_requests {
@@ -154,7 +154,9 @@ impl<ReqBody: 'static, ResBody: Default + From<String> + 'static, E>
 
     fn refuse(rejection: Rejection, exchange: Exchange, options: &Options) -> Result<Self::Response, E> {
         let mut response = refusal(rejection, exchange);
-        options.refusal.as_ref().inspect(|builder| dress(&mut response, builder, exchange, ResBody::from));
+        if let Some(builder) = &options.refusal {
+            dress(&mut response, builder, exchange, ResBody::from);
+        }
         Ok(response)
     }
 }
@@ -184,13 +186,16 @@ impl<E: Into<BoxError>> Protocol<reqwest::Request, reqwest::Response, E> for Aut
 
     fn read<'a>(request: &'a reqwest::Request, options: &Options, facts: &mut Facts<'a>) {
         let (method, url, fields) = (request.method(), request.url(), request.headers());
-        (facts.exchange.outgoing, facts.is_secure) = (true, url.scheme() == "https");
+        facts.exchange.outgoing = true;
+        facts.is_secure = url.scheme() == "https";
         http::read_head(
             http::Head { method, authority: url.authority(), path: url.path(), fields },
             options,
             facts,
         );
-        request.timeout().inspect(|timeout| facts.set_timeout(**timeout));
+        if let Some(timeout) = request.timeout() {
+            facts.set_timeout(*timeout);
+        }
     }
 
     fn is_retry(request: &reqwest::Request) -> bool {

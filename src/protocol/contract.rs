@@ -6,7 +6,7 @@ use super::exchange::{Additions, Departure, Exchange, HeadVerdict, Verdict};
 use super::facts::Facts;
 use super::options::Options;
 use crate::runtime::Permit;
-use crate::words::{Outcome, Rejection};
+use crate::types::{Outcome, Rejection};
 
 /// How a layer's mode treats a service with these request, response and error types. Sealed.
 #[diagnostic::on_unimplemented(

@@ -9,7 +9,7 @@ use crate::engine::{Ending, Engine};
 use crate::runtime::Shared;
 use crate::runtime::scope::Side;
 use crate::snapshot::LoadReport;
-use crate::words::{CallContext, MILLISECOND, Nanos, Outcome};
+use crate::types::{CallContext, MILLISECOND, Nanos, Outcome};
 
 /// What the answer to a request depends on, kept after the request has moved on.
 #[derive(Clone, Copy, Debug, Default)]

@@ -11,8 +11,8 @@ use super::exchange::Exchange;
 use super::options::Options;
 use crate::config::Rulebook;
 use crate::engine::{Address, Source, Terms};
-use crate::runtime::Applicant;
-use crate::words::{CallContext, Class, Deadline, Priority, Tenant};
+use crate::runtime::CallRequest;
+use crate::types::{CallContext, Class, Deadline, Priority, Tenant};
 
 /// An orchestrator restarts a process that fails these, and a refusal of them frees nothing.
 const PROBES: [&str; 6] = ["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"];
@@ -48,7 +48,8 @@ impl Facts<'_> {
         let rule = self.target.and_then(|(method, path)| book.find(method, path, self.original_path(path)));
         let Some(rule) = rule else { return };
         self.terms = Terms::of(rule);
-        (self.priority, self.exempt) = (rule.priority.or(self.priority), self.exempt || rule.exempt);
+        self.priority = rule.priority.or(self.priority);
+        self.exempt = self.exempt || rule.exempt;
         self.rule = rule.binds_routes().then_some(rule.key);
     }
 
@@ -79,7 +80,8 @@ impl Facts<'_> {
         self.priority = class.priority.or(self.priority);
         self.tenant = class.tenant.map(Cow::Owned).or(self.tenant.take());
         self.deadline = class.deadline.into_iter().chain(self.deadline).min();
-        (self.group, self.exempt) = (class.group, self.exempt || class.exempt);
+        self.group = class.group;
+        self.exempt = self.exempt || class.exempt;
         self.exchange.holds_stream = class.holds_stream;
         self.terms.extra_slots = class.cost.map_or(self.terms.extra_slots, |cost| cost - 1);
     }
@@ -100,7 +102,9 @@ impl Facts<'_> {
         if let Some(caller) = &caller {
             self.priority = self.priority.or(Some(caller.priority));
             self.tenant = self.tenant.take().or_else(|| caller.tenant.clone().map(Cow::Owned));
-            caller.deadline.inspect(|deadline| self.set_deadline(*deadline));
+            if let Some(deadline) = caller.deadline {
+                self.set_deadline(deadline);
+            }
         }
         let is_named = options.names(self.address.host, self.is_secure);
         self.exchange.times_wait = options.times_wait;
@@ -122,10 +126,10 @@ impl Facts<'_> {
     }
 
     #[inline(always)]
-    pub(crate) fn applicant(&self) -> Applicant<'_> {
+    pub(crate) fn call_request(&self) -> CallRequest<'_> {
         let named =
             |text| Address { source: Source::Named, method: "", text, is_group: true, ..self.address };
-        Applicant {
+        CallRequest {
             address: self.group.as_deref().map_or(self.address, named),
             priority: self.priority.unwrap_or_default(),
             tenant: self.tenant.as_deref(),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::words::{Priority, Tenant};
+use crate::types::{Priority, Tenant};
 
 /// Sets a header, unless the text is no header value or the map is full.
 pub(crate) fn set(fields: &mut HeaderMap, name: &HeaderName, text: String) {

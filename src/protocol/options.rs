@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, Response};
 
-use crate::words::Rejection;
+use crate::types::Rejection;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

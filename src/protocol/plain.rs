@@ -7,7 +7,7 @@ use tower::load_shed::error::Overloaded;
 use tower::timeout::error::Elapsed;
 
 use super::exchange::Verdict;
-use crate::words::Rejection;
+use crate::types::Rejection;
 
 /// Marks a request type that is refused with an error which downcasts to [`Rejection`].
 ///
@@ -76,5 +76,7 @@ fn is_reset(error: &(dyn Error + 'static)) -> bool {
 
 /// A refusal that comes out of a service is that of a call which it made, and so after it has run.
 pub(crate) fn forbid_retry(error: &mut (dyn Error + Send + Sync + 'static)) {
-    error.downcast_mut::<Rejection>().into_iter().for_each(|rejection| rejection.is_final = true);
+    if let Some(rejection) = error.downcast_mut::<Rejection>() {
+        rejection.is_final = true;
+    }
 }

@@ -8,7 +8,7 @@ use http_body::Body;
 
 use super::bodies::upload::{self, Budget, BufferedBody, Upload};
 use crate::runtime::{LocalArc, Permit, Step};
-use crate::words::{Class, Outcome};
+use crate::types::{Class, Outcome};
 
 /// Stands for a classifier or an outcome rule that has not been given.
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::{grpc, headers};
-use crate::words::{Outcome, Priority};
+use crate::types::{Outcome, Priority};
 
 /// Runs `check` on values glued from `pieces` and stray bytes. Some must be valid, and some not.
 fn for_values(pieces: &[&str], check: impl Fn(&HeaderValue, &str) -> bool) {

@@ -15,13 +15,13 @@ use tower_service::Service;
 use super::replies::{self, Id, Reply};
 use super::store::{Claim, Store, header_bytes};
 use crate::handle::ticket;
-use crate::jobs::Terms;
+use crate::jobs::JobOptions;
 use crate::protocol::hops::attempts::unmark_refused;
 use crate::protocol::http::refusal;
 use crate::protocol::{Discard, Exchange};
 use crate::runtime::scope::Side;
 use crate::runtime::{Shared, carry};
-use crate::words::{Deadline, Tenant};
+use crate::types::{Deadline, Tenant};
 
 /// How long a client has to send its body.
 const UPLOAD_TIME: Duration = Duration::from_secs(60);
@@ -55,7 +55,7 @@ pub(super) fn turn_down<B: Body + Send + 'static>(
 pub(super) async fn accept<S, ReqBody, ResBody>(
     service: S,
     request: Request<ReqBody>,
-    (terms, wait): (Terms, Duration),
+    (terms, wait): (JobOptions, Duration),
     mut claim: Claim,
     store: Arc<Store>,
 ) -> Reply

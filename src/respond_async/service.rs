@@ -20,13 +20,13 @@ use super::limits::Limits;
 use super::replies::{self, Id, Reply};
 use super::store::Store;
 use crate::future::ResponseFuture;
-use crate::jobs::Terms;
+use crate::jobs::JobOptions;
 use crate::protocol::headers::{preference, prefers_async};
 use crate::protocol::http::dress;
 use crate::protocol::{Auto, Classify, Exchange, Facts, Judge, RefusalBuilder, Unset};
 use crate::runtime::{carry, would_defer};
 use crate::service::IssService;
-use crate::words::{CallContext, Tenant};
+use crate::types::{CallContext, Tenant};
 
 /// A longer `wait` is cut to this, since proxies give up on a silent request.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -89,7 +89,7 @@ where
             && !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
             && request.method() != Method::CONNECT
             && shared.parent(exchange.side()).is_none();
-        let deferred = may_be_job.then(|| would_defer(shared, &facts.applicant())).flatten();
+        let deferred = may_be_job.then(|| would_defer(shared, &facts.call_request())).flatten();
         if deferred.is_none() {
             let mut permit = None;
             let admission = self.service.admit(&request, &facts, &mut permit);
@@ -100,7 +100,7 @@ where
         }
         let wait = headers.get_all("prefer").iter().find_map(|value| preference(value, "wait"));
         let terms = (
-            Terms {
+            JobOptions {
                 priority: facts.priority.unwrap_or_default(),
                 request: deferred,
                 store_is_full: Some(self.store.full_flag()),

@@ -14,7 +14,7 @@ use super::limits::Limits;
 use super::replies::{self, Id, Reply};
 use crate::handle::Ticket;
 use crate::runtime::Shared;
-use crate::words::Tenant;
+use crate::types::Tenant;
 
 pub(super) struct Store {
     contents: Mutex<Contents>,
@@ -25,14 +25,14 @@ pub(super) struct Store {
 
 #[derive(Default)]
 struct Contents {
-    entries: HashMap<Id, Entry>,
+    entries: HashMap<Id, StoredJob>,
     /// The bound on the results, as of the last one.
     most_bytes: usize,
     request_bytes: usize,
     result_bytes: usize,
 }
 
-struct Entry {
+struct StoredJob {
     tenant: Option<Tenant>,
     ticket: Option<Ticket<()>>,
     /// Of the request that made the job, while that waits for the result.
@@ -80,7 +80,7 @@ impl Store {
         (contents.entries.len() < limits.tickets && contents.result_bytes < limits.stored_bytes).then(|| {
             contents
                 .entries
-                .insert(id, Entry { tenant: tenant.clone(), ticket: None, waker: None, result: None });
+                .insert(id, StoredJob { tenant: tenant.clone(), ticket: None, waker: None, result: None });
             Claim { id, limits: limits.clone(), tenant, accepted: false, store: self.clone(), bytes: 0 }
         })
     }
@@ -96,8 +96,8 @@ impl Store {
     pub(super) fn poll_result(&self, id: Id, cx: &mut Context<'_>) -> Poll<Reply> {
         match self.lock().entries.get_mut(&id) {
             None => Poll::Ready(replies::not_found()),
-            Some(Entry { result: Some((reply, _)), .. }) => Poll::Ready(reply.clone()),
-            Some(Entry { waker, .. }) => {
+            Some(StoredJob { result: Some((reply, _)), .. }) => Poll::Ready(reply.clone()),
+            Some(StoredJob { waker, .. }) => {
                 *waker = Some(cx.waker().clone());
                 Poll::Pending
             }
@@ -107,8 +107,10 @@ impl Store {
     /// The result, or where the job stands. To another tenant, the ticket does not exist.
     pub(super) fn look_up(&self, id: Id, tenant: Option<&Tenant>, limits: &Limits) -> Option<Reply> {
         Some(match self.lock().owned(id, tenant)? {
-            Entry { result: Some((reply, _)), .. } => reply.clone(),
-            Entry { ticket, .. } => replies::progress(id, ticket.as_ref().and_then(Ticket::place), limits),
+            StoredJob { result: Some((reply, _)), .. } => reply.clone(),
+            StoredJob { ticket, .. } => {
+                replies::progress(id, ticket.as_ref().and_then(Ticket::place), limits)
+            }
         })
     }
 
@@ -118,14 +120,16 @@ impl Store {
         is_owner && self.remove(id).map(|entry| entry.ticket.map(|ticket| ticket.cancel())).is_some()
     }
 
-    fn remove(&self, id: Id) -> Option<Entry> {
+    fn remove(&self, id: Id) -> Option<StoredJob> {
         let mut contents = self.lock();
         let entry = contents.entries.remove(&id)?;
         let Some((reply, expiry)) = &entry.result else { return Some(entry) };
         contents.result_bytes -= weight(reply);
         self.is_full.store(contents.result_bytes >= contents.most_bytes, Relaxed);
         drop(contents);
-        expiry.as_ref().inspect(|expiry| expiry.abort());
+        if let Some(expiry) = &expiry {
+            expiry.abort();
+        }
         // A job may have been waiting for the room.
         self.shared.update_jobs(|_, _| ());
         Some(entry)
@@ -150,11 +154,13 @@ impl Store {
             tokio::time::sleep(lifetime).await;
             store.upgrade().map(|store| store.remove(id));
         };
-        (contents.result_bytes, contents.most_bytes) =
-            (contents.result_bytes + weight(&reply), limits.stored_bytes);
+        contents.result_bytes = contents.result_bytes + weight(&reply);
+        contents.most_bytes = limits.stored_bytes;
         entry.result =
             Some((reply, Handle::try_current().ok().map(|runtime| runtime.spawn(expire).abort_handle())));
-        entry.waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = entry.waker.take() {
+            waker.wake();
+        }
         self.is_full.store(contents.result_bytes >= contents.most_bytes, Relaxed);
     }
 
@@ -164,7 +170,7 @@ impl Store {
 }
 
 impl Contents {
-    fn owned(&self, id: Id, tenant: Option<&Tenant>) -> Option<&Entry> {
+    fn owned(&self, id: Id, tenant: Option<&Tenant>) -> Option<&StoredJob> {
         self.entries.get(&id).filter(|entry| entry.tenant.is_none() || entry.tenant.as_ref() == tenant)
     }
 }

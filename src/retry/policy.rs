@@ -9,7 +9,7 @@ use tower::retry::backoff::{Backoff, ExponentialBackoff, ExponentialBackoffMaker
 use tower::retry::budget::{Budget, TpsBudget};
 
 use super::retriable::{Advice, Retriable};
-use crate::words::{CallContext, Deadline};
+use crate::types::{CallContext, Deadline};
 
 const ATTEMPTS: u32 = 3;
 /// Over this long, retries may be a share of all calls, and a few a second more.
@@ -89,8 +89,8 @@ impl<Req: Retriable<Res, E>, Res, E> Policy<Req, Res, E> for RetryPolicy {
         if self.call.retries == 0 {
             self.budget.deposit();
             let inherited = CallContext::current().and_then(|context| context.deadline);
-            (self.call.last_sent, self.call.deadline) =
-                (Some(Instant::now()), request.deadline().into_iter().chain(inherited).min());
+            self.call.last_sent = Some(Instant::now());
+            self.call.deadline = request.deadline().into_iter().chain(inherited).min();
         }
         request.copy()
     }
@@ -98,7 +98,9 @@ impl<Req: Retriable<Res, E>, Res, E> Policy<Req, Res, E> for RetryPolicy {
     fn retry(&mut self, request: &mut Req, result: &mut Result<Res, E>) -> Option<Sleep> {
         let Some(pause) = self.pause(request.advice(result)?) else {
             Req::mark_final(result);
-            CallContext::current().inspect(|context| context.give_up());
+            if let Some(context) = CallContext::current() {
+                context.give_up();
+            }
             return None;
         };
         let last_sent = self.call.last_sent.replace(pause.deadline());

@@ -10,7 +10,7 @@ use tower::BoxError;
 use crate::protocol::hops::attempts;
 use crate::protocol::plain::{self, PlainRequest};
 use crate::protocol::{grpc, headers, http};
-use crate::words::{Deadline, Rejection};
+use crate::types::{Deadline, Rejection};
 
 /// What a refusal says about trying again.
 #[derive(Clone, Copy, Debug)]
@@ -105,7 +105,9 @@ impl<E: 'static> Retriable<reqwest::Response, E> for reqwest::Request {
     }
 
     fn mark_retry(&mut self, later: Duration) {
-        self.timeout_mut().iter_mut().for_each(|timeout| *timeout = timeout.saturating_sub(later));
+        if let Some(timeout) = self.timeout_mut() {
+            *timeout = timeout.saturating_sub(later);
+        }
         mark_retry(self.headers_mut(), false, later);
     }
 }
@@ -193,5 +195,7 @@ fn advice_of_error<E: 'static>(error: &E) -> Option<Advice> {
 
 fn mark_error_final<E: 'static>(error: &mut E) {
     let boxed = (error as &mut dyn Any).downcast_mut::<BoxError>();
-    boxed.into_iter().for_each(|error| plain::forbid_retry(&mut **error));
+    if let Some(error) = boxed {
+        plain::forbid_retry(&mut **error);
+    }
 }

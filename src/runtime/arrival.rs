@@ -1,6 +1,6 @@
 //! A call's arrival: in its thread's cell if it needs no decision, and otherwise under the lock.
 
-use super::calls::Subject;
+use super::calls::RecordLabels;
 use super::local::LocalArc;
 use super::permit::Permit;
 use super::scope::{Holder, Side};
@@ -8,12 +8,12 @@ use super::shared::Shared;
 use super::stripe::Fold;
 use super::waiter::Waiter;
 use crate::engine::{Address, Arrival, Call, Resolved, TenantId, Terms};
-use crate::telemetry::Signal;
-use crate::words::{Deadline, Nanos, Priority, Rejection, Tenant};
+use crate::telemetry::Observation;
+use crate::types::{Deadline, Nanos, Priority, Rejection, Tenant};
 
 /// All that admission needs to know about a request.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Applicant<'a> {
+pub(crate) struct CallRequest<'a> {
     pub(crate) address: Address<'a>,
     pub(crate) priority: Priority,
     pub(crate) tenant: Option<&'a Tenant>,
@@ -32,7 +32,7 @@ pub(crate) struct Applicant<'a> {
     pub(crate) cannot_wait: bool,
 }
 
-impl Applicant<'_> {
+impl CallRequest<'_> {
     fn to_call(self, resolved: Resolved) -> Call {
         Call {
             route: resolved.route,
@@ -62,14 +62,14 @@ pub(crate) fn begin_unasked(
     shared: &LocalArc<Shared>,
     thread: usize,
     now: Nanos,
-    applicant: &Applicant<'_>,
+    call_request: &CallRequest<'_>,
 ) -> Option<Permit> {
-    if applicant.is_counted || applicant.is_expired {
+    if call_request.is_counted || call_request.is_expired {
         return None;
     }
-    let stripe = shared.outside().stripes.get(thread);
-    let begun = stripe.begin(now, &applicant.address, applicant.tenant.map(TenantId::from))?;
-    Some(Permit::in_cell(shared, thread, now, begun, applicant.side))
+    let stripe = shared.unlocked().stripes.get(thread);
+    let begun = stripe.begin(now, &call_request.address, call_request.tenant.map(TenantId::from))?;
+    Some(Permit::in_cell(shared, thread, now, begun, call_request.side))
 }
 
 /// Asks the engine about a call. It needs no permit if its `parent` covers it.
@@ -77,20 +77,20 @@ pub(crate) fn ask(
     shared: &LocalArc<Shared>,
     thread: usize,
     now: Nanos,
-    applicant: &Applicant<'_>,
+    call_request: &CallRequest<'_>,
     parent: Option<Holder>,
 ) -> Result<Option<Permit>, NoSlot> {
     shared.start_exporting();
-    let (outside, side) = (shared.outside(), applicant.side);
-    let subject = Subject { priority: applicant.priority, tenant: applicant.tenant.cloned() };
-    let stripe = outside.stripes.get(thread);
-    let deadline = applicant.deadline.map(|deadline| shared.clock().time_of(deadline.0));
+    let (unlocked, side) = (shared.unlocked(), call_request.side);
+    let labels = RecordLabels { priority: call_request.priority, tenant: call_request.tenant.cloned() };
+    let stripe = unlocked.stripes.get(thread);
+    let deadline = call_request.deadline.map(|deadline| shared.clock().time_of(deadline.0));
     let (key, arrival, route) = shared.update_at(now, |state| {
-        let resolved = state.engine.traffic.resolve(&applicant.address, applicant.rule);
-        state.fold_route(outside.stripes, thread, resolved.route, Fold::All, false);
+        let resolved = state.engine.traffic.resolve(&call_request.address, call_request.rule);
+        state.fold_route(unlocked.stripes, thread, resolved.route, Fold::All, false);
         let call =
-            Call { deadline, computes_for: stripe.cpu().computes_for(), ..applicant.to_call(resolved) };
-        let (key, arrival) = state.arrive(call, subject, parent, outside);
+            Call { deadline, computes_for: stripe.cpu().computes_for(), ..call_request.to_call(resolved) };
+        let (key, arrival) = state.arrive(call, labels, parent, unlocked);
         stripe.open(&mut state.engine, resolved);
         (key, arrival, state.engine.route_name(resolved.route).clone())
     });
@@ -101,7 +101,7 @@ pub(crate) fn ask(
             Err(NoSlot::Queued(Waiter::new(shared.clone(), key, route, obstacle, side)))
         }
         Arrival::Refused(refusal) => {
-            outside.telemetry.signal(Signal::Rejected(refusal.rejection.reason, refusal.group));
+            unlocked.telemetry.observe(Observation::Rejected(refusal.rejection.reason, refusal.group));
             Err(NoSlot::Refused(refusal.rejection))
         }
     }
@@ -109,10 +109,10 @@ pub(crate) fn ask(
 
 /// The call and its route's key, for a job that is to stand for it, if it would have to wait.
 #[cfg(feature = "respond-async")]
-pub(crate) fn would_defer(shared: &Shared, applicant: &Applicant<'_>) -> Option<(Call, u64)> {
+pub(crate) fn would_defer(shared: &Shared, call_request: &CallRequest<'_>) -> Option<(Call, u64)> {
     shared.update(|state| {
-        let resolved = state.engine.traffic.resolve(&applicant.address, applicant.rule);
-        let call = applicant.to_call(resolved);
+        let resolved = state.engine.traffic.resolve(&call_request.address, call_request.rule);
+        let call = call_request.to_call(resolved);
         state.engine.would_defer(&call).then_some((call, resolved.key))
     })
 }

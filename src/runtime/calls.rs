@@ -5,29 +5,29 @@ use std::task::Waker;
 use slab::Slab;
 
 use crate::engine::{Refusal, Slot};
-use crate::words::{Priority, Rejection, Tenant};
+use crate::types::{Priority, Rejection, Tenant};
 
 /// What a call's record says besides its times and its group.
 #[derive(Debug, Default)]
-pub(super) struct Subject {
+pub(super) struct RecordLabels {
     pub(super) priority: Priority,
     pub(super) tenant: Option<Tenant>,
 }
 
 #[derive(Debug)]
-enum Standing {
+enum CallState {
     Waiting(Option<Waker>),
     Running { slot: Slot, is_recorded: bool },
     Refused(Rejection),
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Calls(Slab<(Standing, Subject)>);
+pub(super) struct Calls(Slab<(CallState, RecordLabels)>);
 
 impl Calls {
     /// Adds a call that has no answer yet, and gives its key.
-    pub(super) fn open(&mut self, subject: Subject) -> usize {
-        self.0.insert((Standing::Waiting(None), subject))
+    pub(super) fn open(&mut self, labels: RecordLabels) -> usize {
+        self.0.insert((CallState::Waiting(None), labels))
     }
 
     /// Leaves a call its answer, and gives its waker.
@@ -39,8 +39,8 @@ impl Calls {
     ) -> Option<Waker> {
         let waker = self.swap_waker(key, None);
         self.0.get_mut(key)?.0 = match answer {
-            Ok(slot) => Standing::Running { slot, is_recorded },
-            Err(refusal) => Standing::Refused(refusal.rejection),
+            Ok(slot) => CallState::Running { slot, is_recorded },
+            Err(refusal) => CallState::Refused(refusal.rejection),
         };
         waker
     }
@@ -48,9 +48,9 @@ impl Calls {
     /// A call's answer, if it has one. A refused call is gone once it has been told.
     pub(super) fn take_answer(&mut self, key: usize) -> Option<Result<Slot, Rejection>> {
         let answer = match &self.0.get(key)?.0 {
-            Standing::Waiting(_) => return None,
-            Standing::Running { slot, .. } => return Some(Ok(*slot)),
-            Standing::Refused(rejection) => Err(rejection.clone()),
+            CallState::Waiting(_) => return None,
+            CallState::Running { slot, .. } => return Some(Ok(*slot)),
+            CallState::Refused(rejection) => Err(rejection.clone()),
         };
         self.0.try_remove(key);
         Some(answer)
@@ -58,13 +58,13 @@ impl Calls {
 
     /// A running call's slot.
     pub(super) fn slot(&self, key: usize) -> Option<Slot> {
-        if let Standing::Running { slot, .. } = &self.0.get(key)?.0 { Some(*slot) } else { None }
+        if let CallState::Running { slot, .. } = &self.0.get(key)?.0 { Some(*slot) } else { None }
     }
 
     /// Swaps a waiting call's waker. For any other call, `waker` comes back.
     pub(super) fn swap_waker(&mut self, key: usize, waker: Option<Waker>) -> Option<Waker> {
         match self.0.get_mut(key) {
-            Some((Standing::Waiting(registered), _)) => std::mem::replace(registered, waker),
+            Some((CallState::Waiting(registered), _)) => std::mem::replace(registered, waker),
             _ => waker,
         }
     }
@@ -75,11 +75,9 @@ impl Calls {
     }
 
     /// Removes a call. If it ran, gives its slot, and its subject if it is being recorded.
-    pub(super) fn close(&mut self, key: usize) -> Option<(Slot, Option<Subject>)> {
+    pub(super) fn close(&mut self, key: usize) -> Option<(Slot, Option<RecordLabels>)> {
         match self.0.try_remove(key)? {
-            (Standing::Running { slot, is_recorded }, subject) => {
-                Some((slot, is_recorded.then_some(subject)))
-            }
+            (CallState::Running { slot, is_recorded }, labels) => Some((slot, is_recorded.then_some(labels))),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 
 use super::scope::{self, Holder, Scope};
-use crate::words::CallContext;
+use crate::types::CallContext;
 
 /// Carries the current call into a future that runs elsewhere.
 ///

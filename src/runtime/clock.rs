@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::words::{NEVER, Nanos, nanos};
+use crate::types::{NEVER, Nanos, nanos};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Clock {

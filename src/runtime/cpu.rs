@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::Context;
 
-use crate::words::{MILLISECOND, Nanos};
+use crate::types::{MILLISECOND, Nanos};
 
 /// A call that holds its thread for longer than this adds to the credit, and any other takes from it.
 const SLOW: Nanos = 20_000;
@@ -52,7 +52,7 @@ impl CpuWatch {
         if self.asks_for_yield() { self.mean_held.load(Relaxed) } else { 0 }
     }
 
-    /// Whether to time the next call: one in 16 is, and every call while there is credit.
+    /// Whether to time the next call: one in 32 is, and every call while there is credit.
     #[inline]
     pub(super) fn times_next(&self) -> bool {
         self.draw() || self.credit.load(Relaxed) > 0
@@ -63,7 +63,7 @@ impl CpuWatch {
         // Steps by the golden ratio, so that no regular pattern of routes hides between the samples.
         let phase = self.calls.load(Relaxed).wrapping_add(0x9E37_79B9_7F4A_7C15);
         self.calls.store(phase, Relaxed);
-        phase >> 60 == 0
+        phase >> 59 == 0
     }
 
     /// Takes in the time that a call spent in `Service::call`, and in that and its first poll together.

@@ -3,7 +3,7 @@
 use std::task::Context;
 
 use super::alarm::Alarm;
-use super::calls::Subject;
+use super::calls::RecordLabels;
 use super::cpu::CpuWatch;
 use super::local::{Lease, LocalArc};
 use super::scope::{Holder, HolderName, Scope, Side};
@@ -12,8 +12,8 @@ use super::state::State;
 use super::stripe::{Begun, Stripe};
 use crate::engine::{Ending, GroupId, Grouping, LimitId, Refusal, Slot};
 use crate::jobs::Lender;
-use crate::telemetry::Signal;
-use crate::words::{Nanos, Outcome, Rejection};
+use crate::telemetry::Observation;
+use crate::types::{Nanos, Outcome, Rejection};
 
 /// A slot, held by one call. It is part of every call's future, so it is kept small and flat.
 #[derive(Debug)]
@@ -65,7 +65,7 @@ impl Permit {
             group: if let Grouping::Known(group) = begun.group { Some(group) } else { None },
             thread: thread as u8,
             outcome: Some(Outcome::Cancelled),
-            is_timed: shared.outside().stripes.get(thread).cpu().times_next(),
+            is_timed: shared.unlocked().stripes.get(thread).cpu().times_next(),
             held: 0,
             held_before: 0,
             owes_yield: false,
@@ -93,7 +93,7 @@ impl Permit {
             group: None,
             thread: thread as u8,
             outcome: Some(Outcome::Cancelled),
-            is_timed: shared.outside().stripes.get(thread).cpu().times_next(),
+            is_timed: shared.unlocked().stripes.get(thread).cpu().times_next(),
             held: 0,
             held_before: 0,
             owes_yield: false,
@@ -165,7 +165,7 @@ impl Permit {
     #[inline]
     pub(crate) fn plan_yield(&mut self) -> bool {
         // Every call is timed while handlers compute.
-        if !self.is_timed || !self.cpu().asks_for_yield() || self.shared.outside().switches.is_shadow() {
+        if !self.is_timed || !self.cpu().asks_for_yield() || self.shared.unlocked().switches.is_shadow() {
             return false;
         }
         self.owes_yield = !self.cpu().computes_in_call();
@@ -194,7 +194,9 @@ impl Permit {
             state.engine.ready_by(slot.as_ref(), self.started)
         });
         let may_wait = clock.now() < expires;
-        clock.instant_of(expires).filter(|_| may_wait).inspect(|instant| alarm.set(*instant, cx));
+        if let Some(instant) = clock.instant_of(expires).filter(|_| may_wait) {
+            alarm.set(instant, cx);
+        }
         may_wait
     }
 
@@ -202,16 +204,16 @@ impl Permit {
     pub(crate) fn give_up(&mut self) -> Option<Rejection> {
         self.outcome.take()?;
         let Refusal { rejection, group } = self.shared.update(|state| {
-            let (slot, subject) = self.take_slot(state)?;
-            Some(state.give_up(&slot, subject))
+            let (slot, labels) = self.take_slot(state)?;
+            Some(state.give_up(&slot, labels))
         })?;
-        self.shared.outside().telemetry.signal(Signal::Rejected(rejection.reason, group));
+        self.shared.unlocked().telemetry.observe(Observation::Rejected(rejection.reason, group));
         Some(rejection)
     }
 
     #[inline]
     fn stripe(&self) -> &Stripe {
-        self.shared.outside().stripes.get(self.thread.into())
+        self.shared.unlocked().stripes.get(self.thread.into())
     }
 
     #[inline]
@@ -221,7 +223,7 @@ impl Permit {
 
     #[inline(always)]
     pub(crate) fn end_at(&mut self, now: Nanos, ending: Ending) {
-        let (Some(_), outside) = (self.outcome.take(), self.shared.outside()) else { return };
+        let (Some(_), unlocked) = (self.outcome.take(), self.shared.unlocked()) else { return };
         let is_plain = self.is_in_cell && ending.outcome == Outcome::Success && self.lender.is_none();
         let group = if is_plain && self.stripe().succeed(self.key, self.started, now) {
             self.group
@@ -230,7 +232,7 @@ impl Permit {
         };
         let service = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started));
         if !self.is_nested {
-            outside.telemetry.ended(group, ending.outcome, Some(self.wait), service);
+            unlocked.telemetry.ended(group, ending.outcome, Some(self.wait), service);
         }
     }
 
@@ -240,13 +242,13 @@ impl Permit {
             if let Some(lender) = self.lender {
                 state.jobs.recall(lender);
             }
-            let (slot, subject) = self.take_slot(state)?;
-            state.finish(&slot, subject, &ending, self.thread.into(), self.shared.outside())
+            let (slot, labels) = self.take_slot(state)?;
+            state.finish(&slot, labels, &ending, self.thread.into(), self.shared.unlocked())
         })
     }
 
     /// Takes the call out of its cell or the list of calls, to end it.
-    fn take_slot(&self, state: &mut State) -> Option<(Slot, Option<Subject>)> {
+    fn take_slot(&self, state: &mut State) -> Option<(Slot, Option<RecordLabels>)> {
         match self.is_in_cell {
             true => Some((self.stripe().take(&mut state.engine, self.key, self.started)?, None)),
             false => state.calls.close(self.key as usize),
@@ -255,7 +257,9 @@ impl Permit {
 
     #[cold]
     fn end_as_set(&mut self) {
-        self.outcome.into_iter().for_each(|outcome| self.end(outcome.into()));
+        if let Some(outcome) = self.outcome {
+            self.end(outcome.into());
+        }
     }
 }
 
@@ -347,6 +351,8 @@ impl Drop for Step<'_> {
 pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
     let mut guard = permit.as_mut().map(Step::begin);
     let result = step();
-    guard.iter_mut().for_each(Step::done);
+    if let Some(step) = &mut guard {
+        step.done();
+    }
     result
 }

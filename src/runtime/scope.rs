@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use crate::jobs::{JobId, Lender};
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// Holders that are nested deeper are not noted.
 const DEEPEST: usize = 16;
@@ -68,7 +68,9 @@ impl Scope {
     pub(crate) fn enter(holder: Holder) -> Self {
         STACK.with(|stack| {
             let depth = stack.depth.replace(stack.depth.get() + 1);
-            stack.holders.get(depth).inspect(|place| place.set(holder));
+            if let Some(place) = stack.holders.get(depth) {
+                place.set(holder);
+            }
             Self { depth }
         })
     }
@@ -76,7 +78,9 @@ impl Scope {
     /// Enters several holders, the outermost first.
     pub(crate) fn enter_all(holders: &[Holder]) -> Self {
         let scope = Self { depth: STACK.with(|stack| stack.depth.get()) };
-        holders.iter().for_each(|holder| std::mem::forget(Self::enter(*holder)));
+        for holder in holders {
+            std::mem::forget(Self::enter(*holder));
+        }
         scope
     }
 

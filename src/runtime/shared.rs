@@ -11,18 +11,18 @@ use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::scope::{self, Holder, Side};
-use super::state::{Effect, Outside, State};
+use super::state::{Effect, State, Unlocked};
 use super::stripe::Stripes;
 use super::switches::Switches;
 use super::sync::{Mutex, MutexGuard, lock};
-use super::timer::{self, Driven, Errand};
+use super::timer::{self, Driven, TimerAction};
 use crate::config::{ConfigError, IssConfig, Rulebook};
 use crate::engine::Engine;
 use crate::events::Hub;
 use crate::jobs::Jobs;
 use crate::snapshot::Snapshot;
 use crate::telemetry::{Telemetry, contain};
-use crate::words::{NEVER, Nanos, nanos};
+use crate::types::{NEVER, Nanos, nanos};
 
 /// How many effects are taken out at each turn of the lock, so that none needs an allocation.
 const EFFECTS_PER_TURN: usize = 4;
@@ -139,8 +139,8 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn outside(&self) -> Outside<'_> {
-        Outside { stripes: &self.stripes, switches: &self.switches, telemetry: &self.telemetry }
+    pub(super) fn unlocked(&self) -> Unlocked<'_> {
+        Unlocked { stripes: &self.stripes, switches: &self.switches, telemetry: &self.telemetry }
     }
 
     /// Asks the engine something that does not depend on the latest calls.
@@ -151,7 +151,7 @@ impl Shared {
     /// Asks the engine something without locking any cell. `question` is given the calls that run in them.
     pub(crate) fn read_beside_cells<T>(&self, question: impl FnOnce(&Engine, usize) -> T) -> T {
         self.update(|state| {
-            state.settle(self.outside());
+            state.settle(self.unlocked());
             question(&state.engine, self.stripes.running())
         })
     }
@@ -246,7 +246,7 @@ impl Shared {
 
     fn catch_up(&self, state: &mut State) {
         state.fold_all(&self.stripes);
-        state.settle(self.outside());
+        state.settle(self.unlocked());
     }
 
     /// Does all that follows from a change, a bounded part at each turn of the lock, and unlocks.
@@ -255,12 +255,12 @@ impl Shared {
         let (mut has_more, mut rounds) = (true, 0);
         loop {
             if has_more && (rounds == 0 || !state.has_effects()) {
-                has_more = state.settle(self.outside());
+                has_more = state.settle(self.unlocked());
                 rounds += 1;
                 let hands_over = has_more && rounds >= MOST_ROUNDS && state.timer.is_running();
                 let time = if hands_over { 0 } else { state.next_time() };
-                let errand = state.timer.ask(time);
-                state.push_effect(errand.map(Effect::Timer));
+                let action = state.timer.ask(time);
+                state.push_effect(action.map(Effect::Timer));
                 has_more &= !hands_over;
             }
             let changes = self.telemetry.note(|| state.levels());
@@ -282,11 +282,11 @@ impl Shared {
 
     fn run(&self, effect: Effect) {
         match effect {
-            Effect::Wake(waker) | Effect::Timer(Errand::Wake(waker)) => contain(|| waker.wake()),
-            Effect::Timer(Errand::Spawn(runtime, number)) => {
+            Effect::Wake(waker) | Effect::Timer(TimerAction::Wake(waker)) => contain(|| waker.wake()),
+            Effect::Timer(TimerAction::Spawn(runtime, number)) => {
                 timer::spawn(&runtime, self.this.clone(), number)
             }
-            Effect::Signal(signal) => self.telemetry.signal(signal),
+            Effect::Observation(observe) => self.telemetry.observe(observe),
         }
     }
 }
@@ -299,7 +299,7 @@ impl Driven for Shared {
     fn rearm(&self, number: u64, waker: Waker) -> Option<Instant> {
         let mut waker = Some(waker);
         let until = self.update(|state| {
-            let until = if state.settle(self.outside()) { 0 } else { state.next_time() };
+            let until = if state.settle(self.unlocked()) { 0 } else { state.next_time() };
             state.timer.sleep(number, until, &mut waker).then_some(until)
         });
         self.clock.instant_of(until?)
@@ -316,7 +316,9 @@ impl Driven for Shared {
         self.follow_up(state);
         for key in 0..keys {
             let waker = lock(&self.state.0).calls.swap_waker(key, None);
-            waker.into_iter().for_each(|waker| contain(|| waker.wake()));
+            if let Some(waker) = waker {
+                contain(|| waker.wake());
+            }
         }
     }
 }

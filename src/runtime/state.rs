@@ -5,21 +5,21 @@ use std::task::Waker;
 
 use slab::Slab;
 
-use super::calls::{Calls, Subject};
+use super::calls::{Calls, RecordLabels};
 use super::local::THREADS;
 use super::scope::{Holder, HolderName};
 use super::stripe::{Fold, Stripes};
 use super::switches::Switches;
-use super::timer::{Errand, Timer};
+use super::timer::{Timer, TimerAction};
 use crate::config::IssConfig;
 use crate::engine::{
-    Arrival, Beside, Call, Ending, Engine, GroupId, Notice, Parent, Refusal, Report, RouteId, Slot,
+    Arrival, Call, Ending, Engine, ExternalLoad, GroupId, Notice, Parent, Refusal, Report, RouteId, Slot,
 };
 use crate::events::{CallRecord, Hub};
 use crate::jobs::Jobs;
 use crate::snapshot::{Levels, Snapshot};
-use crate::telemetry::{Signal, Telemetry};
-use crate::words::{MILLISECOND, NEVER, Nanos, Outcome};
+use crate::telemetry::{Observation, Telemetry};
+use crate::types::{MILLISECOND, NEVER, Nanos, Outcome};
 
 /// The most waiters, jobs and readers that one turn of the lock answers.
 const STEPS_PER_TURN: usize = 32;
@@ -29,13 +29,13 @@ const OVERLOAD_STEP: Nanos = 50 * MILLISECOND;
 #[derive(Debug)]
 pub(super) enum Effect {
     Wake(Waker),
-    Timer(Errand),
-    Signal(Signal),
+    Timer(TimerAction),
+    Observation(Observation),
 }
 
 /// The parts of the runtime that are outside the lock, and that a change of state must reach.
 #[derive(Clone, Copy)]
-pub(super) struct Outside<'a> {
+pub(super) struct Unlocked<'a> {
     pub(super) stripes: &'a Stripes,
     pub(super) switches: &'a Switches,
     pub(super) telemetry: &'a Telemetry,
@@ -75,7 +75,7 @@ impl State {
             effects: VecDeque::with_capacity(STEPS_PER_TURN),
             notices: Vec::new(),
             room_for_counted: 0,
-            closing: Vec::new(),
+            closing: Vec::with_capacity(STEPS_PER_TURN),
             keys: Vec::with_capacity(64),
             last_fold: 0,
             groups: 0,
@@ -142,7 +142,9 @@ impl State {
     ) {
         let Some(key) = self.engine.counted_key(route) else { return };
         if self.engine.take_fold_of(route) || is_urgent {
-            stripes.iter().for_each(|stripe| stripe.fold_route(&mut self.engine, key, fold));
+            for stripe in stripes.iter() {
+                stripe.fold_route(&mut self.engine, key, fold);
+            }
         } else {
             stripes.get(thread).fold_route(&mut self.engine, key, fold);
         }
@@ -160,28 +162,32 @@ impl State {
         if is_busy {
             self.engine.note_activity();
         }
-        stripes.iter().for_each(|stripe| stripe.renew(&mut self.engine));
+        for stripe in stripes.iter() {
+            stripe.renew(&mut self.engine);
+        }
     }
 
     /// Asks the engine about a new call, whose key it fills in.
     pub(super) fn arrive(
         &mut self,
         call: Call,
-        subject: Subject,
+        labels: RecordLabels,
         parent: Option<Holder>,
-        outside: Outside<'_>,
+        unlocked: Unlocked<'_>,
     ) -> (usize, Arrival) {
         // Those who wait come first, and time may have made room for them.
         if self.jobs.waiting() > 0 || self.engine.has_waiters() {
-            self.settle(outside);
+            self.settle(unlocked);
         }
-        subject.tenant.as_ref().inspect(|tenant| self.engine.traffic.count_sender(call.route, tenant));
-        let key = self.calls.open(subject);
+        if let Some(tenant) = &labels.tenant {
+            self.engine.traffic.count_sender(call.route, tenant);
+        }
+        let key = self.calls.open(labels);
         let arrival = match parent {
             Some(holder) => self.engine.arrive_within(&Call { key, ..call }, &self.parent(holder)),
             None => self.engine.arrive(&Call { key, ..call }),
         };
-        self.read_notices(outside);
+        self.read_notices(unlocked);
         match &arrival {
             Arrival::Queued(_) => {}
             Arrival::Admitted(slot) => {
@@ -204,42 +210,42 @@ impl State {
         Parent { slot, is_elsewhere: holder.is_carried }
     }
 
-    /// Ends a call that ran, and gives its group. It has a `subject` if it is being recorded.
+    /// Ends a call that ran, and gives its group. It has a `labels` if it is being recorded.
     pub(super) fn finish(
         &mut self,
         slot: &Slot,
-        subject: Option<Subject>,
+        labels: Option<RecordLabels>,
         ending: &Ending,
         thread: usize,
-        outside: Outside<'_>,
+        unlocked: Unlocked<'_>,
     ) -> Option<GroupId> {
         // A call that is given up is a sign of a hang only if no thread has had an answer.
         let is_unanswered = matches!(ending.outcome, Outcome::Cancelled | Outcome::Overload);
-        self.fold_route(outside.stripes, thread, slot.route(), Fold::Ended, is_unanswered);
+        self.fold_route(unlocked.stripes, thread, slot.route(), Fold::Ended, is_unanswered);
         let group = self.engine.finish(slot, ending, self.engine.now());
-        self.record(slot, subject, ending.outcome, group);
+        self.record(slot, labels, ending.outcome, group);
         // Its place in the route's allowance is free again.
-        self.fold_route(outside.stripes, thread, slot.route(), Fold::Ended, false);
+        self.fold_route(unlocked.stripes, thread, slot.route(), Fold::Ended, false);
         group
     }
 
     /// Ends a call whose inner service was not ready in time.
-    pub(super) fn give_up(&mut self, slot: &Slot, subject: Option<Subject>) -> Refusal {
+    pub(super) fn give_up(&mut self, slot: &Slot, labels: Option<RecordLabels>) -> Refusal {
         let refusal = self.engine.give_up(slot);
-        self.record(slot, subject, Outcome::Cancelled, refusal.group);
+        self.record(slot, labels, Outcome::Cancelled, refusal.group);
         refusal
     }
 
     /// Does a bounded part of all that follows from a change. Returns `true` if there is more to do.
-    pub(super) fn settle(&mut self, outside: Outside<'_>) -> bool {
+    pub(super) fn settle(&mut self, unlocked: Unlocked<'_>) -> bool {
         self.tell_engine();
-        self.advance(outside.stripes);
-        let is_busy = (0..STEPS_PER_TURN).all(|_| self.step(outside));
+        self.advance(unlocked.stripes);
+        let is_busy = (0..STEPS_PER_TURN).all(|_| self.step(unlocked));
         let (now, is_drained) = (self.engine.now(), self.is_drained());
         // In steps, so that a flood of refusals does not keep writing beside what every call reads.
         let until = self.engine.overloaded_until().checked_next_multiple_of(OVERLOAD_STEP).unwrap_or(NEVER);
         if std::mem::replace(&mut self.overloaded_until, until) != until {
-            outside.switches.set_overloaded_until(until);
+            unlocked.switches.set_overloaded_until(until);
         }
         let was_pressing = self.events.under_pressure();
         let has_records = self.events.advance(now, is_drained);
@@ -253,9 +259,9 @@ impl State {
     }
 
     /// Passes on what the engine has decided.
-    pub(super) fn read_notices(&mut self, outside: Outside<'_>) {
+    pub(super) fn read_notices(&mut self, unlocked: Unlocked<'_>) {
         while let Some(name) = self.engine.group_name(GroupId(self.groups)) {
-            outside.telemetry.add_group(GroupId(self.groups), name);
+            unlocked.telemetry.add_group(GroupId(self.groups), name);
             self.groups += 1;
         }
         if self.engine.traffic.notices().is_empty() {
@@ -263,16 +269,16 @@ impl State {
         }
         self.notices.append(self.engine.traffic.notices());
         for notice in self.notices.drain(..) {
-            let signal = match notice {
+            let observe = match notice {
                 Notice::Decided(key, answer) => {
-                    let signal = answer
+                    let observe = answer
                         .as_ref()
                         .err()
-                        .map(|refusal| Signal::Rejected(refusal.rejection.reason, refusal.group));
+                        .map(|refusal| Observation::Rejected(refusal.rejection.reason, refusal.group));
                     let is_recorded = answer.as_ref().is_ok_and(|slot| {
                         !slot.is_nested() && self.events.admitted(slot.started, slot.sequence)
                     });
-                    self.effects.extend(signal.map(Effect::Signal));
+                    self.effects.extend(observe.map(Effect::Observation));
                     self.effects.extend(self.calls.answer(key, answer, is_recorded).map(Effect::Wake));
                     continue;
                 }
@@ -280,53 +286,61 @@ impl State {
                     self.closing.push(key);
                     continue;
                 }
-                Notice::Threshold(cause) => Signal::Decided(cause),
+                Notice::Threshold(cause) => Observation::Decided(cause),
                 Notice::Began(bottleneck) => {
-                    Signal::Began { bottleneck, is_shadow: self.engine.config().shadow }
+                    Observation::Began { bottleneck, is_shadow: self.engine.config().shadow }
                 }
-                Notice::Ended(incident) => Signal::Ended(incident),
-                Notice::Figures(figures) => Signal::Figures(figures),
-                Notice::WouldRefuse(reason) => Signal::WouldRefuse(reason),
-                Notice::Report(report) => Signal::Report(Report {
+                Notice::Ended(incident) => Observation::Ended(incident),
+                Notice::Figures(figures) => Observation::Figures(figures),
+                Notice::WouldRefuse(reason) => Observation::WouldRefuse(reason),
+                Notice::Report(report) => Observation::Report(Report {
                     waiting: report.waiting + self.jobs.waiting(),
                     workers_busy: self.jobs.running(),
                     ..report
                 }),
             };
-            self.effects.push_back(Effect::Signal(signal));
+            self.effects.push_back(Effect::Observation(observe));
         }
     }
 
     /// Closes cells, starts a job or answers a waiter. Returns `false` if nothing was to be done.
-    fn step(&mut self, outside: Outside<'_>) -> bool {
-        self.read_notices(outside);
+    fn step(&mut self, unlocked: Unlocked<'_>) -> bool {
+        self.read_notices(unlocked);
         self.tell_engine();
         let room = self.engine.room_for_counted(THREADS);
         if std::mem::replace(&mut self.room_for_counted, room) > room {
-            self.fold_all(outside.stripes);
+            self.fold_all(unlocked.stripes);
         } else if let Some(key) = self.closing.pop() {
-            outside.stripes.iter().for_each(|stripe| stripe.fold_route(&mut self.engine, key, Fold::All));
+            for stripe in unlocked.stripes.iter() {
+                stripe.fold_route(&mut self.engine, key, Fold::All);
+            }
         } else if let Some(waker) = self.jobs.start_next(&mut self.engine) {
             self.effects.extend(waker.map(Effect::Wake));
         } else if !self.engine.dispatch_one() {
             return false;
         }
-        self.read_notices(outside);
+        self.read_notices(unlocked);
         self.tell_engine();
         true
     }
 
     #[inline]
     fn tell_engine(&mut self) {
-        self.engine.traffic.beside = Beside {
+        self.engine.traffic.external = ExternalLoad {
             job_slots: self.jobs.slots(),
             listener_presses: self.events.under_pressure(),
             needs_every_call: self.events.is_recording() || self.jobs.waiting() > 0,
         };
     }
 
-    fn record(&mut self, slot: &Slot, subject: Option<Subject>, outcome: Outcome, group: Option<GroupId>) {
-        let Some(Subject { priority, tenant }) = subject else { return };
+    fn record(
+        &mut self,
+        slot: &Slot,
+        labels: Option<RecordLabels>,
+        outcome: Outcome,
+        group: Option<GroupId>,
+    ) {
+        let Some(RecordLabels { priority, tenant }) = labels else { return };
         let record = CallRecord {
             position: 0,
             sequence: slot.sequence,

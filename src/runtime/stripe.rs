@@ -12,8 +12,8 @@ use slab::Slab;
 use super::cpu::CpuWatch;
 use super::local::THREADS;
 use super::sync::{AtomicUsize, Mutex, lock};
-use crate::engine::{Address, Counted, Engine, Grouping, Leeway, Parameters, Resolved, Slot, TenantId};
-use crate::words::{Nanos, SECOND};
+use crate::engine::{Address, CellBudget, Counted, Engine, Grouping, Parameters, Resolved, Slot, TenantId};
+use crate::types::{Nanos, SECOND};
 
 /// A cell is dropped when no call has begun in it for this long.
 const IDLE: Nanos = 10 * SECOND;
@@ -71,7 +71,7 @@ struct Cells {
 #[derive(Debug)]
 struct Cell {
     route: Resolved,
-    leeway: Leeway,
+    budget: CellBudget,
     running: u32,
     last_start: Nanos,
     counted: Counted,
@@ -116,7 +116,7 @@ impl Stripe {
         let cell = cells
             .all
             .get_mut(index)
-            .filter(|cell| cell.running < cell.leeway.calls && now < cell.leeway.until)?;
+            .filter(|cell| cell.running < cell.budget.calls && now < cell.budget.until)?;
         cell.running += 1;
         cell.last_start = now;
         self.running.store(running + 1, Relaxed);
@@ -127,7 +127,7 @@ impl Stripe {
     #[inline]
     pub(super) fn succeed(&self, cell: u32, started: Nanos, now: Nanos) -> bool {
         let (cells, latency) = (&mut *lock(&self.cells), now.saturating_sub(started));
-        let is_on_time = |cell: &&mut Cell| cell.slot.is_none() && latency <= cell.leeway.latency;
+        let is_on_time = |cell: &&mut Cell| cell.slot.is_none() && latency <= cell.budget.latency;
         let Some(cell) = cells.all.get_mut(cell as usize).filter(is_on_time) else { return false };
         cell.running -= 1;
         cell.counted.add(now, latency, cell.running);
@@ -156,7 +156,7 @@ impl Stripe {
         let cells = &mut *lock(&self.cells);
         cells.renew(engine);
         if route.group != Grouping::Claimed && !cells.open.contains_key(&route.key) {
-            cells.open(route, engine.leeway(&route), engine.now());
+            cells.open(route, engine.budget(&route), engine.now());
         }
     }
 
@@ -191,26 +191,26 @@ impl Stripe {
         let Some(cell) = cells.all.get_mut(index) else { return };
         let (route, last_start) = (cell.route, cell.last_start);
         engine.fold(&route, std::mem::take(&mut cell.counted));
-        let is_kept = engine.leeway(&route).is_some() && engine.now().saturating_sub(last_start) < IDLE;
+        let is_kept = engine.budget(&route).is_some() && engine.now().saturating_sub(last_start) < IDLE;
         if cell.running > 0 && (fold == Fold::All || !is_kept) {
             cell.slot = Some(engine.adopt(&route, last_start, cell.running));
             self.running.store(self.running.load(Relaxed) - cell.running as usize, Relaxed);
-        } else if let Some(leeway) = engine.leeway(&route).filter(|_| is_kept) {
-            cell.leeway = leeway;
+        } else if let Some(budget) = engine.budget(&route).filter(|_| is_kept) {
+            cell.budget = budget;
             return;
         } else {
             cells.all.try_remove(index);
         }
         cells.open.remove(&key);
-        cells.open(route, engine.leeway(&route).filter(|_| is_kept), last_start);
+        cells.open(route, engine.budget(&route).filter(|_| is_kept), last_start);
     }
 }
 
 impl Cells {
-    fn open(&mut self, route: Resolved, leeway: Option<Leeway>, last_start: Nanos) {
-        if let Some(leeway) = leeway {
+    fn open(&mut self, route: Resolved, budget: Option<CellBudget>, last_start: Nanos) {
+        if let Some(budget) = budget {
             let cell =
-                Cell { route, leeway, running: 0, last_start, counted: Counted::default(), slot: None };
+                Cell { route, budget, running: 0, last_start, counted: Counted::default(), slot: None };
             self.open.insert(route.key, self.all.insert(cell));
         }
     }

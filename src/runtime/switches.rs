@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::sync::{AtomicBool, AtomicU64};
 use crate::config::IssConfig;
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 #[derive(Debug)]
 pub(super) struct Switches {

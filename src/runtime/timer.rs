@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use tokio::runtime::{Handle, Id};
 use tokio::time::{Instant, sleep_until};
 
-use crate::words::{NEVER, Nanos};
+use crate::types::{NEVER, Nanos};
 
 /// What the timer drives.
 pub(super) trait Driven: Send + Sync {
@@ -24,7 +24,7 @@ pub(super) trait Driven: Send + Sync {
 
 /// What the timer needs done, after unlocking.
 #[derive(Debug)]
-pub(super) enum Errand {
+pub(super) enum TimerAction {
     Wake(Waker),
     Spawn(Handle, u64),
 }
@@ -51,26 +51,26 @@ impl Timer {
     }
 
     /// Sees to it that the task wakes by `time`.
-    pub(super) fn ask(&mut self, time: Nanos) -> Option<Errand> {
+    pub(super) fn ask(&mut self, time: Nanos) -> Option<TimerAction> {
         match &mut self.task {
             Some(task) => {
-                task.asleep.take_if(|(until, _)| time < *until).map(|(_, waker)| Errand::Wake(waker))
+                task.asleep.take_if(|(until, _)| time < *until).map(|(_, waker)| TimerAction::Wake(waker))
             }
             None if time == NEVER => None,
             None => {
                 let runtime =
                     Handle::try_current().ok().filter(|runtime| Some(runtime.id()) != self.lost_on)?;
-                (self.task, self.last_number) =
-                    (Some(Task { runtime: runtime.id(), asleep: None }), self.last_number + 1);
-                Some(Errand::Spawn(runtime, self.last_number))
+                self.task = Some(Task { runtime: runtime.id(), asleep: None });
+                self.last_number = self.last_number + 1;
+                Some(TimerAction::Spawn(runtime, self.last_number))
             }
         }
     }
 
     /// Dismisses a task on another runtime than the caller's, which nobody may be running.
-    pub(super) fn come_here(&mut self) -> Option<Errand> {
+    pub(super) fn come_here(&mut self) -> Option<TimerAction> {
         let here = Handle::try_current().ok()?.id();
-        self.task.take_if(|task| task.runtime != here)?.asleep.map(|(_, waker)| Errand::Wake(waker))
+        self.task.take_if(|task| task.runtime != here)?.asleep.map(|(_, waker)| TimerAction::Wake(waker))
     }
 
     /// Swaps `waker` in for the task's last one, and tells whether the task is still wanted.
@@ -96,7 +96,9 @@ impl Timer {
 impl Drop for Timer {
     /// So that the task ends with its layer.
     fn drop(&mut self) {
-        self.task.take().and_then(|task| task.asleep).into_iter().for_each(|(_, waker)| waker.wake());
+        if let Some((_, waker)) = self.task.take().and_then(|task| task.asleep) {
+            waker.wake();
+        }
     }
 }
 
@@ -129,7 +131,9 @@ struct Ring {
 
 impl Wake for Ring {
     fn wake(self: Arc<Self>) {
-        self.driven.upgrade().inspect(|driven| driven.tick());
+        if let Some(driven) = self.driven.upgrade() {
+            driven.tick();
+        }
         self.task.wake_by_ref();
     }
 }
@@ -138,6 +142,8 @@ struct ReportLoss(Weak<dyn Driven>, u64);
 
 impl Drop for ReportLoss {
     fn drop(&mut self) {
-        self.0.upgrade().inspect(|driven| driven.timer_lost(self.1));
+        if let Some(driven) = self.0.upgrade() {
+            driven.timer_lost(self.1);
+        }
     }
 }

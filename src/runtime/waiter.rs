@@ -9,7 +9,7 @@ use super::scope::Side;
 use super::shared::Shared;
 use crate::engine::Slot;
 use crate::telemetry::log;
-use crate::words::{Outcome, Reason, Rejection};
+use crate::types::{Outcome, Reason, Rejection};
 
 /// A place in the queue. Dropping it gives up the place, or passes on a slot that came too late.
 #[derive(Debug)]
@@ -43,20 +43,22 @@ impl Waiter {
 
     /// Ends the wait now, since there is no room for the call's body.
     pub(crate) fn cut_short(&self) {
-        self.key.inspect(|key| self.shared.update(|state| state.engine.cut_short(*key)));
+        if let Some(key) = self.key {
+            self.shared.update(|state| state.engine.cut_short(key));
+        }
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
         let Some(key) = self.key else { return Poll::Pending };
         // Wakers are foreign code, so they are cloned before locking and dropped after unlocking.
-        let (waker, outside) = (cx.waker().clone(), self.shared.outside());
+        let (waker, unlocked) = (cx.waker().clone(), self.shared.unlocked());
         let (answer, _spare_wakers) = self.shared.update(|state| {
             let stale = state.calls.swap_waker(key, None);
             let answer = state.calls.take_answer(key).or_else(|| {
                 // With no timer, nothing else may have noticed the time.
-                state.settle(outside);
+                state.settle(unlocked);
                 state.engine.review_if_due(key);
-                state.read_notices(outside);
+                state.read_notices(unlocked);
                 state.calls.take_answer(key)
             });
             if answer.is_some() {
@@ -88,7 +90,7 @@ impl Drop for Waiter {
         match answer {
             Ok(Ok(slot)) => drop(self.permit(key, &slot)),
             Ok(Err(_)) => {}
-            Err(group) => self.shared.outside().telemetry.ended(group, Outcome::Cancelled, None, None),
+            Err(group) => self.shared.unlocked().telemetry.ended(group, Outcome::Cancelled, None, None),
         }
     }
 }

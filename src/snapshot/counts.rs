@@ -1,6 +1,6 @@
 //! The figures that snapshots, metrics and load reports share.
 
-use crate::words::{Outcome, Reason};
+use crate::types::{Outcome, Reason};
 
 /// Counts of calls since the layer was made.
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::counts::Levels;
-use crate::words::{Nanos, seconds};
+use crate::types::{Nanos, seconds};
 
 /// An ORCA load report. It displays in the text form that Envoy reads.
 ///

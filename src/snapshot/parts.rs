@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::counts::Tally;
 use super::evidence::Evidence;
-use crate::words::{Nanos, Outcome, Reason};
+use crate::types::{Nanos, Outcome, Reason};
 
 /// Routes that share a queue, or one that has stopped answering or is refusing calls.
 #[derive(Clone, Debug)]

@@ -4,10 +4,10 @@ use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
-use crate::words::{self, Nanos, Outcome, Reason};
+use crate::types::{self, Nanos, Outcome, Reason};
 
 pub(super) fn millis<S: Serializer>(span: &Option<Nanos>, serializer: S) -> Result<S::Ok, S::Error> {
-    span.map(words::millis).serialize(serializer)
+    span.map(types::millis).serialize(serializer)
 }
 
 pub(crate) fn date<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {

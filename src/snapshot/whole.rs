@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::counts::{Levels, Tally, Totals};
 use super::incident::Incident;
 use super::parts::{BottleneckSnapshot, Decision, GroupSnapshot, RouteSnapshot};
-use crate::words::{Nanos, Outcome, Reason};
+use crate::types::{Nanos, Outcome, Reason};
 
 /// A layer's state at one moment, from [`IssHandle::snapshot`](crate::IssHandle::snapshot).
 #[derive(Clone, Debug)]

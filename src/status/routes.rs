@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::state::State;
 use crate::snapshot::sentence::{figure, span, time_of_day};
 use crate::snapshot::{RouteSnapshot, Snapshot};
-use crate::words::{millis, seconds};
+use crate::types::{millis, seconds};
 
 /// The table marks any more.
 const PROBLEMS_SHOWN: usize = 10;

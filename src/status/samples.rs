@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::handle::IssHandle;
 use crate::snapshot::Snapshot;
-use crate::words::Outcome;
+use crate::types::Outcome;
 
 /// One a second.
 const MOST_SAMPLES: usize = 1_800;
@@ -59,7 +59,9 @@ impl Samples {
 
 impl Drop for Samples {
     fn drop(&mut self) {
-        lock(&self.task).take().inspect(|task| task.abort());
+        if let Some(task) = lock(&self.task).take() {
+            task.abort();
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use super::page::render;
 use super::samples::Samples;
 use super::state::{State, Status};
 use crate::handle::IssHandle;
-use crate::words::label;
+use crate::types::label;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
 

@@ -10,7 +10,7 @@ use crate::snapshot::sentence::figure;
 const WEIGHTS_SHOWN: usize = 50;
 
 pub(super) fn list(config: &IssConfig, snapshot: &Snapshot) -> Markup {
-    let name = |name: &str| html! { code { bdi { (crate::words::label(name)) } } };
+    let name = |name: &str| html! { code { bdi { (crate::types::label(name)) } } };
     let items = html! {
         @for entry in &config.routes { li { (name(&entry.pattern)) " " (terms(entry)) } }
         @for (pool, size) in &config.pools {
@@ -32,7 +32,7 @@ pub(super) fn list(config: &IssConfig, snapshot: &Snapshot) -> Markup {
 
 fn terms(entry: &RouteEntry) -> String {
     let terms = [
-        entry.pool.as_ref().map(|pool| format!("pool {}", crate::words::label(pool))),
+        entry.pool.as_ref().map(|pool| format!("pool {}", crate::types::label(pool))),
         entry.priority.map(|priority| format!("{} priority", priority.as_str())),
         entry.max_in_flight.map(|calls| format!("at most {calls} running")),
         entry.max_wait.map(|wait| format!("waits at most {}", humantime::format_duration(wait))),

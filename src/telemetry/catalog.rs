@@ -4,7 +4,7 @@ use super::gauges::GAUGES;
 use super::instruments::{Counter, Description, Gauge, Histogram};
 use crate::engine::Cause;
 use crate::snapshot::Evidence;
-use crate::words::{Outcome, Reason};
+use crate::types::{Outcome, Reason};
 
 const CALLS: Description = ("iss_calls_total", "Calls that were not refused, by how they ended.");
 const REJECTED: Description = ("iss_rejected_total", "Calls that were refused, by reason.");

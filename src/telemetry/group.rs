@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::instruments::{Counter, Description, Histogram, Seconds};
 use super::renewable::Renewable;
 use crate::engine::GroupId;
-use crate::words::{Nanos, Outcome};
+use crate::types::{Nanos, Outcome};
 
 const CALLS: Description =
     ("iss_group_calls_total", "A group's calls that were not refused, by how they ended.");
@@ -60,7 +60,9 @@ impl GroupMetrics {
     pub(super) fn ended(&self, outcome: Outcome, service: Option<Nanos>) {
         self.record(|handles| {
             handles.calls[outcome as usize].increment(1);
-            service.inspect(|service| handles.service.record(Seconds(*service)));
+            if let Some(service) = service {
+                handles.service.record(Seconds(service));
+            }
         });
     }
 

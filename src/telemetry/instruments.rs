@@ -2,7 +2,7 @@
 #![cfg_attr(not(any(feature = "metrics", feature = "metrics-0_24")), allow(unused))]
 
 use super::contain::contain;
-use crate::words::{Nanos, seconds};
+use crate::types::{Nanos, seconds};
 
 /// A metric's name and help text. A name that ends in `_seconds` is in seconds, any other a count.
 pub(super) type Description = (&'static str, &'static str);

@@ -3,7 +3,7 @@
 use super::contain::contain;
 use crate::engine::Report;
 use crate::snapshot::{BottleneckSnapshot, Incident};
-use crate::words::{Nanos, Reason, Rejection, millis};
+use crate::types::{Nanos, Reason, Rejection, millis};
 
 /// A sentence names this many routes.
 const NAMED: usize = 5;

@@ -22,7 +22,7 @@ use renewable::Renewable;
 
 use crate::engine::{Cause, GroupId, Report};
 use crate::snapshot::{BottleneckSnapshot, Figures, Incident, Levels};
-use crate::words::{Nanos, Outcome, Reason};
+use crate::types::{Nanos, Outcome, Reason};
 
 /// Histogram buckets for the `iss_*_seconds` metrics, from 100 µs to a minute.
 ///
@@ -37,7 +37,7 @@ const EXPORTS: bool = cfg!(any(feature = "metrics", feature = "metrics-0_24"));
 
 /// What the engine has decided, for the recorder or the log.
 #[derive(Debug)]
-pub(crate) enum Signal {
+pub(crate) enum Observation {
     Rejected(Reason, Option<GroupId>),
     WouldRefuse(Reason),
     Decided(Cause),
@@ -112,31 +112,41 @@ impl Telemetry {
         wait: Option<Nanos>,
         service: Option<Nanos>,
     ) {
-        self.groups.get(group).inspect(|group| group.ended(outcome, service));
+        if let Some(group) = self.groups.get(group) {
+            group.ended(outcome, service);
+        }
         self.record(|metrics| {
             metrics.calls[outcome as usize].increment(1);
-            wait.inspect(|wait| metrics.wait.record(Seconds(*wait)));
-            service.inspect(|service| metrics.service.record(Seconds(*service)));
+            if let Some(wait) = wait {
+                metrics.wait.record(Seconds(wait));
+            }
+            if let Some(service) = service {
+                metrics.service.record(Seconds(service));
+            }
         });
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
-        match signal {
-            Signal::Rejected(reason, group) => {
+    pub(crate) fn observe(&self, observe: Observation) {
+        match observe {
+            Observation::Rejected(reason, group) => {
                 self.record(|metrics| metrics.rejected[reason as usize].increment(1));
-                self.groups.get(group).inspect(|group| group.rejected());
+                if let Some(group) = self.groups.get(group) {
+                    group.rejected();
+                }
             }
-            Signal::WouldRefuse(reason) => {
+            Observation::WouldRefuse(reason) => {
                 self.record(|metrics| metrics.shadow_rejected[reason as usize].increment(1))
             }
-            Signal::Decided(cause) => self.record(|metrics| metrics.decisions[cause as usize].increment(1)),
-            Signal::Report(report) => log::report(self.name(), &report),
-            Signal::Began { bottleneck, is_shadow } => {
+            Observation::Decided(cause) => {
+                self.record(|metrics| metrics.decisions[cause as usize].increment(1))
+            }
+            Observation::Report(report) => log::report(self.name(), &report),
+            Observation::Began { bottleneck, is_shadow } => {
                 self.record(|metrics| metrics.bottlenecks[bottleneck.evidence as usize].increment(1));
                 log::began(self.name(), &bottleneck, is_shadow);
             }
-            Signal::Ended(incident) => log::ended(self.name(), &incident),
-            Signal::Figures(figures) => self.record(|_| bottlenecks::publish(self.name(), &figures)),
+            Observation::Ended(incident) => log::ended(self.name(), &incident),
+            Observation::Figures(figures) => self.record(|_| bottlenecks::publish(self.name(), &figures)),
         }
     }
 

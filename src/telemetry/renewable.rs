@@ -10,7 +10,7 @@ use arc_swap::ArcSwapOption;
 
 use super::contain::contain;
 use super::instruments::recorder;
-use crate::words::{MILLISECOND, Nanos, nanos};
+use crate::types::{MILLISECOND, Nanos, nanos};
 
 const RENEW_EVERY: Nanos = 100 * MILLISECOND;
 

@@ -1,4 +1,4 @@
-//! Calls of free routes, which are counted in shards and must look like any others. The clock runs.
+//! Calls of free routes, which are counted in cells and must look like any others. The clock runs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -56,7 +56,7 @@ impl Busy {
         self.answered += calls;
     }
 
-    /// A call in the middle of a batch, which has not been polled.
+    /// A call amid counted ones, which has not been polled.
     fn amid_traffic(&mut self, work: Work) -> ResponseFuture<Inner, Work> {
         self.answer(1_000);
         self.service.call(work)
@@ -72,15 +72,14 @@ impl Busy {
 fn every_call_is_counted_timed_and_exported() {
     let recorder = recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);
-    let mut busy = Busy::new(IssConfig::builder().name("shards"));
+    let mut busy = Busy::new(IssConfig::builder().name("cells"));
     drop(busy.amid_traffic(Work::Answer));
     let _running = busy.amid_traffic(Work::Hang);
-    let lines =
-        ["calls_total{name=\"shards\",outcome=\"success\"}", "service_seconds_count{name=\"shards\"}"]
-            .map(|series| format!("iss_{series} {}", busy.answered));
+    let lines = ["calls_total{name=\"cells\",outcome=\"success\"}", "service_seconds_count{name=\"cells\"}"]
+        .map(|series| format!("iss_{series} {}", busy.answered));
     assert_shows(&recorder, &[&lines[0], &lines[1]]);
     let now = busy.handle.snapshot();
-    assert_shows(&recorder, &["iss_in_flight{name=\"shards\"} 1"]);
+    assert_shows(&recorder, &["iss_in_flight{name=\"cells\"} 1"]);
     assert_eq!((now.calls(Outcome::Success), now.calls(Outcome::Cancelled)), (busy.answered, 1));
     assert!(now.mean_service_time().is_some_and(|mean| !mean.is_zero()));
 }
@@ -104,7 +103,7 @@ fn each_way_to_end_has_its_outcome_and_frees_the_slot_on_any_thread() {
 fn a_busy_route_s_overlapping_calls_add_up_however_and_whenever_they_end() {
     let (mut busy, rng) = (Busy::new(IssConfig::builder()), &mut SmallRng::seed_from_u64(1));
     let (mut running, mut expected) = (Vec::new(), [0; 3]);
-    // Until its rate is known, a route learns from every call.
+    // So that a sweep falls among the calls.
     let began = Instant::now();
     while began.elapsed() < Duration::from_millis(300) {
         busy.answer(100);
@@ -135,7 +134,7 @@ fn a_busy_route_s_overlapping_calls_add_up_however_and_whenever_they_end() {
 }
 
 #[test]
-fn a_call_in_a_shard_counts_against_new_settings() {
+fn a_call_in_a_cell_counts_against_new_settings() {
     let mut busy = Busy::new(IssConfig::builder());
     let held = busy.amid_traffic(Work::Answer);
     busy.handle.reconfigure(shedding(1).build().unwrap()).unwrap();
@@ -158,7 +157,7 @@ fn a_stated_ceiling_or_range_is_exact_however_large() {
 }
 
 #[test]
-fn a_drain_waits_for_the_calls_in_shards() {
+fn a_drain_waits_for_the_calls_in_cells() {
     let mut busy = Busy::new(IssConfig::builder());
     let held = busy.amid_traffic(Work::Answer);
     let mut drain = spawn(busy.handle.drain());

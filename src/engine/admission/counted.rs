@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::{Engine, SWEEP_EVERY};
 use crate::engine::call::Slot;
 use crate::engine::ids::{RouteId, TenantId};
-use crate::engine::routes::{Counted, Leeway, Parameters};
+use crate::engine::routes::{CellBudget, Counted, Parameters};
 use crate::engine::stated::Load;
 use crate::engine::traffic::Resolved;
-use crate::words::{Nanos, Priority};
+use crate::types::{Nanos, Priority};
 
 /// The most calls that run on one thread without the engine's knowledge.
 const MOST_COUNTED: usize = 512;
@@ -20,16 +20,18 @@ impl Engine {
 
     /// The calls that each of so many threads may begin without asking. Between them they can pass no limit.
     pub(crate) fn room_for_counted(&self, threads: usize) -> usize {
-        let gates = self.traffic.gates();
-        let limit = gates.layer.threshold().min(gates.layer.ceiling());
-        let each = (gates.layer.room_unasked(gates.now).min(limit / 2) / threads).min(MOST_COUNTED);
-        let load =
-            Load { running: gates.running() + each * threads, begun: gates.begun + (each * threads) as u64 };
+        let limits = self.traffic.limits();
+        let limit = limits.layer.threshold().min(limits.layer.ceiling());
+        let each = (limits.layer.room_unasked(limits.now).min(limit / 2) / threads).min(MOST_COUNTED);
+        let load = Load {
+            running: limits.running() + each * threads,
+            begun: limits.begun + (each * threads) as u64,
+        };
         let is_free = !self.is_draining
             && !self.is_forced
-            && !gates.beside.needs_every_call
+            && !limits.external.needs_every_call
             && load.running <= limit
-            && gates.signals.bar(gates.now, load, Priority::Low).is_none();
+            && limits.signals.bar(limits.now, load, Priority::Low).is_none();
         if is_free { each } else { 0 }
     }
 
@@ -45,11 +47,11 @@ impl Engine {
     }
 
     /// What the route's cell on one thread may do. `None` if its calls need decisions.
-    pub(crate) fn leeway(&self, route: &Resolved) -> Option<Leeway> {
-        let own = self.traffic.routes.leeway(route.route, route.key)?;
+    pub(crate) fn budget(&self, route: &Resolved) -> Option<CellBudget> {
+        let own = self.traffic.routes.budget(route.route, route.key)?;
         // Each thread has its share, and one more call for chance.
         let calls = if own.calls > 0 { own.calls / self.threads + 1 } else { 0 };
-        Some(Leeway { calls, ..own })
+        Some(CellBudget { calls, ..own })
     }
 
     /// The key of a route whose calls may be in cells.

@@ -3,14 +3,14 @@
 use super::Engine;
 use crate::engine::call::{Call, Ending, Refusal, Slot};
 use crate::engine::ids::{GroupId, LimitId, RouteId};
-use crate::engine::party::{Party, Role};
-use crate::words::{Nanos, Outcome, Reason, Rejection, SECOND};
+use crate::engine::spec::{CallSpec, Role};
+use crate::types::{Nanos, Outcome, Reason, Rejection, SECOND};
 
 impl Engine {
     /// Ends a call at the time `ended`, and gives its group.
     pub(crate) fn finish(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
         let group = self.release(slot, ending, ended);
-        if slot.party.role == Role::Direct {
+        if slot.spec.role == Role::Direct {
             self.traffic.ledger.ended(group, ending);
         }
         group
@@ -19,7 +19,7 @@ impl Engine {
     /// Ends a call whose inner service was not ready in time. It counts as refused.
     pub(crate) fn give_up(&mut self, slot: &Slot) -> Refusal {
         let group = self.release(slot, &Outcome::Cancelled.into(), self.traffic.now);
-        self.refuse_in(slot.party.route, group, Reason::WaitedTooLong)
+        self.refuse_in(slot.spec.route, group, Reason::WaitedTooLong)
     }
 
     /// Keeps a running call's place under a cap beyond its end, until `free_cap`.
@@ -39,7 +39,7 @@ impl Engine {
 
     /// A refusal of a job, which may come back after `base`.
     pub(crate) fn reject_job(&mut self, reason: Reason, base: Option<Nanos>) -> Rejection {
-        self.hints.rejection(self.traffic.gates().config, reason, base.unwrap_or(SECOND))
+        self.hints.rejection(self.traffic.limits().config, reason, base.unwrap_or(SECOND))
     }
 
     #[inline]
@@ -48,15 +48,15 @@ impl Engine {
         if slot.serial > 0 {
             self.traffic.accounts.bequeath(slot);
             self.nested -= usize::from(slot.is_nested());
-            self.traffic.accounts.count(&slot.party, slot.bottleneck, -1);
-            self.wake_caps(&slot.party);
-            self.free_bequests(&slot.party);
+            self.traffic.accounts.count(&slot.spec, slot.bottleneck, -1);
+            self.wake_caps(&slot.spec);
+            self.free_bequests(&slot.spec);
         }
         let (group, counted) = self.traffic.release(slot, ending, ended);
         if let Some(charge) = &slot.charge {
             self.queue.settle(charge, counted.then_some(ended.saturating_sub(slot.started)));
         }
-        if slot.party.role == Role::Direct {
+        if slot.spec.role == Role::Direct {
             self.traffic.reevaluate_if_due(slot.charge.is_none(), self.queue.len());
         }
         self.note_activity();
@@ -64,8 +64,8 @@ impl Engine {
     }
 
     /// Frees the slots that ended parents have left to a nested call, if it was the last to need them.
-    pub(super) fn free_bequests(&mut self, party: &Party) {
-        let mut heir = *party;
+    pub(super) fn free_bequests(&mut self, spec: &CallSpec) {
+        let mut heir = *spec;
         while heir.nesting().is_some()
             && let Some(bequest) = self.traffic.accounts.lapsed_bequest(&heir)
         {
@@ -75,9 +75,9 @@ impl Engine {
         }
     }
 
-    fn wake_caps(&mut self, party: &Party) {
+    fn wake_caps(&mut self, spec: &CallSpec) {
         if self.has_waiters() {
-            party.claims(None).for_each(|claim| self.queue.wake(claim.limit));
+            spec.claims(None).for_each(|claim| self.queue.wake(claim.limit));
         }
     }
 
@@ -90,13 +90,17 @@ impl Engine {
     fn refuse_in(&mut self, route: RouteId, group: Option<GroupId>, reason: Reason) -> Refusal {
         self.note_activity();
         self.traffic.count_refused(route, group, reason);
-        let gates = self.traffic.gates();
-        let waiting = gates
+        let limits = self.traffic.limits();
+        let waiting = limits
             .bottleneck(route)
-            .map_or(self.queue.len_of(LimitId::Layer), |own| own.waiting(gates.routes));
-        let backlog = self.hints.backlog(gates.now, gates.mean_of(route), waiting, gates.threshold_of(route));
-        let paused = gates.routes.get(route).paused_until(gates.now).map_or(0, |until| until - gates.now);
-        let rejection = self.hints.rejection(gates.config, reason, backlog.max(paused));
-        Refusal { rejection: Rejection { route: Some(gates.routes.name(route).clone()), ..rejection }, group }
+            .map_or(self.queue.len_of(LimitId::Layer), |own| own.waiting(limits.routes));
+        let backlog =
+            self.hints.backlog(limits.now, limits.mean_of(route), waiting, limits.threshold_of(route));
+        let paused = limits.routes.get(route).paused_until(limits.now).map_or(0, |until| until - limits.now);
+        let rejection = self.hints.rejection(limits.config, reason, backlog.max(paused));
+        Refusal {
+            rejection: Rejection { route: Some(limits.routes.name(route).clone()), ..rejection },
+            group,
+        }
     }
 }

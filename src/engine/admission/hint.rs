@@ -1,7 +1,7 @@
 //! When a refused client should come back.
 
 use crate::config::IssConfig;
-use crate::words::{MILLISECOND, Nanos, Reason, Rejection, SECOND};
+use crate::types::{MILLISECOND, Nanos, Reason, Rejection, SECOND};
 
 const SHORTEST: Nanos = 10 * MILLISECOND;
 const LONGEST: Nanos = 30 * SECOND;

@@ -3,8 +3,8 @@
 use super::Engine;
 use crate::engine::call::{Call, Grouping, Slot};
 use crate::engine::ids::LimitId;
-use crate::engine::party::{Party, Role};
-use crate::words::Priority;
+use crate::engine::spec::{CallSpec, Role};
+use crate::types::Priority;
 
 /// What jobs may take of the whole layer's threshold.
 #[derive(Clone, Copy, Debug)]
@@ -18,62 +18,62 @@ pub(crate) struct JobRoom {
 
 impl Engine {
     pub(crate) fn job_room(&self) -> JobRoom {
-        let gates = self.traffic.gates();
+        let limits = self.traffic.limits();
         let top_rank =
             [LimitId::Cache, LimitId::Layer].map(|line| self.queue.top_rank(line)).into_iter().max();
         JobRoom {
-            threshold: gates.layer.threshold(),
+            threshold: limits.layer.threshold(),
             waiting: top_rank.flatten().and_then(Call::priority_of),
-            has_slot: (!gates.layer.is_stated() || gates.slots_taken() < gates.layer.threshold())
-                && gates.running() < gates.layer.ceiling(),
+            has_slot: (!limits.layer.is_stated() || limits.slots_taken() < limits.layer.threshold())
+                && limits.running() < limits.layer.ceiling(),
         }
     }
 
     /// Whether a new call would have to wait.
     #[cfg(feature = "respond-async")]
     pub(crate) fn would_defer(&self, call: &Call) -> bool {
-        let is_held = self.line_for(&self.party_of(call, Role::Direct), None).is_some();
+        let is_held = self.line_for(&self.spec_of(call, Role::Direct), None).is_some();
         is_held && !self.config().shadow && !self.is_draining && !self.is_forced
     }
 
     /// Notes a job that stands for a call, and gives the limits that it will take. `key` is that of its
     /// route, which may have been forgotten during the upload.
-    pub(crate) fn accept_job(&mut self, call: &Call, key: u64) -> Party {
+    pub(crate) fn accept_job(&mut self, call: &Call, key: u64) -> CallSpec {
         let route = self.traffic.routes.confirm(self.traffic.now, call.route, key);
-        let party = Party { route, ..self.party_of(call, Role::Job) };
+        let spec = CallSpec { route, ..self.spec_of(call, Role::Job) };
         self.note_activity();
         self.traffic.arrived(route);
-        self.traffic.count_waiter(&party, 1);
-        party
+        self.traffic.count_waiter(&spec, 1);
+        spec
     }
 
     /// The limit that keeps such a job out. Jobs take at most half of one while calls wait for it.
-    pub(crate) fn job_obstacle(&self, party: &Party) -> Option<LimitId> {
-        let gates = self.traffic.gates();
-        let mut limits = gates.limits(party).filter(|_| !gates.config.shadow);
-        let obstacle = limits.find(|(limit, claim)| {
+    pub(crate) fn job_obstacle(&self, spec: &CallSpec) -> Option<LimitId> {
+        let limits = self.traffic.limits();
+        let mut needs = limits.needs(spec).filter(|_| !limits.config.shadow);
+        let obstacle = needs.find(|(limit, claim)| {
             !limit.lets_in(*claim)
                 || self.queue.is_occupied(limit.id)
-                    && gates.accounts.jobs(limit.id) + limit.needed(*claim) > limit.size / 2
+                    && limits.accounts.jobs(limit.id) + limit.needed(*claim) > limit.size / 2
         });
         obstacle.map(|(limit, _)| limit.id)
     }
 
     /// Starts such a job, or says which limit keeps it out.
-    pub(crate) fn start_job(&mut self, party: &Party) -> Result<Slot, LimitId> {
-        self.traffic.restrict(party.route);
+    pub(crate) fn start_job(&mut self, spec: &CallSpec) -> Result<Slot, LimitId> {
+        self.traffic.restrict(spec.route);
         self.traffic.brake_if_due();
-        if let Some(limit) = self.job_obstacle(party) {
-            self.traffic.held_back(party.route, limit);
+        if let Some(limit) = self.job_obstacle(spec) {
+            self.traffic.held_back(spec.route, limit);
             return Err(limit);
         }
-        let slot = self.traffic.admit(party, Grouping::None, self.traffic.gates().is_trial(party));
-        self.traffic.count_waiter(party, -1);
+        let slot = self.traffic.admit(spec, Grouping::None, self.traffic.limits().is_trial(spec));
+        self.traffic.count_waiter(spec, -1);
         Ok(slot)
     }
 
     /// Forgets such a job, which has been cancelled before its start.
-    pub(crate) fn withdraw_job(&mut self, party: &Party) {
-        self.traffic.count_waiter(party, -1);
+    pub(crate) fn withdraw_job(&mut self, spec: &CallSpec) {
+        self.traffic.count_waiter(spec, -1);
     }
 }

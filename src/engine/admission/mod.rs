@@ -7,7 +7,7 @@ mod figures;
 mod hint;
 mod jobs;
 mod nested;
-mod questions;
+mod queries;
 mod shadow;
 mod wait;
 mod waiters;
@@ -18,11 +18,11 @@ use super::admission::hint::Hints;
 use super::admission::shadow::Shadow;
 use super::call::Slot;
 use super::ids::RouteId;
-use super::patience::News;
+use super::patience::CallEvent;
 use super::queue::{Queue, Waiter};
 use super::traffic::Traffic;
 use crate::config::IssConfig;
-use crate::words::{MILLISECOND, NEVER, Nanos};
+use crate::types::{MILLISECOND, NEVER, Nanos};
 
 /// While calls come, every route is brought up to date this often, and never more often than the second.
 const SWEEP_EVERY: Nanos = 500 * MILLISECOND;
@@ -82,33 +82,33 @@ impl Engine {
         let now = self.traffic.now;
         if now >= self.sweep_at {
             self.sweep_at = self.traffic.sweep().max(now.saturating_add(SWEEP_AT_MOST_EVERY));
-            let gates = self.traffic.gates();
-            self.queue.retain_lines(|line| gates.is_in_use(line));
-            self.shadow.retain_lines(|id| gates.bottlenecks.get(Some(id)).is_some());
+            let limits = self.traffic.limits();
+            self.queue.retain_lines(|line| limits.is_in_use(line));
+            self.shadow.retain_lines(|id| limits.bottlenecks.get(Some(id)).is_some());
         }
         for line in self.queue.awake() {
-            self.traffic.advance(self.traffic.gates().first_route(line).unwrap_or(RouteId::OVERFLOW));
+            self.traffic.advance(self.traffic.limits().first_route(line).unwrap_or(RouteId::OVERFLOW));
         }
     }
 
     fn admit(&mut self, waiter: &Waiter, is_trial: bool) -> Slot {
-        let Waiter { call, party, arrived, .. } = waiter;
-        self.nested += usize::from(party.nesting().is_some());
-        let slot = self.traffic.admit(party, call.group, is_trial);
+        let Waiter { call, spec, arrived, .. } = waiter;
+        self.nested += usize::from(spec.nesting().is_some());
+        let slot = self.traffic.admit(spec, call.group, is_trial);
         Slot { arrived: *arrived, deadline: call.deadline.unwrap_or(NEVER), ..slot }
     }
 
     /// Tells the call's limits, unless it is too costly to be any backlog of theirs.
-    fn tell(&mut self, waiter: &Waiter, news: News) {
+    fn tell(&mut self, waiter: &Waiter, event: CallEvent) {
         if !self.queue.is_out_of_reach(waiter.line, waiter.call.terms.slots()) {
-            self.traffic.tell_patience(&waiter.party, news);
+            self.traffic.tell_patience(&waiter.spec, event);
         }
     }
 
     /// Notes that a call has been delayed for this long, which may be longer than a burst.
     fn delayed(&mut self, waiter: &Waiter, delay: Nanos) {
-        if delay >= self.traffic.gates().burst(waiter.call.route) {
-            self.tell(waiter, News::Overdue);
+        if delay >= self.traffic.limits().burst(waiter.call.route) {
+            self.tell(waiter, CallEvent::Overdue);
         }
     }
 

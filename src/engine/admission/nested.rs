@@ -3,7 +3,7 @@
 
 use super::Engine;
 use crate::engine::call::{Arrival, Call, Slot};
-use crate::engine::party::{Nesting, Party, Role};
+use crate::engine::spec::{CallSpec, Nesting, Role};
 
 /// A call with this many around it is taken for a new one, so that no chain of spawned calls grows for ever.
 const DEEPEST: u8 = 16;
@@ -19,20 +19,20 @@ pub(crate) struct Parent {
 
 impl Engine {
     pub(crate) fn arrive_within(&mut self, call: &Call, parent: &Parent) -> Arrival {
-        let gates = self.traffic.gates();
-        let around = parent.slot.and_then(|slot| slot.party.nesting()).map_or(0, |nesting| nesting.depth);
-        let needs_layer = gates.layer.is_stated() && parent.slot.is_some();
+        let limits = self.traffic.limits();
+        let around = parent.slot.and_then(|slot| slot.spec.nesting()).map_or(0, |nesting| nesting.depth);
+        let needs_layer = limits.layer.is_stated() && parent.slot.is_some();
         let nesting = Nesting { depth: around.saturating_add(1), needs_layer, loan: None };
-        let alone = self.party_of(call, Role::Nested(nesting));
-        let loan = parent.slot.and_then(|slot| slot.party.lend(slot.serial, &alone, needs_layer));
+        let alone = self.spec_of(call, Role::Nested(nesting));
+        let loan = parent.slot.and_then(|slot| slot.spec.lend(slot.serial, &alone, needs_layer));
         if parent.is_elsewhere && (loan.is_none() || around >= DEEPEST) {
             return self.arrive(call);
         }
-        if gates.config.shadow || alone.claims(None).next().is_none() {
+        if limits.config.shadow || alone.claims(None).next().is_none() {
             return Arrival::Covered;
         }
         // While a sibling has the loan, free slots serve as well. If there are none, only the loan is sure to come.
-        let borrower = Party { role: Role::Nested(Nesting { loan, ..nesting }), ..alone };
+        let borrower = CallSpec { role: Role::Nested(Nesting { loan, ..nesting }), ..alone };
         let goes_alone = self.line_for(&borrower, None).is_some() && self.line_for(&alone, None).is_none();
         match self.ask(call, if goes_alone { alone } else { borrower }) {
             (waiter, true) => self.defer(waiter),

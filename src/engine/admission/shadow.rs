@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::gates::{Fate, Gates};
 use crate::engine::ids::{BottleneckId, LimitId};
-use crate::engine::party::Party;
-use crate::words::{Nanos, Reason};
+use crate::engine::limits::{Limits, WaitPolicy};
+use crate::engine::spec::CallSpec;
+use crate::types::{Nanos, Reason};
 
 #[derive(Debug, Default)]
 pub(crate) struct Shadow {
@@ -41,50 +41,50 @@ impl Shadow {
     }
 
     /// Why the call would have been refused.
-    pub(crate) fn judge(&mut self, gates: &Gates<'_>, party: &Party, expires: Nanos) -> Option<Reason> {
-        let route = party.route;
-        let backlog = self.lines.entry(gates.routes.get(route).bottleneck()).or_default();
-        match gates.bottleneck(route) {
+    pub(crate) fn judge(&mut self, limits: &Limits<'_>, spec: &CallSpec, expires: Nanos) -> Option<Reason> {
+        let route = spec.route;
+        let backlog = self.lines.entry(limits.routes.get(route).bottleneck()).or_default();
+        match limits.bottleneck(route) {
             Some(bottleneck)
                 if (bottleneck.has_queue() || bottleneck.size().is_some())
-                    && gates.obstacle(party).is_none_or(|limit| {
+                    && limits.obstacle(spec).is_none_or(|limit| {
                         limit.shared_by.is_some() || limit.id == LimitId::Route(route)
                     }) =>
             {
-                backlog.capacity = backlog.capacity.max(gates.work_done(bottleneck));
-                let done = backlog.capacity * gates.now.saturating_sub(backlog.at) as f64;
-                (backlog.work, backlog.at) = ((backlog.work - done).max(0.0), gates.now);
-                let largest = bottleneck.routes().map(|id| gates.routes.get(id).demand()).fold(0.0, f64::max);
-                let is_shed = gates.limit_of(bottleneck).sheds
+                backlog.capacity = backlog.capacity.max(limits.work_done(bottleneck));
+                let done = backlog.capacity * limits.now.saturating_sub(backlog.at) as f64;
+                backlog.work = (backlog.work - done).max(0.0);
+                backlog.at = limits.now;
+                let is_shed = limits.limit_of(bottleneck).sheds
                     && backlog.work > backlog.capacity * bottleneck.usual_latency() as f64
-                    && 2.0 * gates.routes.get(route).demand() >= largest;
-                backlog.work += if is_shed { 0.0 } else { gates.work_of(party) };
+                    && !bottleneck.is_light(route);
+                backlog.work += if is_shed { 0.0 } else { limits.work_of(spec) };
                 is_shed.then_some(Reason::WaitedTooLong)
             }
-            _ => backlog.barred(gates, party, expires),
+            _ => backlog.barred(limits, spec, expires),
         }
     }
 }
 
 impl Backlog {
     /// What a stated limit, pressure or a pause would have done with a call.
-    fn barred(&mut self, gates: &Gates<'_>, party: &Party, expires: Nanos) -> Option<Reason> {
-        let Some(limit) = gates.obstacle(party) else {
+    fn barred(&mut self, limits: &Limits<'_>, spec: &CallSpec, expires: Nanos) -> Option<Reason> {
+        let Some(limit) = limits.obstacle(spec) else {
             self.full_since = None;
             return None;
         };
-        let full_for = gates.now - *self.full_since.get_or_insert(gates.now);
-        let would_wait = gates.slots_taken().saturating_sub(gates.threshold());
-        match gates.fate(party, &limit) {
-            Fate::Doubt | Fate::Spared | Fate::Queue => None,
+        let full_for = limits.now - *self.full_since.get_or_insert(limits.now);
+        let would_wait = limits.slots_taken().saturating_sub(limits.threshold());
+        match limits.wait_policy(spec, &limit) {
+            WaitPolicy::Doubt | WaitPolicy::Spared | WaitPolicy::Queue => None,
             _ if limit.most_waiters == Some(0)
-                || expires <= gates.now
-                || would_wait >= gates.config.queue_capacity() =>
+                || expires <= limits.now
+                || would_wait >= limits.config.queue_capacity() =>
             {
                 Some(limit.reason)
             }
-            Fate::Barred(reason) => (full_for >= expires - gates.now).then_some(reason),
-            Fate::Shed(reason) => Some(reason),
+            WaitPolicy::Barred(reason) => (full_for >= expires - limits.now).then_some(reason),
+            WaitPolicy::Shed(reason) => Some(reason),
         }
     }
 }

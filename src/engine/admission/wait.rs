@@ -1,10 +1,10 @@
 //! How long a waiter may wait, and what happens then.
 
 use crate::engine::bottleneck::Bottleneck;
-use crate::engine::gates::{Fate, Gates};
 use crate::engine::ids::RouteId;
+use crate::engine::limits::{Limits, WaitPolicy};
 use crate::engine::queue::{Queue, Waiter};
-use crate::words::{MILLISECOND, NEVER, Nanos, Reason, SECOND};
+use crate::types::{MILLISECOND, NEVER, Nanos, Reason, SECOND};
 
 /// The longest wait while no queue has been shown.
 const IN_DOUBT: Nanos = SECOND;
@@ -24,20 +24,20 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
-    pub(crate) fn of(waiter: &Waiter, gates: &Gates<'_>, queue: &Queue) -> Self {
-        let Waiter { call, party, line, arrived, latest_start, expires, .. } = *waiter;
+    pub(crate) fn of(waiter: &Waiter, limits: &Limits<'_>, queue: &Queue) -> Self {
+        let Waiter { call, spec, line, arrived, latest_start, expires, .. } = *waiter;
         let after = |span: Nanos| arrived.saturating_add(span).min(expires);
-        let in_doubt = in_doubt(call.route, gates).min(latest_start.saturating_sub(arrived) / 2);
-        let (until, refusal) = match gates.fate(&party, &gates.judge_of(&party, line)) {
-            Fate::Doubt => (after(in_doubt), None),
-            Fate::Spared => (after(in_doubt.min(gates.shared_latency(call.route))), None),
-            Fate::Queue => (expires, (expires == latest_start).then_some(Reason::Deadline)),
-            Fate::Barred(reason) => (expires, Some(reason)),
-            Fate::Shed(reason) => (after(while_shedding(waiter, reason, gates, queue)), Some(reason)),
+        let in_doubt = in_doubt(call.route, limits).min(latest_start.saturating_sub(arrived) / 2);
+        let (until, refusal) = match limits.wait_policy(&spec, &limits.deciding_limit(&spec, line)) {
+            WaitPolicy::Doubt => (after(in_doubt), None),
+            WaitPolicy::Spared => (after(in_doubt.min(limits.shared_latency(call.route))), None),
+            WaitPolicy::Queue => (expires, (expires == latest_start).then_some(Reason::Deadline)),
+            WaitPolicy::Barred(reason) => (expires, Some(reason)),
+            WaitPolicy::Shed(reason) => (after(while_shedding(waiter, reason, limits, queue)), Some(reason)),
         };
         // Timers tick no faster than once a millisecond.
-        let soonest = gates.usual_of(call.route).unwrap_or(0).max(MILLISECOND);
-        let next_look = soonest.max(gates.now.saturating_sub(arrived).saturating_mul(2));
+        let soonest = limits.usual_of(call.route).unwrap_or(0).max(MILLISECOND);
+        let next_look = soonest.max(limits.now.saturating_sub(arrived).saturating_mul(2));
         Self {
             until,
             refusal: refusal.map(|reason| if until == latest_start { Reason::Deadline } else { reason }),
@@ -47,34 +47,34 @@ impl Wait {
 }
 
 /// Once a caller has been seen to give up, the wait leaves the next one time to be answered.
-fn in_doubt(id: RouteId, gates: &Gates<'_>) -> Nanos {
-    let route = gates.routes.get(id);
-    if gates.bottleneck(id).is_some_and(|own| own.suspects_queue(route)) {
+fn in_doubt(id: RouteId, limits: &Limits<'_>) -> Nanos {
+    let route = limits.routes.get(id);
+    if limits.bottleneck(id).is_some_and(|own| own.suspects_queue(route)) {
         return SUSPECTED;
     }
     let to_spare =
-        route.longest_stay().map_or(NEVER, |stay| stay.saturating_sub(gates.mean_of(id).unwrap_or(0)));
+        route.longest_stay().map_or(NEVER, |stay| stay.saturating_sub(limits.mean_of(id).unwrap_or(0)));
     IN_DOUBT.min(to_spare / 2)
 }
 
 /// The flood pays: its calls are refused promptly, and the others have time to find a slot.
-fn while_shedding(waiter: &Waiter, reason: Reason, gates: &Gates<'_>, queue: &Queue) -> Nanos {
-    let (route, lately) = (waiter.call.route, gates.lately(waiter.call.route));
-    let promptly = gates.usual_of(route).unwrap_or(0) / 5 * 4;
+fn while_shedding(waiter: &Waiter, reason: Reason, limits: &Limits<'_>, queue: &Queue) -> Nanos {
+    let (route, lately) = (waiter.call.route, limits.lately(waiter.call.route));
+    let promptly = limits.usual_of(route).unwrap_or(0) / 5 * 4;
     let cost =
-        (!gates.bottleneck(route).is_some_and(Bottleneck::has_long_queue)).then(|| gates.cost_of(route));
-    if gates.config.strict_fifo {
-        gates.full_wait(&waiter.party)
+        (!limits.bottleneck(route).is_some_and(Bottleneck::has_long_queue)).then(|| limits.cost_of(route));
+    if limits.config.strict_fifo {
+        limits.full_wait(&waiter.spec)
     } else if !matches!(reason, Reason::WaitedTooLong | Reason::RouteCap) {
         promptly
     } else if queue.holds_its_line(waiter)
         || queue.is_out_of_reach(waiter.line, waiter.call.terms.slots())
-        || queue.is_light(gates.now, waiter, cost, lately)
+        || queue.is_light(limits.now, waiter, cost, lately)
     {
-        gates.max_wait(&waiter.party)
-    } else if queue.is_losing(gates.now, waiter.line, &waiter.call, lately) {
+        limits.max_wait(&waiter.spec)
+    } else if queue.is_losing(limits.now, waiter.line, &waiter.call, lately) {
         promptly
     } else {
-        gates.shared_latency(route).saturating_mul(BESIDE_THE_FLOOD)
+        limits.shared_latency(route).saturating_mul(BESIDE_THE_FLOOD)
     }
 }

@@ -3,7 +3,7 @@
 
 use super::reading::{APART, Demand, FLAT, Reading, SURE, keep};
 use crate::engine::notice::Cause;
-use crate::words::SECOND;
+use crate::types::SECOND;
 
 /// The latency that it aims at, over the baseline, until calls are shed.
 const LOOSE: f64 = 3.0;
@@ -75,7 +75,8 @@ impl Holding {
     pub(super) fn rescale(&mut self, factor: f64) {
         self.baseline = (self.baseline / factor).max(1.0);
         for reading in &mut self.earlier {
-            (reading.work, reading.taken) = (reading.work * factor, reading.taken / factor);
+            reading.work = reading.work * factor;
+            reading.taken = reading.taken / factor;
         }
     }
 
@@ -98,7 +99,8 @@ impl Holding {
         }
         // However slow the calls are, they have met no queue.
         if now.is_mostly_on_time() && now.latency() > 2.0 {
-            (self.baseline, self.since_probe) = (self.baseline.max(now.latency() / SAME), 0);
+            self.baseline = self.baseline.max(now.latency() / SAME);
+            self.since_probe = 0;
         }
         let excess = now.latency() / self.target(threshold);
         // The service has changed, so what it did before no longer compares.
@@ -216,7 +218,9 @@ impl Holding {
     }
 
     fn halve(&mut self, threshold: f64, back_to: f64) -> f64 {
-        (self.phase, self.since_probe, self.was_far) = (Phase::Probing(back_to), 0, true);
+        self.phase = Phase::Probing(back_to);
+        self.since_probe = 0;
+        self.was_far = true;
         (threshold / 2.0).floor()
     }
 

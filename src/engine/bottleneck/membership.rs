@@ -2,7 +2,7 @@
 
 use crate::engine::ids::RouteId;
 use crate::engine::routes::{Answer, Latencies};
-use crate::words::{MILLISECOND, Nanos, SECOND};
+use crate::types::{MILLISECOND, Nanos, SECOND};
 
 /// The standard errors by which a delay, or the lack of one, must stand out.
 const SURE: f64 = 3.0;

@@ -2,7 +2,7 @@
 
 use super::reading::{Reading, Spread};
 use crate::engine::routes::{Answer, Ended};
-use crate::words::{MILLISECOND, Nanos};
+use crate::types::{MILLISECOND, Nanos};
 
 const FEWEST_ANSWERS: f64 = 8.0;
 /// A reading ends when its work is known to this relative error, or to half of it if that is as brief as the next.
@@ -29,12 +29,12 @@ pub(super) struct Meter {
     settles_by: Nanos,
     late: f64,
     judged: f64,
-    sums: Sums,
+    sums: Window,
 }
 
 /// Times are in nanoseconds.
 #[derive(Debug, Default)]
-struct Sums {
+struct Window {
     span: f64,
     call_time: f64,
     full_time: f64,
@@ -56,7 +56,7 @@ struct Sums {
 impl Meter {
     /// Drops what it has. It begins again once `settling` of the calls that run now have ended, or at `settles_by`.
     pub(super) fn restart(&mut self, now: Nanos, settling: f64, settles_by: Nanos) {
-        *self = Self { changed: now, restarted: now, settling, settles_by, sums: Sums::default(), ..*self };
+        *self = Self { changed: now, restarted: now, settling, settles_by, sums: Window::default(), ..*self };
     }
 
     /// Notes the calls in flight from now on, and whether they leave no room.
@@ -66,7 +66,9 @@ impl Meter {
         self.sums.spread.began += calls.saturating_sub(self.calls) as f64;
         self.sums.call_time += elapsed * self.calls as f64;
         self.sums.full_time += if self.is_full { elapsed } else { 0.0 };
-        (self.changed, self.calls, self.is_full) = (self.changed.max(now), calls, is_full);
+        self.changed = self.changed.max(now);
+        self.calls = calls;
+        self.is_full = is_full;
     }
 
     /// Takes in a call that ended at the last change of level, and gives a reading once there is one.
@@ -82,7 +84,7 @@ impl Meter {
             let is_earlier = answer.latency >= (self.changed - self.restarted) as f64;
             self.settling =
                 (self.settling - answer.slots * if is_earlier { 1.0 } else { 0.25 }).min(self.calls as f64);
-            self.sums = Sums::default();
+            self.sums = Window::default();
             return None;
         }
         self.sums.add(answer);
@@ -95,7 +97,7 @@ impl Meter {
     }
 }
 
-impl Sums {
+impl Window {
     /// Whether the service has just been silent for so long that a reading would show nothing else.
     fn has_stalled(&self, pace: f64) -> bool {
         let usual_gap = self.last_answer / self.answers.max(1.0);
@@ -110,9 +112,10 @@ impl Sums {
             self.longest_gap.max(self.span - std::mem::replace(&mut self.last_answer, self.span));
         match ended {
             Ended::Worked => {
-                (self.successes, self.succeeded) = (self.successes + 1.0, self.succeeded + usual);
-                (self.taken, self.taken_squared) =
-                    (self.taken + latency, self.taken_squared + latency * latency);
+                self.successes = self.successes + 1.0;
+                self.succeeded = self.succeeded + usual;
+                self.taken = self.taken + latency;
+                self.taken_squared = self.taken_squared + latency * latency;
                 self.least = Some(self.least.unwrap_or(f64::MAX).min(latency / usual));
                 let lateness = latency / usual / (1.0 + 2.0 * deviation);
                 if lateness > 1.0 {
@@ -156,7 +159,7 @@ impl Sums {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::words::NEVER;
+    use crate::types::NEVER;
 
     const USUAL: f64 = 20.0 * MILLISECOND as f64;
 

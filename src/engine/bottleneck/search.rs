@@ -2,7 +2,7 @@
 
 use super::bypass::Bypass;
 use super::reading::{Demand, FLAT, Reading, SURE, keep};
-use crate::words::MILLISECOND;
+use crate::types::MILLISECOND;
 
 /// From calls that already take this long, and this many usual latencies, a step up would lose their callers.
 const SLOW: (f64, f64) = (500.0 * MILLISECOND as f64, 3.0);

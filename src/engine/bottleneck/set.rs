@@ -9,7 +9,7 @@ use super::single::Bottleneck;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::routes::{Answer, Ended, Route, Routes};
-use crate::words::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::types::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// The calls that free routes may hold beyond their allowances, between them, before the brake.
 pub(crate) const SLACK: usize = 16;
@@ -282,7 +282,9 @@ impl Bottlenecks {
 
     pub(crate) fn end_all(&mut self, now: Nanos, routes: &mut Routes) {
         let freed = Vec::from_iter(self.by_id.values().flat_map(Bottleneck::routes));
-        freed.into_iter().for_each(|route| self.free(now, route, routes));
+        for route in freed {
+            self.free(now, route, routes);
+        }
     }
 
     fn begin(&mut self, now: Nanos) -> BottleneckId {
@@ -323,5 +325,5 @@ impl Bottlenecks {
 
 fn is_in_use(id: RouteId, routes: &Routes) -> bool {
     let route = routes.get(id);
-    route.all_slots() + routes.waiters(id) > 0 || route.successes() > 0 && route.books.demand() > 0.01
+    route.all_slots() + routes.waiters(id) > 0 || route.successes() > 0 && route.stats.demand() > 0.01
 }

@@ -12,7 +12,7 @@ use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::patience::Patience;
 use crate::engine::routes::{Answer, Ended, Latencies, Route, Routes, SURGE};
-use crate::words::{NEVER, Nanos, SECOND};
+use crate::types::{NEVER, Nanos, SECOND};
 
 /// A bottleneck ends when it has held back no call for this long, and for three latencies.
 const IDLE: Nanos = 3 * SECOND / 2;

@@ -4,7 +4,7 @@
 use super::membership::Delays;
 use crate::engine::ids::RouteId;
 use crate::engine::routes::{Route, Routes};
-use crate::words::{MILLISECOND, Nanos};
+use crate::types::{MILLISECOND, Nanos};
 
 /// Each call pays for a look at this many routes.
 const ROUTES_PER_CALL: usize = 8;

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::words::{NEVER, Nanos};
+use crate::types::{NEVER, Nanos};
 
 /// Cheaper calls pass for this many times as long as the line was held.
 const PASSING: Nanos = 8;

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::tenants::{FlowId, Position, Tenants};
 use crate::engine::call::{Call, Charge};
 use crate::engine::ids::{RouteId, TenantId};
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// A route that has been quiet may be this many calls behind the others' clocks.
 const SAVED_CALLS: u128 = 4;
@@ -71,7 +71,8 @@ impl Lane {
         position: Position,
     ) -> FlowId {
         let share = self.shares.entry(call.route).or_default();
-        (share.waiting, share.is_newcomer) = (share.waiting + 1, is_newcomer);
+        share.waiting = share.waiting + 1;
+        share.is_newcomer = is_newcomer;
         if share.waiting > self.waiting_of(self.longest) {
             self.longest = call.route;
         }
@@ -94,7 +95,8 @@ impl Lane {
         let share = self.shares.entry(position.0).or_default();
         let own = if share.is_newcomer { &mut self.newcomers_clock } else { &mut share.clock };
         let began = (*own).max(self.clock.saturating_sub(SAVED_CALLS * u128::from(usual)));
-        (self.clock, *own) = (self.clock.max(began), began + u128::from(usual));
+        self.clock = self.clock.max(began);
+        *own = began + u128::from(usual);
         share.waiting -= 1;
         let amount = ((usual as f64 * self.tenants.costliness(flow) / weight) as Nanos).max(1);
         (amount, self.tenants.serve(flow, position, amount))

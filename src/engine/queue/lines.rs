@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::costly::Costly;
+use super::known_tenants::KnownTenants;
 use super::lane::Lane;
-use super::regulars::Regulars;
 use super::tenants::{FlowId, Position};
 use crate::engine::call::{Call, Charge};
 use crate::engine::ids::{LimitId, TenantId};
-use crate::engine::party::Party;
-use crate::words::{NEVER, Nanos};
+use crate::engine::spec::CallSpec;
+use crate::types::{NEVER, Nanos};
 
 /// Empty lines remember their losses. Beyond this many they are all forgotten.
 const MOST_EMPTY: usize = 8_192;
@@ -18,7 +18,7 @@ const MOST_EMPTY: usize = 8_192;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Waiter {
     pub(crate) call: Call,
-    pub(crate) party: Party,
+    pub(crate) spec: CallSpec,
     pub(crate) line: LimitId,
     /// Its place in the order of arrival, which it keeps in any line.
     pub(crate) number: u64,
@@ -71,7 +71,7 @@ pub(crate) struct Queue {
     lengths: BTreeSet<(usize, LimitId)>,
     awake: BTreeSet<LimitId>,
     reviews: BTreeSet<(Nanos, usize)>,
-    regulars: Regulars,
+    regulars: KnownTenants,
 }
 
 impl Queue {

@@ -1,9 +1,9 @@
 //! The calls that wait: who goes next.
 
 mod costly;
+mod known_tenants;
 mod lane;
 mod lines;
-mod regulars;
 mod tenants;
 
 pub(super) use lines::{Queue, Waiter};

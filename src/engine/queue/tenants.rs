@@ -11,7 +11,7 @@ use slab::Slab;
 
 use crate::engine::call::Charge;
 use crate::engine::ids::{RouteId, TenantId};
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// How many served tenants are remembered. One that is forgotten is a stranger again.
 const REMEMBERED: usize = 4_096;
@@ -127,7 +127,8 @@ impl Tenants {
         self.stranger_clock = self.stranger_clock.max(clock);
         self.edit(id, |flow| {
             if flow.waiters.is_empty() {
-                (flow.clock, flow.since) = (flow.clock.max(clock), position.1);
+                flow.clock = flow.clock.max(clock);
+                flow.since = position.1;
             }
             flow.waiters.insert(position, key);
             if flow.oldest(position.0) == Some(position.1) {
@@ -207,7 +208,8 @@ impl Tenants {
             flow.waiters.remove(&position);
             let began = if as_stranger { stranger_clock } else { flow.clock };
             flow.clock = began + u128::from(amount);
-            (flow.charged_calls, flow.served_lately) = (flow.charged_calls + 1, true);
+            flow.charged_calls = flow.charged_calls + 1;
+            flow.served_lately = true;
             began
         });
         self.clock = self.clock.max(began.unwrap_or(0));

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::trouble::{describe, evidence};
-use crate::engine::gates::Gates;
 use crate::engine::ids::{BottleneckId, RouteId};
+use crate::engine::limits::Limits;
 use crate::engine::notice::{Cause, Notice};
 use crate::snapshot::{Decision, Evidence};
 
@@ -27,15 +27,15 @@ impl Decisions {
         self.decisions.iter().cloned().collect()
     }
 
-    pub(crate) fn decided(&mut self, gates: &Gates<'_>, cause: Cause, route: Option<RouteId>) {
-        let bottleneck = route.and_then(|route| gates.bottleneck(route));
+    pub(crate) fn decided(&mut self, limits: &Limits<'_>, cause: Cause, route: Option<RouteId>) {
+        let bottleneck = route.and_then(|route| limits.bottleneck(route));
         let route = bottleneck.and_then(|bottleneck| bottleneck.routes().next()).or(route);
         let decision = Decision {
-            time: gates.wall_clock(gates.now),
+            time: limits.wall_clock(limits.now),
             reason: cause.as_str(),
-            route: route.map(|route| gates.routes.name(route).clone()),
+            route: route.map(|route| limits.routes.name(route).clone()),
             threshold: bottleneck
-                .map_or_else(|| gates.threshold(), |bottleneck| bottleneck.threshold(gates.routes)),
+                .map_or_else(|| limits.threshold(), |bottleneck| bottleneck.threshold(limits.routes)),
         };
         let last = self.decisions.iter().rposition(|earlier| earlier.route == decision.route);
         let repeated =
@@ -47,13 +47,13 @@ impl Decisions {
     }
 
     /// The bottlenecks that have been shown to be real since the last time.
-    pub(super) fn news(&mut self, gates: &Gates<'_>) -> Vec<Notice> {
-        self.announced.retain(|id| gates.bottlenecks.get(Some(*id)).is_some());
-        let shown = gates
+    pub(super) fn news(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
+        self.announced.retain(|id| limits.bottlenecks.get(Some(*id)).is_some());
+        let shown = limits
             .bottlenecks
             .iter()
-            .filter(|(_, bottleneck)| evidence(gates, bottleneck) != Evidence::Suspected);
+            .filter(|(_, bottleneck)| evidence(limits, bottleneck) != Evidence::Suspected);
         let new = shown.filter(|(id, _)| self.announced.insert(*id));
-        new.map(|(_, bottleneck)| Notice::Began(Box::new(describe(gates, bottleneck)))).collect()
+        new.map(|(_, bottleneck)| Notice::Began(Box::new(describe(limits, bottleneck)))).collect()
     }
 }

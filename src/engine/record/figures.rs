@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::trouble::Trouble;
-use crate::engine::gates::Gates;
 use crate::engine::ids::{BottleneckId, RouteId};
+use crate::engine::limits::Limits;
 use crate::snapshot::{BottleneckFigures, Evidence, Figures};
 
 const OTHER: &str = "other";
@@ -31,11 +31,11 @@ impl Exporter {
     /// `None` if there is nothing to say. `refused` is the count of all refusals so far.
     pub(super) fn figures(
         &mut self,
-        gates: &Gates<'_>,
+        limits: &Limits<'_>,
         troubles: &[Trouble],
         refused: u64,
     ) -> Option<Box<Figures>> {
-        self.saturation = troubles.iter().map(|trouble| saturation(gates, trouble)).fold(0.0, f64::max);
+        self.saturation = troubles.iter().map(|trouble| saturation(limits, trouble)).fold(0.0, f64::max);
         let mut figures = Figures::default();
         self.labels.retain(|line, label| {
             figures.bottlenecks.insert(label.clone(), BottleneckFigures::default());
@@ -44,14 +44,14 @@ impl Exporter {
         for trouble in troubles {
             figures
                 .bottlenecks
-                .extend(self.label_of(gates, trouble).map(|label| (label, measure(gates, trouble))));
+                .extend(self.label_of(limits, trouble).map(|label| (label, measure(limits, trouble))));
         }
         let mut unlabelled = refused - std::mem::replace(&mut self.refused, refused);
-        for (id, route) in gates.routes.iter() {
+        for (id, route) in limits.routes.iter() {
             // A series begins at zero while calls only wait, so that `rate` sees its first step.
-            let new = route.books.total.since(route.books.swept).refused;
+            let new = route.stats.total.since(route.stats.swept).refused;
             if new > 0 || route.bottleneck().is_some() {
-                let label = self.route_label(gates, id);
+                let label = self.route_label(limits, id);
                 unlabelled = unlabelled.saturating_sub(new);
                 *figures.refusals.entry(label.unwrap_or_else(|| OTHER.into())).or_default() += new;
             }
@@ -63,49 +63,49 @@ impl Exporter {
         (figures.bottlenecks.len() + figures.refusals.len() > 0).then(|| Box::new(figures))
     }
 
-    fn route_label(&mut self, gates: &Gates<'_>, id: RouteId) -> Option<Arc<str>> {
-        let name = gates.routes.label(id)?;
-        if self.names.len() < gates.config.max_groups {
+    fn route_label(&mut self, limits: &Limits<'_>, id: RouteId) -> Option<Arc<str>> {
+        let name = limits.routes.label(id)?;
+        if self.names.len() < limits.config.max_groups {
             self.names.insert(name.clone());
         }
         self.names.get(name).cloned()
     }
 
     /// Its pool's name, or that of its busiest route when it was first seen, for as long as it lasts.
-    fn label_of(&mut self, gates: &Gates<'_>, trouble: &Trouble) -> Option<Arc<str>> {
+    fn label_of(&mut self, limits: &Limits<'_>, trouble: &Trouble) -> Option<Arc<str>> {
         if let Some(label) = self.labels.get(&trouble.line) {
             return Some(label.clone());
         }
-        let demand = |id: &RouteId| gates.routes.get(*id).demand();
+        let demand = |id: &RouteId| limits.routes.get(*id).demand();
         let busiest = trouble.routes.iter().copied().max_by(|a, b| demand(a).total_cmp(&demand(b)))?;
         let numbered = (1..=UNNAMED).map(|number| format!("unnamed-{number}").into());
         let mut labels =
-            trouble.pool.clone().or_else(|| self.route_label(gates, busiest)).into_iter().chain(numbered);
+            trouble.pool.clone().or_else(|| self.route_label(limits, busiest)).into_iter().chain(numbered);
         let label = labels.find(|label| self.labels.values().all(|taken| taken != label))?;
         Some(self.labels.entry(trouble.line).or_insert(label).clone())
     }
 }
 
-fn measure(gates: &Gates<'_>, trouble: &Trouble) -> BottleneckFigures {
-    let threshold = trouble.routes.first().map_or(0, |id| gates.threshold_of(*id));
+fn measure(limits: &Limits<'_>, trouble: &Trouble) -> BottleneckFigures {
+    let threshold = trouble.routes.first().map_or(0, |id| limits.threshold_of(*id));
     trouble.routes.iter().fold(BottleneckFigures { threshold, ..Default::default() }, |sums, id| {
-        let route = gates.routes.get(*id);
-        let books = route.books.at(gates.now);
+        let route = limits.routes.get(*id);
+        let stats = route.stats.at(limits.now);
         BottleneckFigures {
             threshold,
             in_flight: sums.in_flight + route.in_flight(),
-            waiting: sums.waiting + gates.routes.waiters(*id),
-            capacity: sums.capacity + books.answer_rate(),
-            demand: sums.demand + books.demand(),
+            waiting: sums.waiting + limits.routes.waiters(*id),
+            capacity: sums.capacity + stats.answer_rate(),
+            demand: sums.demand + stats.demand(),
         }
     })
 }
 
 /// Each call counts by its route's usual latency. More replicas are no cure for what hangs or refuses.
-fn saturation(gates: &Gates<'_>, trouble: &Trouble) -> f64 {
+fn saturation(limits: &Limits<'_>, trouble: &Trouble) -> f64 {
     let (demand, capacity) = trouble.routes.iter().fold((0.0, 0.0), |sums, id| {
-        let (books, cost) = (gates.routes.get(*id).books.at(gates.now), gates.cost_of(*id) as f64);
-        (sums.0 + cost * books.demand(), sums.1 + cost * books.answer_rate())
+        let (stats, cost) = (limits.routes.get(*id).stats.at(limits.now), limits.cost_of(*id) as f64);
+        (sums.0 + cost * stats.demand(), sums.1 + cost * stats.answer_rate())
     });
     let counts = matches!(trouble.evidence, Evidence::Queue | Evidence::Limit) && capacity > 0.0;
     if counts { (demand / capacity).min(MOST_SATURATION) } else { 0.0 }

@@ -4,8 +4,8 @@ mod advice;
 mod decisions;
 mod figures;
 mod incidents;
+mod open_incident;
 mod senders;
-mod story;
 mod trouble;
 
 use decisions::Decisions;
@@ -13,9 +13,9 @@ use figures::Exporter;
 use incidents::Incidents;
 pub(super) use trouble::describe;
 
-use super::gates::Gates;
+use super::limits::Limits;
 use super::notice::Notice;
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 #[derive(Debug, Default)]
 pub(super) struct Record {
@@ -26,24 +26,24 @@ pub(super) struct Record {
 
 impl Record {
     /// Tells of the bottlenecks that have just been shown, whose incidents begin now.
-    pub(super) fn announce(&mut self, gates: &Gates<'_>) -> Vec<Notice> {
-        let mut news = self.decisions.news(gates);
+    pub(super) fn announce(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
+        let mut news = self.decisions.news(limits);
         if !news.is_empty() {
-            news.extend(self.catch_up(gates));
+            news.extend(self.catch_up(limits));
         }
         news
     }
 
     /// Brings the incidents up to date, and tells of those that have ended for good.
-    pub(super) fn catch_up(&mut self, gates: &Gates<'_>) -> Vec<Notice> {
-        self.incidents.observe(gates, &trouble::all(gates))
+    pub(super) fn catch_up(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
+        self.incidents.observe(limits, &trouble::all(limits))
     }
 
     /// The same for the metrics too, given how many calls have ever been refused. Says when it is next due.
-    pub(super) fn sweep(&mut self, gates: &Gates<'_>, refused: u64) -> (Vec<Notice>, Nanos) {
-        let troubles = trouble::all(gates);
-        let mut news = self.incidents.observe(gates, &troubles);
-        news.extend(self.exporter.figures(gates, &troubles, refused).map(Notice::Figures));
-        (news, self.incidents.next_time(gates.now))
+    pub(super) fn sweep(&mut self, limits: &Limits<'_>, refused: u64) -> (Vec<Notice>, Nanos) {
+        let troubles = trouble::all(limits);
+        let mut news = self.incidents.observe(limits, &troubles);
+        news.extend(self.exporter.figures(limits, &troubles, refused).map(Notice::Figures));
+        (news, self.incidents.next_time(limits.now))
     }
 }

@@ -1,7 +1,7 @@
 //! The tenants that send the most calls, in bounded memory (Metwally's space-saving summary).
 
 use crate::snapshot::IncidentTenant;
-use crate::words::{Tenant, label};
+use crate::types::{Tenant, label};
 
 const COUNTED: usize = 32;
 const NAMED: usize = 5;
@@ -29,7 +29,9 @@ impl Senders {
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|sender| self.count(&sender.tenant, sender.calls));
+        for sender in &other.0 {
+            self.count(&sender.tenant, sender.calls);
+        }
     }
 
     pub(super) fn heaviest(&self) -> impl Iterator<Item = IncidentTenant> {

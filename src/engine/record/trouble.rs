@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::engine::bottleneck::Bottleneck;
-use crate::engine::gates::Gates;
 use crate::engine::ids::{BottleneckId, RouteId};
+use crate::engine::limits::Limits;
 use crate::engine::routes::{Latencies, Route};
 use crate::snapshot::{BottleneckSnapshot, Evidence};
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// A bottleneck that has been shown, or the routes that the whole layer's limits refuse.
 pub(super) struct Trouble {
@@ -17,10 +17,10 @@ pub(super) struct Trouble {
     pub(super) routes: Vec<RouteId>,
 }
 
-pub(super) fn all(gates: &Gates<'_>) -> Vec<Trouble> {
-    let shown = gates.bottlenecks.iter().filter_map(|(line, bottleneck)| {
+pub(super) fn all(limits: &Limits<'_>) -> Vec<Trouble> {
+    let shown = limits.bottlenecks.iter().filter_map(|(line, bottleneck)| {
         let evidence =
-            Some(evidence(gates, bottleneck)).filter(|evidence| *evidence != Evidence::Suspected)?;
+            Some(evidence(limits, bottleneck)).filter(|evidence| *evidence != Evidence::Suspected)?;
         let routes = bottleneck.routes().filter(|id| evidence != Evidence::Queue || bottleneck.delays(*id));
         Some(Trouble {
             line: Some(line),
@@ -30,26 +30,27 @@ pub(super) fn all(gates: &Gates<'_>) -> Vec<Trouble> {
         })
     });
     let is_limited = |id: RouteId, route: &Route| {
-        gates.now < route.books.troubled_until
-            && gates.bottleneck(id).is_none_or(|own| evidence(gates, own) == Evidence::Suspected)
+        limits.now < route.stats.troubled_until
+            && limits.bottleneck(id).is_none_or(|own| evidence(limits, own) == Evidence::Suspected)
     };
-    let routes = gates.routes.iter().filter(|(id, route)| is_limited(*id, route)).map(|(id, _)| id).collect();
+    let routes =
+        limits.routes.iter().filter(|(id, route)| is_limited(*id, route)).map(|(id, _)| id).collect();
     shown
         .chain([Trouble { line: None, pool: None, evidence: Evidence::Limit, routes }])
         .filter(|trouble| !trouble.routes.is_empty())
         .collect()
 }
 
-pub(crate) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
-    let members = || bottleneck.routes().map(|id| gates.routes.get(id));
+pub(crate) fn describe(limits: &Limits<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
+    let members = || bottleneck.routes().map(|id| limits.routes.get(id));
     let busiest = members().max_by(|a, b| a.demand().total_cmp(&b.demand())).map(Route::latencies);
     BottleneckSnapshot {
-        routes: bottleneck.routes().map(|id| gates.routes.name(id).clone()).collect(),
+        routes: bottleneck.routes().map(|id| limits.routes.name(id).clone()).collect(),
         pool: bottleneck.pool().map(|pool| pool.name.clone()),
-        evidence: evidence(gates, bottleneck),
-        threshold: bottleneck.threshold(gates.routes),
-        in_flight: bottleneck.in_flight(gates.routes),
-        waiting: bottleneck.waiting(gates.routes),
+        evidence: evidence(limits, bottleneck),
+        threshold: bottleneck.threshold(limits.routes),
+        in_flight: bottleneck.in_flight(limits.routes),
+        waiting: bottleneck.waiting(limits.routes),
         usual_latency: busiest
             .and_then(Latencies::usual_nanos)
             .map(|usual| (usual as f64 * bottleneck.slower()) as Nanos),
@@ -57,17 +58,17 @@ pub(crate) fn describe(gates: &Gates<'_>, bottleneck: &Bottleneck) -> Bottleneck
     }
 }
 
-pub(super) fn evidence(gates: &Gates<'_>, bottleneck: &Bottleneck) -> Evidence {
-    let members = || bottleneck.routes().map(|id| gates.routes.get(id));
+pub(super) fn evidence(limits: &Limits<'_>, bottleneck: &Bottleneck) -> Evidence {
+    let members = || bottleneck.routes().map(|id| limits.routes.get(id));
     // Calls wait for a pool by chance, without anything being wrong.
     let is_overrun = |size: usize| {
-        gates.limit_of(bottleneck).sheds
-            || bottleneck.waiting(gates.routes) > 4 * size
-            || members().any(|route| gates.now < route.books.troubled_until)
+        limits.limit_of(bottleneck).sheds
+            || bottleneck.waiting(limits.routes) > 4 * size
+            || members().any(|route| limits.now < route.stats.troubled_until)
     };
-    match members().find(|route| route.is_restricted(gates.now)) {
-        Some(route) if route.under_pressure(gates.now) => Evidence::Unanswered,
-        Some(route) if route.pause_ends(gates.now).is_some() => Evidence::Pause,
+    match members().find(|route| route.is_restricted(limits.now)) {
+        Some(route) if route.under_pressure(limits.now) => Evidence::Unanswered,
+        Some(route) if route.pause_ends(limits.now).is_some() => Evidence::Pause,
         Some(route) if route.cap_is_proven() => Evidence::Refusals,
         _ if bottleneck.has_queue() => Evidence::Queue,
         _ if bottleneck.size().is_some_and(is_overrun) => Evidence::Limit,

@@ -3,7 +3,7 @@
 //! Such a service stays quick, so latency shows nothing.
 
 use super::refusals::{HALF_LIFE, Refusals};
-use crate::words::{MILLISECOND, NEVER, Nanos};
+use crate::types::{MILLISECOND, NEVER, Nanos};
 
 const SLOW_START: usize = 8;
 /// A higher cap is tried after this many successes or this long. A failed try costs one refusal.
@@ -17,13 +17,13 @@ const CLEAN: u32 = 8;
 const FUTILE: usize = 4;
 
 #[derive(Debug, Default)]
-pub(super) struct Cap {
+pub(super) struct RefusalCap {
     refusals: Refusals,
-    limit: Option<Limit>,
+    limit: Option<CapState>,
 }
 
 #[derive(Debug, Default)]
-struct Limit {
+struct CapState {
     /// The level at which refusals begin, and where it was when the service last bore it.
     base: usize,
     borne: usize,
@@ -52,10 +52,11 @@ pub(super) struct Attempt {
     pub(super) running: usize,
 }
 
-impl Cap {
+impl RefusalCap {
     pub(super) fn start_slowly(&mut self, on: bool) {
         if on {
-            let limit = Limit { base: SLOW_START, next_try: NEVER, is_slow_start: true, ..Limit::default() };
+            let limit =
+                CapState { base: SLOW_START, next_try: NEVER, is_slow_start: true, ..CapState::default() };
             self.limit.get_or_insert(limit);
         } else {
             self.limit.take_if(|limit| limit.is_slow_start);
@@ -77,7 +78,9 @@ impl Cap {
     }
 
     pub(super) fn held_a_call(&mut self) {
-        self.limit.iter_mut().for_each(|limit| limit.held_a_call = true);
+        if let Some(limit) = &mut self.limit {
+            limit.held_a_call = true;
+        }
     }
 
     /// Tries a higher cap when that is due. One that holds nothing back expires instead.
@@ -108,7 +111,8 @@ impl Cap {
     pub(super) fn succeeded(&mut self, call: &Attempt) {
         self.refusals.ended(1);
         let Some(limit) = &mut self.limit else { return };
-        (limit.clean, limit.since_try) = (limit.clean.saturating_add(1), limit.since_try.saturating_add(1));
+        limit.clean = limit.clean.saturating_add(1);
+        limit.since_try = limit.since_try.saturating_add(1);
         limit.last_success = call.ended;
         limit.far_above +=
             u32::from(call.started > limit.began && call.level as usize > 2 * (limit.base + limit.extra));
@@ -130,16 +134,20 @@ impl Cap {
             usual.map_or(NEVER, |usual| usual.saturating_mul(FUTILE as Nanos).saturating_add(TRY_AFTER));
         match &mut self.limit {
             None => {
-                self.limit = self.refusals.refused(call.level).map(|level| Limit::new(level as usize, call))
+                self.limit =
+                    self.refusals.refused(call.level).map(|level| CapState::new(level as usize, call))
             }
             Some(limit) if limit.is_slow_start => {
-                self.limit = Some(Limit::new(level.min(call.running), call))
+                self.limit = Some(CapState::new(level.min(call.running), call))
             }
             // A service that answers nothing is down, not full.
             Some(limit) if call.ended.saturating_sub(limit.last_success) > silence => self.drop_limit(),
             Some(limit) if level >= limit.base => limit.try_failed(call),
             Some(limit) => {
-                (limit.base, limit.extra, limit.clean, limit.is_proven) = (level, 0, 0, false);
+                limit.base = level;
+                limit.extra = 0;
+                limit.clean = 0;
+                limit.is_proven = false;
                 if limit.base * FUTILE <= limit.borne {
                     self.drop_limit();
                 }
@@ -154,7 +162,7 @@ impl Cap {
     }
 }
 
-impl Limit {
+impl CapState {
     fn new(level: usize, call: &Attempt) -> Self {
         let mut this = Self {
             base: level.max(1),
@@ -173,7 +181,9 @@ impl Limit {
             self.base = (call.level as usize).min(self.base + self.extra);
             self.borne = if self.is_proven { self.base } else { self.borne };
         }
-        (self.extra, self.since_try, self.refusal_time) = (0, 0, call.ended - call.started);
+        self.extra = 0;
+        self.since_try = 0;
+        self.refusal_time = call.ended - call.started;
         self.next_try = call.ended.saturating_add(TRY_AFTER);
     }
 }

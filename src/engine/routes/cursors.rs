@@ -4,7 +4,7 @@ use super::cutoff::Cutoff;
 use super::pin::Pin;
 use crate::config::{CLASSIC_CACHE_CAPACITY, CLASSIC_CACHE_SPAN, IssConfig, Policy};
 use crate::mechanisms::{BucketId, Histogram, Shape, Sums};
-use crate::words::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
+use crate::types::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
 
 /// A call is not given up on before this many others have ended around it, unless slots run out.
 const OVERTAKERS: usize = 64;
@@ -24,7 +24,7 @@ pub(crate) struct Cursors {
     held: usize,
     written_off: usize,
     settings: CacheSettings,
-    limits: Limits,
+    bounds: Bounds,
     any_success: Overtaking,
     /// Only these write calls off at the cutoff. Cache hits overtake any queue, however short.
     usual_success: Overtaking,
@@ -78,7 +78,7 @@ impl CacheSettings {
 
 /// The settings, with what they leave open filled in.
 #[derive(Clone, Copy, Debug, Default)]
-struct Limits {
+struct Bounds {
     capacity: usize,
     span: Nanos,
     cutoff: Nanos,
@@ -89,7 +89,8 @@ struct Limits {
 
 impl Cursors {
     pub(crate) fn configure(&mut self, settings: CacheSettings) {
-        (self.settings, self.next_trial) = (settings, 0);
+        self.settings = settings;
+        self.next_trial = 0;
         self.fit();
     }
 
@@ -133,13 +134,13 @@ impl Cursors {
     #[inline]
     pub(crate) fn under_pressure(&self, now: Nanos) -> bool {
         // Leading buckets without a cursor are purged at once, so any oldest bucket holds one.
-        self.is_full(now, self.limits.span) && !self.is_overtaken(now, self.any_success)
+        self.is_full(now, self.bounds.span) && !self.is_overtaken(now, self.any_success)
             || self.pin.holds(now, self.held)
     }
 
     /// The calls that it is safe to hear of late.
     pub(crate) fn room(&self, now: Nanos) -> usize {
-        if self.under_pressure(now) { 0 } else { self.limits.capacity }
+        if self.under_pressure(now) { 0 } else { self.bounds.capacity }
     }
 
     pub(crate) fn trial_is_due(&self, now: Nanos) -> bool {
@@ -154,8 +155,8 @@ impl Cursors {
                 .map_or(NEVER, |bucket| bucket.oldest.saturating_add(age).saturating_add(1))
         };
         let write_off =
-            if self.is_overtaken(now, self.usual_success) { after(self.limits.cutoff) } else { NEVER };
-        [after(self.limits.span), write_off, self.next_trial, self.pin.expires()]
+            if self.is_overtaken(now, self.usual_success) { after(self.bounds.cutoff) } else { NEVER };
+        [after(self.bounds.span), write_off, self.next_trial, self.pin.expires()]
             .into_iter()
             .filter(|at| *at > now)
             .min()
@@ -165,7 +166,7 @@ impl Cursors {
     #[inline]
     pub(crate) fn admit(&mut self, now: Nanos, calls: usize, trial: bool) -> BucketId {
         if trial {
-            self.next_trial = now.saturating_add(self.limits.trial_gap.max(1));
+            self.next_trial = now.saturating_add(self.bounds.trial_gap.max(1));
         }
         // A call can only overtake those in earlier buckets, and must not age with a stale one.
         let stale = self.settings.write_off
@@ -216,9 +217,9 @@ impl Cursors {
     #[inline]
     fn note_overtaking(&mut self, now: Nanos, bucket: BucketId, latency: Nanos, usual: Nanos) {
         if bucket > self.histogram.oldest_id() {
-            self.any_success.note(now, bucket, self.limits.lately);
+            self.any_success.note(now, bucket, self.bounds.lately);
             if self.cutoff.is_usual(latency, usual) {
-                self.usual_success.note(now, bucket, self.limits.lately);
+                self.usual_success.note(now, bucket, self.bounds.lately);
             }
         }
     }
@@ -232,7 +233,7 @@ impl Cursors {
         while self.is_overtaken(now, self.any_success) {
             let by_cutoff = self.is_overtaken(now, self.usual_success)
                 && (short_of_slots || self.histogram.len() - self.held >= OVERTAKERS);
-            let age = if by_cutoff { self.limits.cutoff.min(self.limits.span) } else { self.limits.span };
+            let age = if by_cutoff { self.bounds.cutoff.min(self.bounds.span) } else { self.bounds.span };
             let Some(bucket) =
                 self.is_full(now, age).then(|| self.histogram.remove_oldest_bucket()).flatten()
             else {
@@ -255,14 +256,14 @@ impl Cursors {
     #[inline]
     fn is_full(&self, now: Nanos, age: Nanos) -> bool {
         self.histogram.oldest().is_some_and(|bucket| {
-            self.histogram.len() >= self.limits.capacity || now.saturating_sub(bucket.oldest) > age
+            self.histogram.len() >= self.bounds.capacity || now.saturating_sub(bucket.oldest) > age
         })
     }
 
     #[inline]
     fn is_overtaken(&self, now: Nanos, by: Overtaking) -> bool {
         self.settings.write_off
-            && by.recent(now, self.limits.lately).is_some_and(|newest| newest > self.histogram.oldest_id())
+            && by.recent(now, self.bounds.lately).is_some_and(|newest| newest > self.histogram.oldest_id())
     }
 
     #[inline]
@@ -281,7 +282,7 @@ impl Cursors {
         };
         let lately = span_of_at_least(SECOND) / buckets as Nanos;
         let longest_gap = LONGEST_TRIAL_GAP.max(cutoff.unwrap_or(0) / TRIALS_IN_A_CUTOFF);
-        self.limits = Limits {
+        self.bounds = Bounds {
             capacity: capacity.unwrap_or(usize::MAX),
             span: span_of_at_least(SHORTEST_SPAN),
             cutoff: cutoff.filter(|_| capacity.is_none() && span.is_none()).unwrap_or(NEVER),
@@ -289,6 +290,6 @@ impl Cursors {
             trial_gap: if span.is_some() { lately } else { lately.min(longest_gap) },
         };
         self.histogram.shape =
-            Shape::new(self.limits.capacity, self.limits.span.min(self.limits.cutoff), buckets);
+            Shape::new(self.bounds.capacity, self.bounds.span.min(self.bounds.cutoff), buckets);
     }
 }

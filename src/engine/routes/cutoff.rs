@@ -1,7 +1,7 @@
 //! The slow-call cutoff: how long an ordinary call can take.
 
 use crate::mechanisms::Sums;
-use crate::words::{Nanos, SECOND};
+use crate::types::{Nanos, SECOND};
 
 /// With a step halfway up to each longer call, this leaves about one call in 200 above the mark.
 const DECAY: f64 = 0.999;

@@ -60,10 +60,13 @@ impl Frequent {
         let known = self.0.iter().position(|(other, _)| *other == value);
         let place = known.or_else(|| self.0.iter().position(|(_, lead)| *lead == 0));
         let Some((candidate, lead)) = place.and_then(|place| self.0.get_mut(place)) else {
-            self.0.iter_mut().for_each(|(_, lead)| *lead -= 1);
+            for (_, lead) in &mut self.0 {
+                *lead -= 1;
+            }
             return false;
         };
-        (*candidate, *lead) = (value, (*lead + 1) % LEAD);
+        *candidate = value;
+        *lead = (*lead + 1) % LEAD;
         *lead == 0
     }
 }

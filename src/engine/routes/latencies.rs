@@ -2,7 +2,7 @@
 
 use crate::engine::call::Ending;
 use crate::mechanisms::{ServiceStatistics, Sums};
-use crate::words::{MILLISECOND, Nanos, Outcome};
+use crate::types::{MILLISECOND, Nanos, Outcome};
 
 /// The calls that make a route measured, and those after which its usual latency is well known.
 pub(super) const FIRST_CALLS: u32 = 8;

@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use foldhash::HashSet;
 
-use super::words::first_segment;
+use super::segments::first_segment;
 use crate::engine::hash::chain;
-use crate::words::label;
+use crate::types::label;
 
 /// Deeper segments do not tell routes apart.
 const MOST_SEGMENTS: usize = 8;
@@ -146,7 +146,8 @@ impl Address<'_> {
             let word = (!is_parameter).then_some(segment);
             let through = word.map_or(before.rotate_left(1) ^ 1, |word| chain(before, word));
             visit(before, through, word);
-            (before, rest) = (through, rest.get(segment.len()..).unwrap_or_default());
+            before = through;
+            rest = rest.get(segment.len()..).unwrap_or_default();
         }
         before
     }

@@ -1,6 +1,6 @@
 //! Honouring a server's `Retry-After` or gRPC pushback.
 
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// Until the hint runs out, no more calls run than the server was still serving when it gave it.
 /// So a busy server stays busy, and one that refuses everything gets a full pause.

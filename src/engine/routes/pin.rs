@@ -3,7 +3,7 @@
 //! A caller who leaves takes its cursor along, so where callers are less patient than the span, no
 //! cursor would ever grow old. Several such calls pin the oldest bucket in their place.
 
-use crate::words::{NEVER, Nanos, SECOND};
+use crate::types::{NEVER, Nanos, SECOND};
 
 /// Fewer calls given up in a row are chance, and fewer gaps between answers give no mean.
 const SEVERAL: u32 = 8;
@@ -36,9 +36,11 @@ impl Pin {
         let gap = if self.gaps > 0 { now.saturating_sub(self.last_answer) } else { 0 };
         self.gaps = (self.gaps + 1).min(MEMORY);
         self.gap += (gap as f64 - self.gap) / f64::from(self.gaps);
-        (self.last_answer, self.given_up) = (self.last_answer.max(now), 0);
+        self.last_answer = self.last_answer.max(now);
+        self.given_up = 0;
         if is_work {
-            (self.last_work, self.since) = (self.last_answer, None);
+            self.last_work = self.last_answer;
+            self.since = None;
         }
         self.lift()
     }
@@ -67,7 +69,8 @@ impl Pin {
             _ => (now - self.last_answer) as f64 > SILENT_GAPS * self.gap,
         };
         if self.expires.is_some() || self.given_up >= SEVERAL && is_silent {
-            (self.given_up, self.expires) = (0, Some(now.saturating_add(EXPIRY)));
+            self.given_up = 0;
+            self.expires = Some(now.saturating_add(EXPIRY));
         }
     }
 

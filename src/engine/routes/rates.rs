@@ -1,6 +1,6 @@
 //! How fast a route's calls come and are answered.
 
-use crate::words::{MILLISECOND, Nanos};
+use crate::types::{MILLISECOND, Nanos};
 
 /// Rates are taken over at least this long, and at least two latencies.
 const SHORTEST_SPAN: f64 = 100.0 * MILLISECOND as f64;
@@ -65,7 +65,9 @@ impl Rates {
             self.calm_spans = (self.calm_spans + elapsed / span).min(CALM_SPANS);
             self.calm += elapsed / (elapsed + memory) * (self.answers / elapsed - self.calm);
         }
-        (self.opened, self.arrivals, self.answers) = (now, 0, 0.0);
+        self.opened = now;
+        self.arrivals = 0;
+        self.answers = 0.0;
         true
     }
 }

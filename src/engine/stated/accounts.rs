@@ -5,9 +5,9 @@ use foldhash::HashMap;
 use crate::config::{IssConfig, Rulebook};
 use crate::engine::call::Slot;
 use crate::engine::ids::{BottleneckId, LimitId, TenantId};
-use crate::engine::party::{Claim, Nesting, Party, Role};
-use crate::engine::patience::{News, Patience};
-use crate::words::{Nanos, SECOND, Tenant};
+use crate::engine::patience::{CallEvent, Patience};
+use crate::engine::spec::{CallSpec, Claim, Nesting, Role};
+use crate::types::{Nanos, SECOND, Tenant};
 
 /// Any further cap that holds calls back refuses them only at the end of their wait.
 const MOST_WATCHED: usize = 4_096;
@@ -22,7 +22,7 @@ struct Account {
     jobs: usize,
     waiting: usize,
     /// Of a loan whose lender has ended: the slots that stay taken for the borrowers.
-    bequest: Option<Box<Party>>,
+    bequest: Option<Box<CallSpec>>,
 }
 
 #[derive(Debug, Default)]
@@ -95,12 +95,12 @@ impl Accounts {
     }
 
     /// Counts a call that begins, with a `change` of 1, or one that ends, with -1.
-    pub(crate) fn count(&mut self, party: &Party, bottleneck: Option<BottleneckId>, change: isize) {
-        for Claim { limit, slots, borrowed } in counted(party, bottleneck) {
+    pub(crate) fn count(&mut self, spec: &CallSpec, bottleneck: Option<BottleneckId>, change: isize) {
+        for Claim { limit, slots, borrowed } in counted(spec, bottleneck) {
             let slots = change * (slots - borrowed) as isize;
             self.edit(limit, |account| {
                 account.running = account.running.saturating_add_signed(slots);
-                if party.role == Role::Job {
+                if spec.role == Role::Job {
                     account.jobs = account.jobs.saturating_add_signed(slots);
                 }
             });
@@ -108,8 +108,8 @@ impl Accounts {
     }
 
     /// Counts a call that begins or ceases to wait.
-    pub(crate) fn count_waiter(&mut self, party: &Party, change: isize) {
-        for claim in counted(party, None) {
+    pub(crate) fn count_waiter(&mut self, spec: &CallSpec, change: isize) {
+        for claim in counted(spec, None) {
             self.edit(claim.limit, |account| account.waiting = account.waiting.saturating_add_signed(change));
         }
     }
@@ -122,17 +122,17 @@ impl Accounts {
     /// Keeps the slots of a call that is about to end, if it has lent them, until its borrowers have ended too.
     pub(crate) fn bequeath(&mut self, slot: &Slot) {
         let Some(loan) = self.open.get_mut(&LimitId::Loan(slot.serial)) else { return };
-        let nesting = slot.party.nesting().unwrap_or(Nesting { depth: 0, needs_layer: true, loan: None });
-        let bequest = Party { role: Role::Nested(nesting), ..slot.party };
+        let nesting = slot.spec.nesting().unwrap_or(Nesting { depth: 0, needs_layer: true, loan: None });
+        let bequest = CallSpec { role: Role::Nested(nesting), ..slot.spec };
         loan.bequest = Some(Box::new(bequest));
         self.count(&bequest, None, 1);
     }
 
     /// The bequest that this call's going has freed, if it was the last borrower.
-    pub(crate) fn lapsed_bequest(&mut self, party: &Party) -> Option<Party> {
-        let loan = party.claims(None).find(|claim| matches!(claim.limit, LimitId::Loan(_)))?.limit;
+    pub(crate) fn lapsed_bequest(&mut self, spec: &CallSpec) -> Option<CallSpec> {
+        let loan = spec.claims(None).find(|claim| matches!(claim.limit, LimitId::Loan(_)))?.limit;
         self.open.get(&loan).filter(|account| account.running + account.waiting == 0)?;
-        self.open.remove(&loan)?.bequest.map(|party| *party)
+        self.open.remove(&loan)?.bequest.map(|spec| *spec)
     }
 
     fn edit(&mut self, id: LimitId, change: impl FnOnce(&mut Account)) {
@@ -164,15 +164,22 @@ impl Accounts {
     }
 
     /// With `may_stall`, a pause in the answers is no surplus of demand.
-    pub(crate) fn hear(&mut self, now: Nanos, id: LimitId, news: News, latency: Nanos, may_stall: bool) {
+    pub(crate) fn hear(
+        &mut self,
+        now: Nanos,
+        id: LimitId,
+        event: CallEvent,
+        latency: Nanos,
+        may_stall: bool,
+    ) {
         let Some((patience, _)) = self.patience.get_mut(&id) else { return };
-        let news = match news {
-            News::Arrived { .. } if id.is_cap() => News::Arrived { work: 1.0 },
-            News::Answered { .. } if id.is_cap() => News::Answered { work: 1.0 },
+        let event = match event {
+            CallEvent::Arrived { .. } if id.is_cap() => CallEvent::Arrived { work: 1.0 },
+            CallEvent::Answered { .. } if id.is_cap() => CallEvent::Answered { work: 1.0 },
             other => other,
         };
-        if !(may_stall && patience.excuses_a_stall(now, news, latency)) {
-            patience.hear(now, news, latency, true);
+        if !(may_stall && patience.excuses_a_stall(now, event, latency)) {
+            patience.hear(now, event, latency, true);
         }
     }
 
@@ -182,9 +189,9 @@ impl Accounts {
 }
 
 /// The claims that are counted here. The routes count a direct call's other ones by its cursor.
-fn counted(party: &Party, bottleneck: Option<BottleneckId>) -> impl Iterator<Item = Claim> + use<> {
-    let is_direct = party.role == Role::Direct;
-    let claims = (!is_direct || party.has_stated_limit()).then(|| party.claims(bottleneck));
+fn counted(spec: &CallSpec, bottleneck: Option<BottleneckId>) -> impl Iterator<Item = Claim> + use<> {
+    let is_direct = spec.role == Role::Direct;
+    let claims = (!is_direct || spec.has_stated_limit()).then(|| spec.claims(bottleneck));
     claims
         .into_iter()
         .flatten()

@@ -4,7 +4,7 @@
 //! mark, and admitted again once it has stopped. If it then rises again, the calls are the cause, and
 //! they are held short of the limit itself.
 
-use crate::words::{MILLISECOND, Nanos, SECOND};
+use crate::types::{MILLISECOND, Nanos, SECOND};
 
 /// A smaller rise is noise, as is a return from a dip no deeper than the next.
 const NOISE: f64 = 0.005;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::memory::{Load, Memory};
-use crate::words::{Nanos, Priority, Reason, SECOND};
+use crate::types::{Nanos, Priority, Reason, SECOND};
 
 const MARKS: [f64; Priority::ALL.len()] = [0.8, 0.9, 0.95, 1.0];
 /// A level that is not renewed counts for this long.

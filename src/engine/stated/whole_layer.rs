@@ -3,7 +3,7 @@
 use crate::config::{IssConfig, Policy};
 use crate::engine::notice::Cause;
 use crate::engine::routes::{CacheSettings, Cursors};
-use crate::words::{Nanos, nanos};
+use crate::types::{Nanos, nanos};
 
 /// What is reported as the threshold while nothing is known.
 const ADAPTIVE_START: usize = 10_000;
@@ -42,8 +42,12 @@ impl WholeLayer {
         if !matches!(self.policy, Policy::Band { .. }) {
             self.band_threshold = config.threshold_start.unwrap_or(BAND_START);
         }
-        (self.policy, self.start, self.ceiling) = (config.policy, config.threshold_start, config.ceiling);
-        (self.min, self.max, self.has_fresh_mean) = (config.threshold_min, config.threshold_max, false);
+        self.policy = config.policy;
+        self.start = config.threshold_start;
+        self.ceiling = config.ceiling;
+        self.min = config.threshold_min;
+        self.max = config.threshold_max;
+        self.has_fresh_mean = false;
         self.has_stated_max = self.max < IssConfig::default().threshold_max;
         self.band_threshold = self.band_threshold.clamp(self.min, self.max);
         let settings = CacheSettings::for_layer(config);
@@ -128,7 +132,8 @@ impl WholeLayer {
 
     #[inline]
     pub(crate) fn group_closed(&mut self) {
-        (self.has_fresh_mean, self.has_mean) = (true, true);
+        self.has_fresh_mean = true;
+        self.has_mean = true;
     }
 
     /// The classic step: by one, to keep the mean inside the band.

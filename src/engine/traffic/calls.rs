@@ -4,29 +4,29 @@ use super::{Resolved, Traffic};
 use crate::engine::call::{Ending, Grouping, Slot};
 use crate::engine::ids::{GroupId, RouteId};
 use crate::engine::notice::Cause;
-use crate::engine::party::{Party, Role};
-use crate::engine::patience::News;
+use crate::engine::patience::CallEvent;
 use crate::engine::routes::{Answer, Counted, Ended, Route};
-use crate::words::{NEVER, Nanos, Outcome, Reason, SECOND, nanos};
+use crate::engine::spec::{CallSpec, Role};
+use crate::types::{NEVER, Nanos, Outcome, Reason, SECOND, nanos};
 
 impl Traffic {
     /// Takes all of a call's limits at once.
-    pub(crate) fn admit(&mut self, party: &Party, group: Grouping, is_trial: bool) -> Slot {
-        let (now, id) = (self.now, party.route);
-        let (bottleneck, is_overloaded) = (self.routes.get(id).bottleneck(), self.gates().is_overloaded(id));
-        self.accounts.count(party, bottleneck, 1);
+    pub(crate) fn admit(&mut self, spec: &CallSpec, group: Grouping, is_trial: bool) -> Slot {
+        let (now, id) = (self.now, spec.route);
+        let (bottleneck, is_overloaded) = (self.routes.get(id).bottleneck(), self.limits().is_overloaded(id));
+        self.accounts.count(spec, bottleneck, 1);
         self.serial += 1;
-        let slot = Slot { serial: self.serial, bottleneck, is_overloaded, ..self.blank(party, group, now) };
-        if party.nesting().is_some() {
+        let slot = Slot { serial: self.serial, bottleneck, is_overloaded, ..self.blank(spec, group, now) };
+        if spec.nesting().is_some() {
             return slot;
         }
         if !self.bottlenecks.is_empty() {
             self.routes.edit(id, Route::meets_trouble);
         }
         let slot = self.begin(slot, 1, is_trial);
-        self.most_running = self.most_running.max(self.gates().running());
-        if let Some(receipt) = slot.receipt.filter(|_| party.terms.extra_slots > 0) {
-            self.routes.edit(id, |route| route.add_cost(&receipt, party.terms.extra_slots));
+        self.most_running = self.most_running.max(self.limits().running());
+        if let Some(cursor) = slot.cursor.filter(|_| spec.terms.extra_slots > 0) {
+            self.routes.edit(id, |route| route.add_cost(&cursor, spec.terms.extra_slots));
         }
         if let Some(bottleneck) = self.bottlenecks.get_mut(bottleneck) {
             bottleneck.count_calls(now, &self.routes);
@@ -43,7 +43,7 @@ impl Traffic {
         let id = self.routes.confirm(started, resolved.route, resolved.key);
         self.routes.edit(id, |route| route.arrived(calls));
         self.begin(
-            self.blank(&Party { route: id, ..Party::default() }, resolved.group, started),
+            self.blank(&CallSpec { route: id, ..CallSpec::default() }, resolved.group, started),
             calls,
             false,
         )
@@ -51,7 +51,7 @@ impl Traffic {
 
     /// A slot that holds no cursor yet.
     #[inline]
-    fn blank(&self, party: &Party, group: Grouping, started: Nanos) -> Slot {
+    fn blank(&self, spec: &CallSpec, group: Grouping, started: Nanos) -> Slot {
         Slot {
             sequence: self.sequence,
             serial: 0,
@@ -59,9 +59,9 @@ impl Traffic {
             started,
             deadline: NEVER,
             group,
-            party: *party,
+            spec: *spec,
             bottleneck: None,
-            receipt: None,
+            cursor: None,
             layer_bucket: None,
             is_overloaded: false,
             charge: None,
@@ -70,9 +70,9 @@ impl Traffic {
 
     #[inline]
     fn begin(&mut self, mut slot: Slot, calls: u32, is_trial: bool) -> Slot {
-        let Slot { started, party, .. } = slot;
-        slot.receipt = Some(self.routes.edit(party.route, |route| route.admit(started, calls, is_trial)));
-        if party.role == Role::Direct {
+        let Slot { started, spec, .. } = slot;
+        slot.cursor = Some(self.routes.edit(spec.route, |route| route.admit(started, calls, is_trial)));
+        if spec.role == Role::Direct {
             self.sequence += u64::from(calls);
             slot.sequence = self.sequence;
             slot.layer_bucket =
@@ -84,16 +84,16 @@ impl Traffic {
     /// Ends a call's part in its route at the time `ended`. Gives its group, and tells whether it still counted.
     #[inline]
     pub(crate) fn release(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> (Option<GroupId>, bool) {
-        let Some(receipt) = &slot.receipt else { return (None, true) };
-        let (id, started, ended) = (slot.party.route, slot.started, ended.max(slot.started));
+        let Some(cursor) = &slot.cursor else { return (None, true) };
+        let (id, started, ended) = (slot.spec.route, slot.started, ended.max(slot.started));
         let (latency, success) = (ended - started, ending.outcome == Outcome::Success);
         self.set_time(ended);
         let has_waiters = self.routes.waiters(id) > 0;
         // A queue that its routes share explains their timeouts, and its threshold deals with them.
         let may_pin =
-            self.gates().bottleneck(id).is_none_or(|own| own.routes().len() == 1 || !own.delays(id));
+            self.limits().bottleneck(id).is_none_or(|own| own.routes().len() == 1 || !own.delays(id));
         let release = self.routes.edit(id, |route| {
-            let release = route.release(ended, slot, receipt, ending, may_pin);
+            let release = route.release(ended, slot, cursor, ending, may_pin);
             route.advance(ended, has_waiters);
             release
         });
@@ -108,7 +108,7 @@ impl Traffic {
             self.routes.prove(id, ending.is_grpc);
         }
         // Jobs have statistics of their own.
-        let is_timed = success && slot.party.role == Role::Direct;
+        let is_timed = success && slot.spec.role == Role::Direct;
         if is_timed {
             self.ledger.took(ended - slot.arrived);
         }
@@ -129,14 +129,17 @@ impl Traffic {
 
     /// Lets the end of a call teach patience, and the bottlenecks.
     fn answered(&mut self, slot: &Slot, answer: Option<Answer>) {
-        let (id, work) = (slot.party.route, self.gates().work_of(&slot.party));
+        let (id, work) = (slot.spec.route, self.limits().work_of(&slot.spec));
         let has_given_up = answer.is_some_and(|answer| answer.ended == Ended::GaveUp);
-        self.tell_patience(&slot.party, if has_given_up { News::GaveUp } else { News::Answered { work } });
+        self.tell_patience(
+            &slot.spec,
+            if has_given_up { CallEvent::GaveUp } else { CallEvent::Answered { work } },
+        );
         if let Some(answer) = answer.filter(|_| !self.bottlenecks.is_empty()) {
-            let own = self.gates().usual_of(id).unwrap_or(0);
+            let own = self.limits().usual_of(id).unwrap_or(0);
             let delay = (slot.started - slot.arrived + answer.latency as Nanos).saturating_sub(own);
-            if delay >= self.gates().burst(id) {
-                self.tell_patience(&slot.party, News::Overdue);
+            if delay >= self.limits().burst(id) {
+                self.tell_patience(&slot.spec, CallEvent::Overdue);
             }
             self.bottlenecks.answered(
                 self.now,
@@ -174,7 +177,7 @@ impl Traffic {
         self.routes.edit(id, |route| route.refused(until));
         if is_shed && reason != Reason::Forced {
             self.shedding_until = until;
-            self.routes.books_mut(id).troubled_until = until;
+            self.routes.stats_mut(id).troubled_until = until;
         }
         self.ledger.rejected(group, reason);
     }
@@ -193,6 +196,8 @@ impl Traffic {
         if cause == Some(Cause::Recovered) {
             self.bottlenecks.recovered(self.now, id, &self.routes);
         }
-        cause.inspect(|cause| self.decided(*cause, Some(id)));
+        if let Some(cause) = cause {
+            self.decided(cause, Some(id));
+        }
     }
 }

@@ -9,7 +9,7 @@ use crate::engine::call::{Ending, Grouping};
 use crate::engine::ids::GroupId;
 use crate::mechanisms::{ServiceStatistics, Sums};
 use crate::snapshot::{GroupSnapshot, Tally, Totals};
-use crate::words::{Nanos, Outcome, Reason, label, seconds};
+use crate::types::{Nanos, Outcome, Reason, label, seconds};
 
 const OTHER: &str = "other";
 /// The calls that the share of failures covers.
@@ -55,9 +55,11 @@ impl Ledger {
     pub(crate) fn configure(&mut self, config: &IssConfig) {
         let fresh = Self::new(config);
         if fresh.shape != self.shape {
-            (self.service_time, self.time_since_arrival) = (fresh.service_time, fresh.time_since_arrival);
+            self.service_time = fresh.service_time;
+            self.time_since_arrival = fresh.time_since_arrival;
         }
-        (self.shape, self.max_groups) = (fresh.shape, fresh.max_groups);
+        self.shape = fresh.shape;
+        self.max_groups = fresh.max_groups;
     }
 
     pub(crate) fn tally(&self) -> &Tally {
@@ -180,7 +182,9 @@ impl Ledger {
     #[inline]
     fn count(&mut self, group: Option<GroupId>, add: impl Fn(&mut Tally)) {
         add(&mut self.tally);
-        self.group_mut(group).into_iter().for_each(|group| add(&mut group.tally));
+        if let Some(group) = self.group_mut(group) {
+            add(&mut group.tally);
+        }
     }
 
     #[inline]

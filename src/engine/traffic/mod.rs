@@ -1,9 +1,9 @@
 //! The calls that run, and the routes, bottlenecks and limits that they run under.
 
 /// A macro, so that it borrows only the fields that it reads.
-macro_rules! gates {
+macro_rules! limits {
     ($traffic:ident) => {
-        Gates {
+        Limits {
             now: $traffic.now,
             epoch: $traffic.epoch,
             config: &$traffic.config,
@@ -12,23 +12,23 @@ macro_rules! gates {
             signals: &$traffic.signals,
             routes: &$traffic.routes,
             bottlenecks: &$traffic.bottlenecks,
-            beside: $traffic.beside,
+            external: $traffic.external,
             begun: $traffic.sequence,
             service_time: $traffic.ledger.service_time().estimate(),
         }
     };
 }
 
+mod backlog;
 mod calls;
 mod ledger;
-mod news;
 mod report;
 mod upkeep;
 
 use super::bottleneck::Bottlenecks;
 use super::call::Grouping;
-use super::gates::{Beside, Gates};
 use super::ids::RouteId;
+use super::limits::{ExternalLoad, Limits};
 use super::notice::{Cause, Notice};
 use super::record::Record;
 use super::routes::{Address, Routes, Source};
@@ -36,7 +36,7 @@ use super::stated::{Accounts, Signals, WholeLayer};
 use super::traffic::ledger::Ledger;
 use super::traffic::report::Cadence;
 use crate::config::{IssConfig, Rulebook};
-use crate::words::{Nanos, Tenant};
+use crate::types::{Nanos, Tenant};
 
 /// A request's route and group.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,7 @@ pub(crate) struct Traffic {
     pub(super) routes: Routes,
     bottlenecks: Bottlenecks,
     pub(super) ledger: Ledger,
-    pub(crate) beside: Beside,
+    pub(crate) external: ExternalLoad,
     cadence: Cadence,
     /// The numbers of the last direct call, and of the last slot that was asked for.
     sequence: u64,
@@ -83,7 +83,7 @@ impl Traffic {
             routes: Routes::new(&config),
             bottlenecks: Bottlenecks::default(),
             ledger: Ledger::new(&config),
-            beside: Beside::default(),
+            external: ExternalLoad::default(),
             cadence: Cadence::default(),
             sequence: 0,
             serial: 0,
@@ -109,7 +109,7 @@ impl Traffic {
     /// `counted` calls run in cells.
     #[cfg(feature = "memory")]
     pub(crate) fn read_memory(&mut self, level: Option<f64>, counted: usize) {
-        let mut load = self.gates().load();
+        let mut load = self.limits().load();
         load.running = (load.running + counted).max(std::mem::take(&mut self.most_running));
         self.signals.read_memory(self.now, level, load);
     }
@@ -120,8 +120,8 @@ impl Traffic {
     }
 
     #[inline]
-    pub(crate) fn gates(&self) -> Gates<'_> {
-        gates!(self)
+    pub(crate) fn limits(&self) -> Limits<'_> {
+        limits!(self)
     }
 
     /// Notes whose call is about to arrive, for the incident that its route may be in.

@@ -3,7 +3,7 @@
 use super::Traffic;
 use crate::config::Policy;
 use crate::engine::notice::{Notice, Report};
-use crate::words::{Nanos, nanos};
+use crate::types::{Nanos, nanos};
 
 const DIRECT_CALLS_PER_REEVALUATION: u64 = 20;
 const REEVALUATIONS_PER_REPORT: u32 = 5;
@@ -56,29 +56,31 @@ impl Traffic {
 
     fn reevaluate(&mut self, waiting: usize) {
         let (mean, band_before) = (self.ledger.service_time().mean_nanos(), self.layer.threshold());
-        self.layer.reevaluate(mean).inspect(|cause| self.decided(*cause, None));
+        if let Some(cause) = self.layer.reevaluate(mean) {
+            self.decided(cause, None);
+        }
         if !self.cadence.reevaluated(self.now, nanos(self.config.report_interval)) {
             return;
         }
-        let (gates, range) = (self.gates(), (self.config.threshold_min, self.config.threshold_max));
+        let (limits, range) = (self.limits(), (self.config.threshold_min, self.config.threshold_max));
         let (threshold_before, range, band) = match self.config.policy {
             Policy::Fixed(calls) => (calls, (calls, calls), None),
             Policy::Band { low, high } => (band_before, range, Some((nanos(low), nanos(high)))),
-            Policy::Adaptive => (self.cadence.last_threshold.unwrap_or(gates.threshold()), range, None),
+            Policy::Adaptive => (self.cadence.last_threshold.unwrap_or(limits.threshold()), range, None),
         };
         let busiest = self.routes.iter().max_by(|(_, a), (_, b)| a.demand().total_cmp(&b.demand()));
         let report = Report {
             threshold_before,
-            threshold: gates.threshold(),
+            threshold: limits.threshold(),
             range,
             reason: self.cause.as_str(),
-            direct_calls: gates.call_slots(),
+            direct_calls: limits.call_slots(),
             waiting,
-            workers_busy: self.beside.job_slots,
+            workers_busy: self.external.job_slots,
             mean,
             band,
             baseline: busiest
-                .and_then(|(id, _)| gates.usual_of(id))
+                .and_then(|(id, _)| limits.usual_of(id))
                 .filter(|_| self.config.policy == Policy::Adaptive),
         };
         self.cadence.last_threshold = Some(report.threshold);

@@ -2,18 +2,20 @@
 
 use super::Traffic;
 use crate::engine::bottleneck::SLACK;
-use crate::engine::gates::Gates;
 use crate::engine::ids::{LimitId, RouteId};
+use crate::engine::limits::Limits;
 use crate::engine::notice::{Cause, Notice};
-use crate::words::{NEVER, Nanos, SECOND};
+use crate::types::{NEVER, Nanos, SECOND};
 
 impl Traffic {
     /// Does what the time calls for on a route, and in the whole layer's cache.
     pub(crate) fn advance(&mut self, id: RouteId) {
-        let (now, is_full) = (self.now, self.gates().limit(LimitId::Layer).free() == 0);
+        let (now, is_full) = (self.now, self.limits().limit(LimitId::Layer).free() == 0);
         let has_waiters = self.routes.waiters(id) > 0 || is_full;
         self.routes.edit(id, |route| route.advance(now, has_waiters));
-        self.layer.cache_mut(false).into_iter().for_each(|cache| cache.write_off(now, is_full));
+        if let Some(cache) = self.layer.cache_mut(false) {
+            cache.write_off(now, is_full);
+        }
     }
 
     /// Gives a route that is under pressure, a pause or a cap a line of its own.
@@ -43,18 +45,18 @@ impl Traffic {
         let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
         self.pass_on_causes();
         self.announce();
-        let (news, record) = self.record.sweep(&gates!(self), self.ledger.tally().rejected.iter().sum());
+        let (news, record) = self.record.sweep(&limits!(self), self.ledger.tally().rejected.iter().sum());
         self.notices().extend(news);
         self.routes.mark_swept();
         // An exporter may drop a gauge that is not set again, and an alert depends on this one.
-        let pressure = if self.gates().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
-        routes.min(bottlenecks).min(record).min(pressure).min(self.gates().next_change(LimitId::Cache))
+        let pressure = if self.limits().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
+        routes.min(bottlenecks).min(record).min(pressure).min(self.limits().next_change(LimitId::Cache))
     }
 
     /// Makes what time alone has brought show in a snapshot.
     pub(crate) fn catch_up(&mut self) {
         self.find_pressure();
-        let news = self.record.catch_up(&gates!(self));
+        let news = self.record.catch_up(&limits!(self));
         self.notices().extend(news);
     }
 
@@ -62,7 +64,9 @@ impl Traffic {
     fn find_pressure(&mut self) {
         let pressed =
             self.routes.iter().filter(|(_, route)| route.under_pressure(self.now)).map(|(id, _)| id);
-        Vec::from_iter(pressed).into_iter().for_each(|id| self.restrict(id));
+        for id in Vec::from_iter(pressed) {
+            self.restrict(id);
+        }
     }
 
     pub(super) fn pass_on_causes(&mut self) {
@@ -75,13 +79,13 @@ impl Traffic {
         self.cause = cause;
         self.notices().push(Notice::Threshold(cause));
         if cause != Cause::Starting {
-            self.record.decisions.decided(&gates!(self), cause, route);
+            self.record.decisions.decided(&limits!(self), cause, route);
             self.announce();
         }
     }
 
     fn announce(&mut self) {
-        let news = self.record.announce(&gates!(self));
+        let news = self.record.announce(&limits!(self));
         self.notices().extend(news);
     }
 }

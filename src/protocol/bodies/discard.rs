@@ -18,7 +18,7 @@ use http::{HeaderMap, Version};
 use http_body::Body;
 
 use crate::runtime::{Alarm, yield_once};
-use crate::words::Deadline;
+use crate::types::Deadline;
 
 /// A larger or slower body is not worth what the layer spends on it.
 const MOST_BYTES: u64 = 64 << 20;

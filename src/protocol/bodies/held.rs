@@ -12,7 +12,7 @@ use crate::protocol::grpc;
 use crate::protocol::hops::attempts;
 use crate::runtime::{KeptCap, Permit, run};
 use crate::snapshot::LoadReport;
-use crate::words::Outcome;
+use crate::types::Outcome;
 
 pin_project! {
     /// A response body that holds its call's slot until it ends or is dropped.
@@ -106,7 +106,9 @@ impl<B: Body> Body for HeldBody<B> {
             }
             let trailers = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut());
             if let Some(trailers) = trailers {
-                hold.load.as_deref().inspect(|load| grpc::report_load(trailers, load));
+                if let Some(load) = hold.load.as_deref() {
+                    grpc::report_load(trailers, load);
+                }
                 // A call that has a body has run.
                 attempts::unmark_refused(trailers);
             }

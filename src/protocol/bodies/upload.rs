@@ -103,7 +103,9 @@ impl<B: Body<Data = Bytes>> Body for BufferedBody<B> {
         let rest = buffer.rest.as_ref().map_or(SizeHint::with_exact(0), |rest| rest.size_hint());
         let (mut hint, read) = (SizeHint::new(), buffer.data_bytes as u64);
         hint.set_lower(rest.lower().saturating_add(read));
-        rest.upper().inspect(|upper| hint.set_upper(upper.saturating_add(read)));
+        if let Some(upper) = rest.upper() {
+            hint.set_upper(upper.saturating_add(read));
+        }
         hint
     }
 }

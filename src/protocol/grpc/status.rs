@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::protocol::exchange::Verdict;
 use crate::protocol::headers;
 use crate::snapshot::LoadReport;
-use crate::words::{MILLISECOND, Outcome, Rejection, nanos};
+use crate::types::{MILLISECOND, Outcome, Rejection, nanos};
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 pub(crate) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");

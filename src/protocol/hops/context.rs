@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 use crate::protocol::exchange::Exchange;
 use crate::protocol::{grpc, headers};
-use crate::words::{CallContext, Priority, Tenant};
+use crate::types::{CallContext, Priority, Tenant};
 
 static PRIORITY: HeaderName = HeaderName::from_static("iss-priority");
 static TENANT: HeaderName = HeaderName::from_static("iss-tenant");
@@ -30,7 +30,9 @@ pub(crate) fn timeout(fields: &HeaderMap) -> Option<Duration> {
 }
 
 pub(crate) fn remove(fields: &mut HeaderMap) {
-    [&PRIORITY, &TENANT, &TIMEOUT].into_iter().for_each(|name| drop(fields.remove(name)));
+    for name in [&PRIORITY, &TENANT, &TIMEOUT] {
+        drop(fields.remove(name));
+    }
 }
 
 pub(crate) fn write(fields: &mut HeaderMap, context: &CallContext, exchange: Exchange) {

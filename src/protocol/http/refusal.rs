@@ -7,7 +7,7 @@ use crate::protocol::exchange::Exchange;
 use crate::protocol::grpc;
 use crate::protocol::hops::attempts;
 use crate::protocol::options::RefusalBuilder;
-use crate::words::Rejection;
+use crate::types::Rejection;
 
 pub(crate) fn refusal<B: Default>(rejection: Rejection, exchange: Exchange) -> Response<B> {
     let (mut response, rejection) = (Response::<B>::default(), rejection.rounded(exchange.grpc));

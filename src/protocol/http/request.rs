@@ -13,7 +13,7 @@ use crate::protocol::facts::Facts;
 use crate::protocol::hops::context;
 use crate::protocol::options::Options;
 use crate::protocol::{grpc, headers};
-use crate::words::{CallInfo, Deadline};
+use crate::types::{CallInfo, Deadline};
 
 /// The parts of a request that are read, whichever crate's it is.
 #[derive(Clone, Copy)]
@@ -53,7 +53,8 @@ pub(crate) fn read_head<'a>(head: Head<'a>, options: &Options, facts: &mut Facts
     facts.address =
         Address { source: Source::Path, host, method: method_name(method), text: path, is_group: false };
     facts.target = Some((method, path));
-    (facts.exchange.head, facts.exchange.get) = (method == Method::HEAD, method == Method::GET);
+    facts.exchange.head = method == Method::HEAD;
+    facts.exchange.get = method == Method::GET;
     if !fields.is_empty() {
         read_fields(facts, &head, options);
     }
@@ -65,7 +66,8 @@ fn read_fields(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
     let named = |name: &Option<HeaderName>| fields.get(name.as_ref()?);
     let (content_type, trusted) = (fields.get(CONTENT_TYPE), options.trusts_callers.then_some(fields));
     let grpc = content_type.is_some_and(grpc::is_grpc);
-    (facts.exchange.grpc, facts.exchange.any_grpc) = (grpc, grpc || content_type.is_some_and(grpc::is_web));
+    facts.exchange.grpc = grpc;
+    facts.exchange.any_grpc = grpc || content_type.is_some_and(grpc::is_web);
     if grpc && grpc::is_method(path) {
         facts.address =
             Address { source: Source::Method, method: "", is_group: options.routes, ..facts.address };
@@ -82,7 +84,9 @@ fn read_fields(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
         trusted.and_then(context::timeout),
         if grpc { fields.get(&grpc::TIMEOUT).and_then(grpc::timeout) } else { None },
     ];
-    timeouts.into_iter().flatten().min().inspect(|timeout| facts.set_timeout(*timeout));
+    if let Some(timeout) = timeouts.into_iter().flatten().min() {
+        facts.set_timeout(timeout);
+    }
 }
 
 #[inline]
@@ -90,8 +94,12 @@ fn read_fields(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
 fn read_extensions<'a>(facts: &mut Facts<'a>, extensions: &'a Extensions, options: &Options) {
     facts.extensions = Some(extensions);
     facts.priority = extensions.get().copied().or(facts.priority);
-    extensions.get().inspect(|tenant| facts.tenant = Some(Cow::Borrowed(*tenant)));
-    extensions.get::<Deadline>().inspect(|deadline| facts.set_deadline(**deadline));
+    if let Some(tenant) = extensions.get() {
+        facts.tenant = Some(Cow::Borrowed(tenant));
+    }
+    if let Some(deadline) = extensions.get::<Deadline>() {
+        facts.set_deadline(*deadline);
+    }
     // tonic routes a whole service by one such pattern.
     #[cfg(feature = "axum-0_8")]
     if let Some(text) = extensions.get().map(axum::extract::MatchedPath::as_str)
@@ -154,7 +162,9 @@ pub(crate) fn prepare_fields(fields: &mut HeaderMap, departure: &Departure<'_>) 
     if options.propagates && (exchange.outgoing || !options.trusts_callers) {
         context::remove(fields);
     }
-    context.filter(|_| exchange.sends_context).inspect(|context| context::write(fields, context, exchange));
+    if let Some(context) = context.filter(|_| exchange.sends_context) {
+        context::write(fields, context, exchange);
+    }
 }
 
 /// Takes the time that a client has spent off the timeouts that it sends.

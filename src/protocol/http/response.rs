@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use crate::protocol::exchange::{Additions, Exchange, Verdict};
 use crate::protocol::hops::attempts;
 use crate::protocol::{grpc, headers};
-use crate::words::{Outcome, millis, nanos};
+use crate::types::{Outcome, millis, nanos};
 
 static LOAD_REPORT: HeaderName = HeaderName::from_static("endpoint-load-metrics");
 static SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");

@@ -1,11 +1,11 @@
 //! What a route learns as its calls begin and end.
 
 use super::Route;
-use crate::engine::call::{Ending, Receipt, Slot};
+use crate::engine::call::{Cursor, Ending, Slot};
 use crate::engine::notice::Cause;
 use crate::engine::routes::cap::Attempt;
 use crate::engine::routes::latencies::{Answer, Ended, FIRST_CALLS};
-use crate::words::{Nanos, Outcome, SECOND};
+use crate::types::{Nanos, Outcome, SECOND};
 
 /// What a route's end of a call means for the rest of the engine.
 #[derive(Clone, Copy, Debug)]
@@ -23,17 +23,17 @@ const WATCHED_FOR: Nanos = SECOND;
 
 impl Route {
     #[inline]
-    pub(crate) fn admit(&mut self, now: Nanos, calls: u32, trial: bool) -> Receipt {
+    pub(crate) fn admit(&mut self, now: Nanos, calls: u32, trial: bool) -> Cursor {
         let first = self.in_flight() as u32;
         let (beside, is_early) = (first + calls - 1, self.early_places > 0 && calls == 1);
         (first..=beside).for_each(|level| self.cap.admitted(level));
         self.early_places -= u32::from(is_early);
-        Receipt { bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
+        Cursor { bucket: self.cursors.admit(now, calls as usize, trial), beside, is_early }
     }
 
     /// Adds the slots that a call takes besides its first.
-    pub(crate) fn add_cost(&mut self, receipt: &Receipt, extra_slots: u32) {
-        self.costs.admit(receipt.bucket, extra_slots as usize);
+    pub(crate) fn add_cost(&mut self, cursor: &Cursor, extra_slots: u32) {
+        self.costs.admit(cursor.bucket, extra_slots as usize);
     }
 
     /// Notes that its next call begins while a bottleneck exists.
@@ -47,11 +47,11 @@ impl Route {
         &mut self,
         now: Nanos,
         slot: &Slot,
-        entry: &Receipt,
+        entry: &Cursor,
         ending: &Ending,
         may_pin: bool,
     ) -> Release {
-        let Slot { arrived, started, party, .. } = slot;
+        let Slot { arrived, started, spec, .. } = slot;
         let (waited, latency) = (started - arrived, now.saturating_sub(*started));
         if ending.outcome == Outcome::Cancelled {
             self.latencies.left_after(waited + latency);
@@ -61,19 +61,19 @@ impl Route {
         let is_answered = ended == Ended::Worked && !ending.is_fault();
         let usual = self.latencies.usual_nanos().unwrap_or(latency);
         let counted = self.cursors.release(now, entry.bucket, is_answered.then_some(latency), usual);
-        if party.terms.extra_slots > 0 {
-            self.costs.release(entry.bucket, party.terms.extra_slots as usize);
+        if spec.terms.extra_slots > 0 {
+            self.costs.release(entry.bucket, spec.terms.extra_slots as usize);
         }
         self.early_places += u32::from(entry.is_early && ended != Ended::Worked);
-        self.books.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
+        self.stats.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
         if ending.is_fault() {
-            self.books.failed(now);
+            self.stats.failed(now);
         }
         if counted {
             self.rates.answered(self.share_of_a_call(ended, latency));
         }
         let answer = self.latencies.answer(ended, waited, latency).filter(|_| counted);
-        let answer = answer.map(|answer| Answer { slots: party.terms.slots() as f64, ..answer });
+        let answer = answer.map(|answer| Answer { slots: spec.terms.slots() as f64, ..answer });
         let attempt =
             Attempt { started: *started, ended: now, level: entry.beside, running: self.in_flight() };
         let mut cause = None;
@@ -100,7 +100,8 @@ impl Route {
 
     #[inline]
     fn succeeded(&mut self, call: &Attempt) {
-        (self.successes, self.is_succeeding) = (self.successes + 1, true);
+        self.successes = self.successes + 1;
+        self.is_succeeding = true;
         self.pause.succeeded(call.started);
         self.cap.succeeded(call);
     }
@@ -116,7 +117,7 @@ impl Route {
 
     /// Learns from a call that did its work.
     #[inline]
-    fn worked(&mut self, now: Nanos, entry: &Receipt, latency: Nanos, counted: bool) -> Option<Cause> {
+    fn worked(&mut self, now: Nanos, entry: &Cursor, latency: Nanos, counted: bool) -> Option<Cause> {
         let was_measured = self.latencies.is_measured();
         self.worked += 1;
         if counted {

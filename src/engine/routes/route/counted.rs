@@ -2,11 +2,11 @@
 
 use super::Route;
 use crate::mechanisms::Sums;
-use crate::words::{NEVER, Nanos};
+use crate::types::{NEVER, Nanos};
 
 /// The bounds within which a route's calls are only counted.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Leeway {
+pub(crate) struct CellBudget {
     /// The calls that may run, besides those that the route knows of.
     pub(crate) calls: u32,
     /// The longest that a success may take.
@@ -47,9 +47,9 @@ impl Route {
             && !self.is_restricted(now)
     }
 
-    pub(crate) fn leeway(&self) -> Leeway {
+    pub(crate) fn budget(&self) -> CellBudget {
         let calls = self.allowance().saturating_sub(self.in_flight());
-        Leeway {
+        CellBudget {
             calls: calls.try_into().unwrap_or(u32::MAX),
             latency: self.latencies.overdue_after(),
             until: NEVER,
@@ -61,7 +61,7 @@ impl Route {
         let calls = successes.count();
         let few = u32::try_from(calls).unwrap_or(u32::MAX);
         self.arrived(few);
-        self.books.total.answered += calls;
+        self.stats.total.answered += calls;
         self.rates.answered(calls as f64);
         self.successes += calls;
         self.worked += calls;

@@ -3,7 +3,7 @@
 use super::Route;
 use crate::engine::routes::costs::Costs;
 use crate::engine::routes::rates::Rates;
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// A free route may hold this multiple of the calls that its throughput needs.
 const HEADROOM: f64 = 3.0;

@@ -7,22 +7,22 @@ mod restrictions;
 
 use std::sync::Arc;
 
-pub(crate) use self::counted::{Counted, Leeway};
+pub(crate) use self::counted::{CellBudget, Counted};
 pub(crate) use self::load::SURGE;
-use super::books::Books;
-use super::cap::Cap;
+use super::cap::RefusalCap;
 use super::costs::Costs;
 use super::cursors::{CacheSettings, Cursors};
 use super::latencies::{FIRST_CALLS, Latencies};
 use super::pause::Pause;
 use super::rates::Rates;
+use super::stats::RouteStats;
 use crate::config::{IssConfig, Policy, Pool, Rule};
 use crate::engine::ids::BottleneckId;
-use crate::words::{Nanos, SECOND};
+use crate::types::{Nanos, SECOND};
 
 #[derive(Debug, Default)]
 pub(crate) struct Route {
-    pub(crate) books: Books,
+    pub(crate) stats: RouteStats,
     /// The entry that gives it a pool or a cap. Its calls carry those limits themselves.
     pub(crate) rule: Option<Arc<Rule>>,
     /// The calls and jobs that wait for any limit.
@@ -31,7 +31,7 @@ pub(crate) struct Route {
     cursors: Cursors,
     latencies: Latencies,
     rates: Rates,
-    cap: Cap,
+    cap: RefusalCap,
     pause: Pause,
     /// The calls that it may hold before they count towards the brake.
     allowance: usize,
@@ -64,8 +64,8 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn new(now: Nanos, config: &IssConfig) -> Self {
-        let (books, rates) = (Books::new(now), Rates::new(now));
-        let mut this = Self { books, rates, last_on_time: now, early_places: FIRST_CALLS, ..Self::default() };
+        let (stats, rates) = (RouteStats::new(now), Rates::new(now));
+        let mut this = Self { stats, rates, last_on_time: now, early_places: FIRST_CALLS, ..Self::default() };
         this.configure(config, true);
         this
     }
@@ -76,7 +76,7 @@ impl Route {
         self.has_own_pressure = CacheSettings::for_layer(config).is_none();
         self.adapts = config.policy == Policy::Adaptive;
         if !self.adapts {
-            self.cap = Cap::default();
+            self.cap = RefusalCap::default();
             self.cursors.pin_mut().lift();
         } else if starts || !config.slow_start {
             self.cap.start_slowly(config.slow_start);
@@ -86,7 +86,9 @@ impl Route {
 
     /// For the route that stands for many: no call's trouble may hold back the others.
     pub(crate) fn never_restrict(&mut self) {
-        (self.has_own_pressure, self.adapts, self.cap) = (false, false, Cap::default());
+        self.has_own_pressure = false;
+        self.adapts = false;
+        self.cap = RefusalCap::default();
         self.fit_allowance();
     }
 
@@ -144,13 +146,13 @@ impl Route {
 
     #[inline]
     pub(crate) fn arrived(&mut self, calls: u32) {
-        self.books.total.arrived += u64::from(calls);
+        self.stats.total.arrived += u64::from(calls);
         self.rates.arrived(calls);
     }
 
     /// Counts a refusal, which is a sign of overload `until` then.
     pub(crate) fn refused(&mut self, until: Nanos) {
-        self.books.total.refused += 1;
+        self.stats.total.refused += 1;
         self.shedding_until = self.shedding_until.max(until);
     }
 

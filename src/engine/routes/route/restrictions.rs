@@ -1,7 +1,7 @@
 //! What holds a route back by itself: pressure, a pause or a cap.
 
 use super::Route;
-use crate::words::{NEVER, Nanos};
+use crate::types::{NEVER, Nanos};
 
 impl Route {
     /// Whether pressure, a pause or a cap applies to it.

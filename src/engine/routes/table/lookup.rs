@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Entry, MOST_ROUTES, Routes};
+use super::{MOST_ROUTES, RouteRecord, Routes};
 use crate::config::IssConfig;
 use crate::engine::ids::RouteId;
 use crate::engine::routes::folding::{self, Frequent};
 use crate::engine::routes::naming::{Address, Source};
 use crate::engine::routes::route::Route;
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// Of those, the paths that a client has sent and that have yet to succeed.
 const MOST_UNPROVEN: usize = 256;
@@ -108,7 +108,7 @@ impl Routes {
         config: &IssConfig,
     ) -> RouteId {
         let (name, segments) = address.describe(&self.parameters);
-        let index = self.entries.insert(Entry {
+        let index = self.entries.insert(RouteRecord {
             route: Route::new(now, config),
             key,
             host: address.host_key(),
@@ -160,7 +160,7 @@ impl Routes {
 
     /// Makes a place in the paths a parameter if its values show it to be one, and tells whether it did.
     fn fold(&mut self, depth: usize, before: u64) -> bool {
-        let from_there = |entry: &Entry| {
+        let from_there = |entry: &RouteRecord| {
             entry.segments.get(depth).filter(|segment| segment.before == before && entry.key != 0).copied()
         };
         let proven =

@@ -9,21 +9,21 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::books::Books;
 use super::folding::Frequent;
 use super::naming::{self, Address, Parameters, Segment, Source};
-use super::route::{Leeway, Route};
+use super::route::{CellBudget, Route};
+use super::stats::RouteStats;
 use crate::config::{IssConfig, Rule, Rulebook};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Notice;
-use crate::words::{MILLISECOND, Nanos};
+use crate::types::{MILLISECOND, Nanos};
 
 pub(crate) const MOST_ROUTES: usize = 1_280;
 /// When the engine decides about a route, other threads' cells of it are at most this far behind.
 const FOLD_EVERY: Nanos = 10 * MILLISECOND;
 
 #[derive(Debug)]
-struct Entry {
+struct RouteRecord {
     route: Route,
     /// Zero once no request leads to it.
     key: u64,
@@ -46,7 +46,7 @@ struct Entry {
     folded: Nanos,
 }
 
-impl Entry {
+impl RouteRecord {
     fn is_idle(&self) -> bool {
         self.route.in_flight() + self.route.written_off() + self.route.waiters == 0
             && self.route.bottleneck().is_none()
@@ -80,7 +80,7 @@ impl Totals {
 
 #[derive(Debug, Default)]
 pub(crate) struct Routes {
-    entries: Slab<Entry>,
+    entries: Slab<RouteRecord>,
     by_key: HashMap<u64, RouteId>,
     /// Oldest first.
     unproven: VecDeque<RouteId>,
@@ -148,14 +148,16 @@ impl Routes {
         (entry.source != Source::Path && entry.claimed_name.is_none()).then_some(&entry.name)
     }
 
-    pub(crate) fn books_mut(&mut self, id: RouteId) -> &mut Books {
+    pub(crate) fn stats_mut(&mut self, id: RouteId) -> &mut RouteStats {
         let index = self.index(id);
-        &mut self.entries[index].route.books
+        &mut self.entries[index].route.stats
     }
 
     /// Notes that all which has been counted has been seen.
     pub(crate) fn mark_swept(&mut self) {
-        self.entries.iter_mut().for_each(|(_, entry)| entry.route.books.swept = entry.route.books.total);
+        for (_, entry) in &mut self.entries {
+            entry.route.stats.swept = entry.route.stats.total;
+        }
     }
 
     #[inline]
@@ -213,14 +215,14 @@ impl Routes {
 
     /// The leeway of the route that had this key, if it still has any.
     #[inline]
-    pub(crate) fn leeway(&self, id: RouteId, key: u64) -> Option<Leeway> {
+    pub(crate) fn budget(&self, id: RouteId, key: u64) -> Option<CellBudget> {
         let entry = Some(self.entry(id)).filter(|entry| entry.is_counted && entry.key == key)?;
-        let leeway = entry.route.leeway();
+        let budget = entry.route.budget();
         // Only calls that ask show which of the words that were folded into it are busy.
         let is_busy = entry.route.rates().served() * FOLD_EVERY as f64 > 1.0;
         let until =
-            entry.sampled.map_or(leeway.until, |at| if is_busy { at.saturating_add(FOLD_EVERY) } else { at });
-        Some(Leeway { until, ..leeway })
+            entry.sampled.map_or(budget.until, |at| if is_busy { at.saturating_add(FOLD_EVERY) } else { at });
+        Some(CellBudget { until, ..budget })
     }
 
     /// Tells whether all of a route's cells are due to be folded, and notes that they are.
@@ -250,7 +252,9 @@ impl Routes {
         for id in self.ids() {
             self.set_rule(now, id, self.get(id).rule.as_ref().map(|rule| rule.key));
         }
-        self.entries.iter_mut().for_each(|(_, entry)| entry.may_adopt = true);
+        for (_, entry) in &mut self.entries {
+            entry.may_adopt = true;
+        }
     }
 
     fn set_rule(&mut self, now: Nanos, id: RouteId, key: Option<u64>) {
@@ -269,7 +273,7 @@ impl Routes {
     /// Applies a server's hint to the route that got it, and to its host's routes that are not succeeding.
     pub(crate) fn pause(&mut self, now: Nanos, id: RouteId, until: Nanos) {
         let host = self.entry(id).host;
-        let fails = |entry: &Entry| entry.host == host && !entry.route.is_succeeding();
+        let fails = |entry: &RouteRecord| entry.host == host && !entry.route.is_succeeding();
         for other in self.ids().filter(|other| id != RouteId::OVERFLOW && *other != RouteId::OVERFLOW) {
             if other == id || fails(self.entry(other)) {
                 self.edit(other, |route| route.pause(now, until));
@@ -289,7 +293,7 @@ impl Routes {
     }
 
     #[inline]
-    fn entry(&self, id: RouteId) -> &Entry {
+    fn entry(&self, id: RouteId) -> &RouteRecord {
         &self.entries[self.index(id)]
     }
 }

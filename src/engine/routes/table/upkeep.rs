@@ -3,7 +3,7 @@
 use super::{MOST_ROUTES, Routes};
 use crate::engine::ids::RouteId;
 use crate::engine::notice::Notice;
-use crate::words::{NEVER, Nanos, SECOND};
+use crate::types::{NEVER, Nanos, SECOND};
 
 const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
 /// The routes that are looked at for one to forget, when there is no room for another.
@@ -24,9 +24,9 @@ impl Routes {
             self.edit(id, |route| {
                 route.advance(now, has_waiters);
                 route.sweep(now);
-                route.books.roll(
+                route.stats.roll(
                     now,
-                    route.bottleneck().is_none() && !has_waiters && now >= route.books.troubled_until,
+                    route.bottleneck().is_none() && !has_waiters && now >= route.stats.troubled_until,
                 );
                 next = next.min(route.next_change(now));
             });
@@ -37,7 +37,9 @@ impl Routes {
 
     pub(super) fn forget_an_unproven_one(&mut self) {
         let idle = self.unproven.iter().find(|id| self.entry(**id).is_idle());
-        idle.copied().into_iter().for_each(|id| self.forget(id));
+        if let Some(id) = idle.copied() {
+            self.forget(id);
+        }
     }
 
     pub(super) fn forget_the_least_used(&mut self) {
@@ -46,7 +48,9 @@ impl Routes {
             .filter_map(|index| Some((self.entries.get(index).filter(|entry| entry.is_idle())?, index)));
         let least_used =
             idle.min_by_key(|(entry, _)| (entry.key != 0, entry.last_used)).map(|(_, index)| index);
-        least_used.into_iter().for_each(|index| self.forget(RouteId(index as u16)));
+        if let Some(index) = least_used {
+            self.forget(RouteId(index as u16));
+        }
         self.hand = (self.hand + CANDIDATES) % MOST_ROUTES;
     }
 

@@ -1,22 +1,22 @@
 //! What stands in a call's way: its limits, whatever sets them.
 
-mod entry;
 mod levels;
 mod limit;
 mod sources;
 mod times;
+mod verdict;
 
-pub(super) use self::limit::{Basis, Fate, Limit};
+pub(super) use self::limit::{Basis, Limit, WaitPolicy};
 use super::bottleneck::{Bottleneck, Bottlenecks};
 use super::ids::RouteId;
 use super::routes::Routes;
 use super::stated::{Accounts, Signals, WholeLayer};
 use crate::config::IssConfig;
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// What the parts beside the engine add to its load.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Beside {
+pub(crate) struct ExternalLoad {
     /// Jobs that have a slot of their own, and that no route counts.
     pub(crate) job_slots: usize,
     /// A lossless listener has fallen a whole cache behind.
@@ -27,7 +27,7 @@ pub(crate) struct Beside {
 
 /// A view of all that can hold a call back, at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Gates<'a> {
+pub(crate) struct Limits<'a> {
     pub(crate) now: Nanos,
     /// The wall clock at time zero.
     pub(crate) epoch: Nanos,
@@ -37,14 +37,14 @@ pub(crate) struct Gates<'a> {
     pub(crate) signals: &'a Signals,
     pub(crate) routes: &'a Routes,
     pub(crate) bottlenecks: &'a Bottlenecks,
-    pub(crate) beside: Beside,
+    pub(crate) external: ExternalLoad,
     /// The direct calls that have ever begun.
     pub(crate) begun: u64,
     /// The whole layer's mean service time, for a route that has none.
     pub(crate) service_time: Option<Nanos>,
 }
 
-impl<'a> Gates<'a> {
+impl<'a> Limits<'a> {
     pub(crate) fn bottleneck(&self, route: RouteId) -> Option<&'a Bottleneck> {
         self.bottlenecks.get(self.routes.get(route).bottleneck())
     }

@@ -6,9 +6,9 @@ use crate::engine::ids::TenantId;
 const PLACES: usize = 4_096;
 
 #[derive(Debug, Default)]
-pub(super) struct Regulars(Vec<u64>);
+pub(super) struct KnownTenants(Vec<u64>);
 
-impl Regulars {
+impl KnownTenants {
     #[inline]
     pub(super) fn add(&mut self, TenantId(tenant): TenantId) {
         self.0.resize(PLACES, 0);

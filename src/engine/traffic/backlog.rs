@@ -1,11 +1,11 @@
 //! What the limits hear of the calls that ask, wait and give up.
 
 use super::Traffic;
-use crate::engine::gates::Basis;
 use crate::engine::ids::{LimitId, RouteId};
-use crate::engine::party::{Party, Role};
-use crate::engine::patience::News;
-use crate::words::Nanos;
+use crate::engine::limits::Basis;
+use crate::engine::patience::CallEvent;
+use crate::engine::spec::{CallSpec, Role};
+use crate::types::Nanos;
 
 impl Traffic {
     /// Notes a call that asks to run, and brings what could hold it back up to date.
@@ -36,41 +36,41 @@ impl Traffic {
         }
     }
 
-    pub(crate) fn count_waiter(&mut self, party: &Party, change: isize) {
-        self.accounts.count_waiter(party, change);
-        self.routes.edit(party.route, |route| route.waiters = route.waiters.saturating_add_signed(change));
-        self.routes.publish(self.now, party.route);
+    pub(crate) fn count_waiter(&mut self, spec: &CallSpec, change: isize) {
+        self.accounts.count_waiter(spec, change);
+        self.routes.edit(spec.route, |route| route.waiters = route.waiters.saturating_add_signed(change));
+        self.routes.publish(self.now, spec.route);
     }
 
     /// Tells the patience of each of a call's limits. Jobs and nested calls are never shed, and are no backlog.
-    pub(crate) fn tell_patience(&mut self, party: &Party, news: News) {
-        let bottleneck = self.routes.get(party.route).bottleneck();
-        if party.role != Role::Direct || bottleneck.is_none() && !self.accounts.watches_any() {
+    pub(crate) fn tell_patience(&mut self, spec: &CallSpec, event: CallEvent) {
+        let bottleneck = self.routes.get(spec.route).bottleneck();
+        if spec.role != Role::Direct || bottleneck.is_none() && !self.accounts.watches_any() {
             return;
         }
         // A call may spend all of a stated wait, so that only a loss ends such a limit's patience.
-        let is_within_wait = matches!(news, News::Overdue) && self.gates().stated_wait(party).is_some();
+        let is_within_wait = matches!(event, CallEvent::Overdue) && self.limits().stated_wait(spec).is_some();
         let mut kept_out_by = None;
-        for claim in party.claims(bottleneck) {
-            let limit = self.gates().limit(claim.limit);
+        for claim in spec.claims(bottleneck) {
+            let limit = self.limits().limit(claim.limit);
             let (basis, is_full) = (limit.basis, !limit.lets_in(claim));
             // The calls that one limit keeps out are no backlog of another, unless both are their route's own.
             let is_behind = kept_out_by.is_some_and(|first| first == Basis::Stated || basis == Basis::Stated);
             if !(is_behind || is_within_wait && limit.grants_stated_wait) {
-                self.hear(claim.limit, basis, party.route, news);
+                self.hear(claim.limit, basis, spec.route, event);
             }
-            if is_full && !matches!(news, News::Answered { .. }) {
+            if is_full && !matches!(event, CallEvent::Answered { .. }) {
                 kept_out_by = kept_out_by.or(Some(basis));
             }
         }
     }
 
-    fn hear(&mut self, limit: LimitId, basis: Basis, route: RouteId, news: News) {
+    fn hear(&mut self, limit: LimitId, basis: Basis, route: RouteId, event: CallEvent) {
         let now = self.now;
         let LimitId::Bottleneck(id) = limit else {
             if self.accounts.patience(limit).is_some() {
-                let latency = self.gates().shared_latency(route);
-                self.accounts.hear(now, limit, news, latency, basis == Basis::Stated);
+                let latency = self.limits().shared_latency(route);
+                self.accounts.hear(now, limit, event, latency, basis == Basis::Stated);
             }
             return;
         };
@@ -82,7 +82,7 @@ impl Traffic {
         });
         if let Some(own) = self.bottlenecks.get_mut(Some(id)) {
             let latency = own.usual_latency();
-            own.patience_mut().hear(now, news, latency, may_shed);
+            own.patience_mut().hear(now, event, latency, may_shed);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::ids::LimitId;
-use crate::engine::party::Claim;
-use crate::words::{Nanos, Reason};
+use crate::engine::spec::Claim;
+use crate::types::{Nanos, Reason};
 
 /// A bound on the calls in flight, as it stands at one moment. Limits differ only in where these come from.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ pub(crate) enum Basis {
 
 /// What becomes of a call that is held back and finds no slot.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fate {
+pub(crate) enum WaitPolicy {
     /// No queue has been shown, so it soon goes in.
     Doubt,
     /// It is no part of the flood, and goes in sooner still.
@@ -61,7 +61,7 @@ pub(crate) enum Fate {
     Shed(Reason),
 }
 
-impl Fate {
+impl WaitPolicy {
     pub(crate) fn may_be_refused(self) -> bool {
         matches!(self, Self::Barred(_) | Self::Shed(_))
     }

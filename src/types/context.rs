@@ -44,7 +44,9 @@ impl CallContext {
     #[cfg(feature = "retry")]
     pub(crate) fn give_up(&self) {
         self.has_given_up.store(true, Relaxed);
-        self.outer.as_ref().inspect(|outer| outer.give_up());
+        if let Some(outer) = &self.outer {
+            outer.give_up();
+        }
     }
 
     pub(crate) fn has_given_up(&self) -> bool {

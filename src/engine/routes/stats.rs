@@ -1,6 +1,6 @@
 //! What a route's calls have come to, for an operator. No decision depends on it.
 
-use crate::words::{Nanos, SECOND, seconds};
+use crate::types::{Nanos, SECOND, seconds};
 
 /// A rate is the mean of about this many calls, within this range of seconds.
 const CALLS_IN_A_MEAN: f64 = 300.0;
@@ -65,7 +65,7 @@ impl Steady {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Books {
+pub(crate) struct RouteStats {
     pub(crate) total: Counts,
     /// As of the last sweep.
     pub(crate) swept: Counts,
@@ -81,7 +81,7 @@ pub(crate) struct Books {
     failing_since: Option<Nanos>,
 }
 
-impl Books {
+impl RouteStats {
     pub(super) fn new(now: Nanos) -> Self {
         Self { rolled_at: now, ..Self::default() }
     }
@@ -96,11 +96,11 @@ impl Books {
 
     /// The same for a reader, who wants a new route's first second too.
     pub(crate) fn at(&self, now: Nanos) -> Self {
-        let mut books = self.clone();
+        let mut stats = self.clone();
         if self.arrivals.seconds == 0.0 || now.saturating_sub(self.rolled_at) >= SECOND {
-            books.close(now);
+            stats.close(now);
         }
-        books
+        stats
     }
 
     /// In calls a second, as are the next two.
@@ -125,7 +125,8 @@ impl Books {
     }
 
     pub(crate) fn failed(&mut self, now: Nanos) {
-        (self.total.failed, self.last_failure) = (self.total.failed + 1, now);
+        self.total.failed = self.total.failed + 1;
+        self.last_failure = now;
     }
 
     fn close(&mut self, now: Nanos) {
@@ -138,7 +139,8 @@ impl Books {
             self.failure_share() >= FAILING && now.saturating_sub(self.last_failure) < FAILED_LATELY;
         self.failing_since =
             is_failing.then(|| self.failing_since.unwrap_or(self.rolled_at.max(now.saturating_sub(SECOND))));
-        (self.rolled, self.rolled_at) = (self.total, now);
+        self.rolled = self.total;
+        self.rolled_at = now;
     }
 }
 

@@ -1,16 +1,16 @@
 //! Where each limit's size, count and patience come from.
 
-use super::Gates;
+use super::Limits;
 use super::limit::{Basis, Limit};
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::ids::{LimitId, RouteId};
 use crate::engine::patience::Patience;
-use crate::words::{NEVER, Nanos, Reason};
+use crate::types::{NEVER, Nanos, Reason};
 
 /// A route under pressure may fill one part in this many of the queue.
 const PRESSED_SHARE: usize = 10;
 
-impl<'a> Gates<'a> {
+impl<'a> Limits<'a> {
     #[inline]
     pub(crate) fn limit(&self, id: LimitId) -> Limit<'a> {
         let open = self.with_patience(Limit::open(id), self.accounts.patience(id));
@@ -85,7 +85,7 @@ impl<'a> Gates<'a> {
 
     #[inline]
     fn layer_pressure(&self, open: Limit<'a>) -> Limit<'a> {
-        let is_pressed = self.beside.listener_presses
+        let is_pressed = self.external.listener_presses
             || self.layer.cache().is_some_and(|cache| cache.under_pressure(self.now));
         Limit {
             size: if is_pressed { 0 } else { open.size },
@@ -100,7 +100,7 @@ impl<'a> Gates<'a> {
     #[inline]
     fn layer_trial_is_due(&self) -> bool {
         self.layer.cache().is_some_and(|cache| cache.under_pressure(self.now) && cache.trial_is_due(self.now))
-            && !self.beside.listener_presses
+            && !self.external.listener_presses
             && (!self.layer.is_fixed() || self.slots_taken() < self.layer.threshold())
     }
 
@@ -108,11 +108,11 @@ impl<'a> Gates<'a> {
     fn layer_threshold(&self, open: Limit<'a>) -> Limit<'a> {
         let (size, counts_cost) = (self.layer.threshold(), self.layer.is_stated());
         if !counts_cost {
-            return Limit { size, running: self.call_slots() + self.beside.job_slots, ..open };
+            return Limit { size, running: self.call_slots() + self.external.job_slots, ..open };
         }
         let mut running = self.slots_taken();
         // A threshold that falls under long jobs must not shut out direct calls until those end.
-        if self.beside.job_slots > 1 && !self.layer.is_fixed() {
+        if self.external.job_slots > 1 && !self.layer.is_fixed() {
             running = running.min(self.call_slots() + size / 2);
         }
         let trial_is_due = !self.layer.is_fixed() && self.layer_trial_is_due();

@@ -1,63 +1,63 @@
 //! Whether a call can get in now, and what becomes of it if not.
 
-use super::Gates;
-use super::limit::{Basis, Fate, Limit};
+use super::Limits;
+use super::limit::{Basis, Limit, WaitPolicy};
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::call::Call;
 use crate::engine::ids::{LimitId, RouteId};
-use crate::engine::party::{Claim, Party, Role, Terms};
+use crate::engine::spec::{CallSpec, Claim, Role, Terms};
 use crate::engine::stated::Load;
-use crate::words::Reason;
+use crate::types::Reason;
 
-impl<'a> Gates<'a> {
+impl<'a> Limits<'a> {
     /// A call's limits in order, each with what the call needs of it.
     #[inline]
-    pub(in crate::engine) fn limits(&self, party: &Party) -> impl Iterator<Item = (Limit<'a>, Claim)> {
-        party.claims(self.routes.get(party.route).bottleneck()).map(|claim| (self.limit(claim.limit), claim))
+    pub(in crate::engine) fn needs(&self, spec: &CallSpec) -> impl Iterator<Item = (Limit<'a>, Claim)> {
+        spec.claims(self.routes.get(spec.route).bottleneck()).map(|claim| (self.limit(claim.limit), claim))
     }
 
     /// The first limit that keeps a call out.
-    pub(crate) fn obstacle(&self, party: &Party) -> Option<Limit<'a>> {
-        self.limits(party).find(|(limit, claim)| !limit.lets_in(*claim)).map(|(limit, _)| limit)
+    pub(crate) fn obstacle(&self, spec: &CallSpec) -> Option<Limit<'a>> {
+        self.needs(spec).find(|(limit, claim)| !limit.lets_in(*claim)).map(|(limit, _)| limit)
     }
 
     /// Whether a call that goes in now is a trial.
-    pub(crate) fn is_trial(&self, party: &Party) -> bool {
-        self.limits(party).any(|(limit, _)| limit.trial_is_due)
+    pub(crate) fn is_trial(&self, spec: &CallSpec) -> bool {
+        self.needs(spec).any(|(limit, _)| limit.trial_is_due)
     }
 
     /// The limit that decides the fate of a call which waits in this line. Pressure does so even while a
     /// trial is due, if another limit leaves no room for one.
-    pub(crate) fn judge_of(&self, party: &Party, line: LimitId) -> Limit<'a> {
-        let mut full = self.limits(party).filter(|(limit, claim)| limit.needed(*claim) > limit.free());
+    pub(crate) fn deciding_limit(&self, spec: &CallSpec, line: LimitId) -> Limit<'a> {
+        let mut full = self.needs(spec).filter(|(limit, claim)| limit.needed(*claim) > limit.free());
         full.next().map_or_else(|| self.limit(line), |(limit, _)| limit)
     }
 
-    pub(crate) fn fate(&self, party: &Party, limit: &Limit<'_>) -> Fate {
+    pub(crate) fn wait_policy(&self, spec: &CallSpec, limit: &Limit<'_>) -> WaitPolicy {
         let reason = if limit.reason == Reason::QueueFull { Reason::WaitedTooLong } else { limit.reason };
-        let has_stated_wait = limit.grants_stated_wait && self.stated_wait(party).is_some();
-        let is_light = || limit.shared_by.is_some_and(|own| own.is_light(party.route));
-        let is_delayed = || limit.shared_by.is_none_or(|own| own.delays(party.route));
+        let has_stated_wait = limit.grants_stated_wait && self.stated_wait(spec).is_some();
+        let is_light = || limit.shared_by.is_some_and(|own| own.is_light(spec.route));
+        let is_delayed = || limit.shared_by.is_none_or(|own| own.delays(spec.route));
         // The parent of a nested call has been accepted, and its work would be lost.
-        let refuses = limit.refuses && !has_stated_wait && party.role == Role::Direct;
+        let refuses = limit.refuses && !has_stated_wait && spec.role == Role::Direct;
         match limit.basis {
-            Basis::Proven | Basis::Stated if refuses && !is_light() => Fate::Shed(reason),
-            Basis::Proven | Basis::Stated => Fate::Barred(reason),
-            _ if has_stated_wait => Fate::Queue,
-            Basis::Suspected => Fate::Doubt,
-            Basis::Shown if !is_delayed() || is_light() => Fate::Spared,
-            Basis::Shown if refuses => Fate::Shed(reason),
-            Basis::Shown => Fate::Queue,
+            Basis::Proven | Basis::Stated if refuses && !is_light() => WaitPolicy::Shed(reason),
+            Basis::Proven | Basis::Stated => WaitPolicy::Barred(reason),
+            _ if has_stated_wait => WaitPolicy::Queue,
+            Basis::Suspected => WaitPolicy::Doubt,
+            Basis::Shown if !is_delayed() || is_light() => WaitPolicy::Spared,
+            Basis::Shown if refuses => WaitPolicy::Shed(reason),
+            Basis::Shown => WaitPolicy::Queue,
         }
     }
 
     /// Whether a call that cannot wait is refused. If not, it goes in.
-    pub(crate) fn refuses_at_once(&self, party: &Party) -> bool {
-        self.limits(party).any(|(limit, claim)| {
+    pub(crate) fn refuses_at_once(&self, spec: &CallSpec) -> bool {
+        self.needs(spec).any(|(limit, claim)| {
             !limit.lets_in(claim)
                 && (limit.basis == Basis::Stated
                     || limit.id == LimitId::Cache
-                    || matches!(self.fate(party, &limit), Fate::Shed(_)))
+                    || matches!(self.wait_policy(spec, &limit), WaitPolicy::Shed(_)))
         })
     }
 
@@ -83,11 +83,11 @@ impl<'a> Gates<'a> {
     /// Whether a route's next call would wait, and might be refused.
     pub(crate) fn may_refuse(&self, id: RouteId) -> bool {
         let terms = self.routes.get(id).rule.as_deref().map(Terms::of).unwrap_or_default();
-        let party = Party { route: id, terms, ..Party::default() };
+        let spec = CallSpec { route: id, terms, ..CallSpec::default() };
         let shared = || self.bottleneck(id).map(|own: &Bottleneck| self.limit_of(own));
         let stated = || self.layer.is_stated().then(|| self.limit(LimitId::Layer));
-        let limit = self.obstacle(&party).or_else(shared).or_else(stated);
-        limit.is_some_and(|limit| self.fate(&party, &limit).may_be_refused())
+        let limit = self.obstacle(&spec).or_else(shared).or_else(stated);
+        limit.is_some_and(|limit| self.wait_policy(&spec, &limit).may_be_refused())
     }
 
     /// Whether a route's calls are being refused, or wait and may be.

@@ -2,18 +2,18 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::Gates;
+use super::Limits;
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::ids::RouteId;
-use crate::engine::party::Party;
-use crate::words::{MILLISECOND, Nanos, SECOND, nanos};
+use crate::engine::spec::CallSpec;
+use crate::types::{MILLISECOND, Nanos, SECOND, nanos};
 
 /// The defaults of `max_wait` and of `burst`, which is also at least this many usual latencies.
 const LONGEST_WAIT: Nanos = 60 * SECOND;
 const BURST: Nanos = 2 * SECOND;
 const LATENCIES_IN_A_BURST: Nanos = 4;
 
-impl Gates<'_> {
+impl Limits<'_> {
     pub(crate) fn wall_clock(&self, time: Nanos) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.epoch.saturating_add(time))
     }
@@ -41,16 +41,16 @@ impl Gates<'_> {
     }
 
     /// The same with all its slots.
-    pub(crate) fn work_of(&self, party: &Party) -> f64 {
-        self.cost_of(party.route) as f64 * party.terms.slots() as f64
+    pub(crate) fn work_of(&self, spec: &CallSpec) -> f64 {
+        self.cost_of(spec.route) as f64 * spec.terms.slots() as f64
     }
 
-    pub(crate) fn stated_wait(&self, party: &Party) -> Option<Nanos> {
-        party.terms.max_wait.or(self.config.max_wait.map(nanos))
+    pub(crate) fn stated_wait(&self, spec: &CallSpec) -> Option<Nanos> {
+        spec.terms.max_wait.or(self.config.max_wait.map(nanos))
     }
 
-    pub(crate) fn max_wait(&self, party: &Party) -> Nanos {
-        self.stated_wait(party).unwrap_or(LONGEST_WAIT)
+    pub(crate) fn max_wait(&self, spec: &CallSpec) -> Nanos {
+        self.stated_wait(spec).unwrap_or(LONGEST_WAIT)
     }
 
     pub(crate) fn burst(&self, id: RouteId) -> Nanos {
@@ -60,8 +60,8 @@ impl Gates<'_> {
     }
 
     /// The longest that a call waits for what will not end by itself.
-    pub(crate) fn full_wait(&self, party: &Party) -> Nanos {
-        self.stated_wait(party).unwrap_or_else(|| self.burst(party.route))
+    pub(crate) fn full_wait(&self, spec: &CallSpec) -> Nanos {
+        self.stated_wait(spec).unwrap_or_else(|| self.burst(spec.route))
     }
 
     /// How long a loss is remembered.

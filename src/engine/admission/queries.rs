@@ -6,8 +6,8 @@ use super::Engine;
 use crate::config::IssConfig;
 use crate::engine::call::Slot;
 use crate::engine::ids::{GroupId, RouteId};
-use crate::engine::party::Party;
-use crate::words::{NEVER, Nanos};
+use crate::engine::spec::CallSpec;
+use crate::types::{NEVER, Nanos};
 
 impl Engine {
     #[inline]
@@ -17,7 +17,7 @@ impl Engine {
 
     #[inline]
     pub(crate) fn config(&self) -> &IssConfig {
-        self.traffic.gates().config
+        self.traffic.limits().config
     }
 
     pub(crate) fn group_name(&self, group: GroupId) -> Option<&Arc<str>> {
@@ -34,26 +34,27 @@ impl Engine {
     }
 
     pub(crate) fn route_name(&self, route: RouteId) -> &Arc<str> {
-        self.traffic.gates().routes.name(route)
+        self.traffic.limits().routes.name(route)
     }
 
     /// Until when the layer counts as overloaded, unless something changes.
     pub(crate) fn overloaded_until(&self) -> Nanos {
-        let gates = self.traffic.gates();
+        let limits = self.traffic.limits();
         let is_shut = |line| {
-            let party = Party { route: gates.first_route(line).unwrap_or_default(), ..Party::default() };
-            gates.fate(&party, &gates.limit(line)).may_be_refused()
+            let spec =
+                CallSpec { route: limits.first_route(line).unwrap_or_default(), ..CallSpec::default() };
+            limits.wait_policy(&spec, &limits.limit(line)).may_be_refused()
         };
         let mut shared_lines = self.queue.awake().filter(|line| !line.is_cap());
-        let lasts = self.is_forced || gates.under_pressure() || shared_lines.any(is_shut);
+        let lasts = self.is_forced || limits.under_pressure() || shared_lines.any(is_shut);
         if lasts { NEVER } else { self.traffic.shedding_until }
     }
 
     /// Until when a call may wait for the inner service to be ready. One that began in a cell has no slot.
     pub(crate) fn ready_by(&self, slot: Option<&Slot>, started: Nanos) -> Nanos {
-        let (party, arrived, deadline) =
-            slot.map_or((Party::default(), started, NEVER), |slot| (slot.party, slot.arrived, slot.deadline));
-        let max_wait = self.traffic.gates().max_wait(&party);
+        let (spec, arrived, deadline) = slot
+            .map_or((CallSpec::default(), started, NEVER), |slot| (slot.spec, slot.arrived, slot.deadline));
+        let max_wait = self.traffic.limits().max_wait(&spec);
         // A call that went in at the end of its wait still needs a moment.
         let from = if started - arrived < max_wait { arrived } else { started };
         if self.config().shadow { NEVER } else { from.saturating_add(max_wait).min(deadline) }
@@ -61,15 +62,15 @@ impl Engine {
 
     /// Whether no call runs or waits, and no job runs.
     pub(crate) fn is_idle(&self) -> bool {
-        self.traffic.gates().running() + self.nested + self.queue.len() == 0
+        self.traffic.limits().running() + self.nested + self.queue.len() == 0
     }
 
     /// When the engine next needs the time.
     pub(crate) fn next_time(&self) -> Nanos {
-        let gates = self.traffic.gates();
+        let limits = self.traffic.limits();
         let review = self.queue.first_review().map_or(NEVER, |(at, _)| at);
-        let holds = self.queue.awake().map(|line| self.queue.next_change(line)).filter(|at| *at > gates.now);
-        let limits = self.queue.awake().map(|line| gates.next_change(line));
+        let holds = self.queue.awake().map(|line| self.queue.next_change(line)).filter(|at| *at > limits.now);
+        let limits = self.queue.awake().map(|line| limits.next_change(line));
         holds.chain(limits).fold(review.min(self.sweep_at), Nanos::min)
     }
 }

@@ -1,11 +1,11 @@
 //! How full the layer and its bottlenecks are.
 
-use super::Gates;
+use super::Limits;
 use crate::engine::bottleneck::{Bottleneck, SLACK};
 use crate::engine::ids::RouteId;
 use crate::snapshot::Levels;
 
-impl Gates<'_> {
+impl Limits<'_> {
     /// The threshold that a route's calls are under.
     pub(crate) fn threshold_of(&self, route: RouteId) -> usize {
         let own = self.bottleneck(route).map_or(usize::MAX, |bottleneck| bottleneck.threshold(self.routes));
@@ -23,7 +23,7 @@ impl Gates<'_> {
 
     pub(crate) fn under_pressure(&self) -> bool {
         let routes = self.bottlenecks.iter().filter_map(|(_, bottleneck)| bottleneck.lone_route());
-        self.beside.listener_presses
+        self.external.listener_presses
             || self.layer.cache().is_some_and(|cache| cache.under_pressure(self.now))
             || routes.into_iter().any(|id| self.routes.get(id).under_pressure(self.now))
     }
@@ -70,20 +70,20 @@ impl Gates<'_> {
     #[inline]
     pub(crate) fn running(&self) -> usize {
         let totals = self.routes.totals();
-        totals.in_flight + totals.written_off + self.beside.job_slots
+        totals.in_flight + totals.written_off + self.external.job_slots
     }
 
     /// Calls that count against the threshold. A fixed one is strict.
     #[inline]
     pub(crate) fn call_slots(&self) -> usize {
         let freed = if self.layer.is_fixed() { 0 } else { self.written_off() };
-        self.running() - self.beside.job_slots - freed
+        self.running() - self.external.job_slots - freed
     }
 
     #[inline]
     pub(crate) fn slots_taken(&self) -> usize {
         let totals = self.routes.totals();
         let extra = totals.extra_slots + if self.layer.is_fixed() { totals.extra_written_off } else { 0 };
-        self.call_slots() + extra + self.beside.job_slots + self.accounts.nested_slots()
+        self.call_slots() + extra + self.external.job_slots + self.accounts.nested_slots()
     }
 }

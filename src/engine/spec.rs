@@ -2,7 +2,7 @@
 
 use super::ids::{BottleneckId, LimitId, RouteId, TenantId};
 use crate::config::Rule;
-use crate::words::Nanos;
+use crate::types::Nanos;
 
 /// What an entry or a classifier states for one call.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,7 +33,7 @@ impl Terms {
 
 /// What the limits need to know of a call, whether it waits or runs.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Party {
+pub(crate) struct CallSpec {
     pub(super) route: RouteId,
     /// Only if tenants had a cap when it came.
     pub(super) tenant: Option<TenantId>,
@@ -79,7 +79,7 @@ pub(super) struct Claim {
     pub(super) borrowed: usize,
 }
 
-impl Party {
+impl CallSpec {
     /// Its limits in order, given the bottleneck that its route is in.
     #[inline]
     pub(super) fn claims(&self, bottleneck: Option<BottleneckId>) -> impl Iterator<Item = Claim> + use<> {

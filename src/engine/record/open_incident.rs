@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::advice;
 use super::senders::Senders;
-use crate::engine::gates::Gates;
 use crate::engine::ids::RouteId;
+use crate::engine::limits::Limits;
 use crate::engine::routes::{Counts, MOST_ROUTES};
 use crate::snapshot::{Evidence, Incident, IncidentKind, IncidentRoute};
-use crate::words::{Nanos, SECOND, seconds};
+use crate::types::{Nanos, SECOND, seconds};
 
 /// A peak is taken over a second or more: until this many calls have come, or this long.
 const CALLS_IN_A_PEAK: u64 = 400;
@@ -37,7 +37,7 @@ struct Part {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Story {
+pub(super) struct OpenIncident {
     began: Nanos,
     /// When it was last seen under way, or was first seen not to be.
     pub(super) until: Nanos,
@@ -55,23 +55,24 @@ pub(super) struct Story {
     looked: Nanos,
 }
 
-impl Story {
-    pub(super) fn begin(gates: &Gates<'_>) -> Self {
-        let now = gates.now;
-        Self { began: now, until: now, looked: now, is_shadow: gates.config.shadow, ..Self::default() }
+impl OpenIncident {
+    pub(super) fn begin(limits: &Limits<'_>) -> Self {
+        let now = limits.now;
+        Self { began: now, until: now, looked: now, is_shadow: limits.config.shadow, ..Self::default() }
     }
 
     /// Counts a route's calls from the last sweep on, so that none of its refusals is missed.
-    pub(super) fn include(&mut self, gates: &Gates<'_>, id: RouteId) {
-        let (name, books) = (gates.routes.name(id), &gates.routes.get(id).books);
+    pub(super) fn include(&mut self, limits: &Limits<'_>, id: RouteId) {
+        let (name, stats) = (limits.routes.name(id), &limits.routes.get(id).stats);
         if self.parts.get(name).is_some_and(|part| part.id == id) || self.parts.len() >= MOST_ROUTES {
             return;
         }
-        let Counts { refused, spared, .. } = books.total.since(books.swept);
-        let (before, cost) = (books.calm_demand(), gates.cost_of(id) as f64);
-        let new = Part { before, cost, pattern: gates.routes.pattern(id), ..Part::default() };
+        let Counts { refused, spared, .. } = stats.total.since(stats.swept);
+        let (before, cost) = (stats.calm_demand(), limits.cost_of(id) as f64);
+        let new = Part { before, cost, pattern: limits.routes.pattern(id), ..Part::default() };
         let part = self.parts.entry(name.clone()).or_insert(new);
-        (part.id, part.seen) = (id, books.total);
+        part.id = id;
+        part.seen = stats.total;
         part.all.add(Counts { refused, spared, ..Counts::default() });
     }
 
@@ -82,12 +83,12 @@ impl Story {
     }
 
     /// Takes in what its routes have done since the last time. With no `evidence` it has ended.
-    pub(super) fn advance(&mut self, gates: &Gates<'_>, evidence: Option<Evidence>) {
-        let elapsed = gates.now - std::mem::replace(&mut self.looked, gates.now);
-        let is_there = |name: &Arc<str>, part: &Part| gates.routes.name(part.id) == name;
+    pub(super) fn advance(&mut self, limits: &Limits<'_>, evidence: Option<Evidence>) {
+        let elapsed = limits.now - std::mem::replace(&mut self.looked, limits.now);
+        let is_there = |name: &Arc<str>, part: &Part| limits.routes.name(part.id) == name;
         let mut parts = Vec::from_iter(
             self.parts.iter_mut().filter(|(name, part)| is_there(name, part)).map(|(_, part)| {
-                let total = gates.routes.get(part.id).books.total;
+                let total = limits.routes.get(part.id).stats.total;
                 (total.since(std::mem::replace(&mut part.seen, total)), part)
             }),
         );
@@ -96,7 +97,7 @@ impl Story {
         }
         let is_full = parts.iter().any(|(new, part)| match self.is_shadow {
             true => new.spared > 0,
-            false => new.delayed + new.refused > 0 || gates.routes.waiters(part.id) > 0,
+            false => new.delayed + new.refused > 0 || limits.routes.waiters(part.id) > 0,
         });
         for (new, part) in &mut parts {
             // Unguarded, a flooded service answers fewer calls than it would have.
@@ -107,11 +108,14 @@ impl Story {
             part.full.add(if is_full { *new } else { Counts::default() });
             part.window += new.arrived;
             if is_full || part.latency == 0.0 {
-                part.latency = seconds(gates.usual_of(part.id).unwrap_or(0));
+                part.latency = seconds(limits.usual_of(part.id).unwrap_or(0));
             }
         }
-        evidence.into_iter().for_each(|evidence| self.evidence[evidence as usize] += elapsed.max(1));
-        (self.until, self.window) = (gates.now, self.window + elapsed);
+        if let Some(evidence) = evidence {
+            self.evidence[evidence as usize] += elapsed.max(1);
+        }
+        self.until = limits.now;
+        self.window = self.window + elapsed;
         self.full += if is_full { elapsed } else { 0 };
         self.close_window();
     }
@@ -161,7 +165,7 @@ impl Story {
         advice::pool(patterns, &pool, self.sum(|part| part.latency * self.rate(part, |calls| calls.answered)))
     }
 
-    pub(super) fn tell(&self, gates: &Gates<'_>, number: u64) -> Incident {
+    pub(super) fn tell(&self, limits: &Limits<'_>, number: u64) -> Incident {
         let has_peak = self.sum(|part| part.peak) > 0.0;
         let mut parts = Vec::from_iter(&self.parts);
         let rise =
@@ -172,7 +176,9 @@ impl Story {
             .enumerate()
             .max_by(|(_, a), (_, b)| rise(a.1).total_cmp(&rise(b.1)))
             .map(|(place, _)| place);
-        first.and_then(|place| parts.get_mut(..=place)).into_iter().for_each(|parts| parts.rotate_right(1));
+        if let Some(parts) = first.and_then(|place| parts.get_mut(..=place)) {
+            parts.rotate_right(1);
+        }
         let by_route = Arc::<[_]>::from_iter(parts.into_iter().map(|(name, part)| IncidentRoute {
             name: name.clone(),
             answered: part.all.answered,
@@ -187,7 +193,7 @@ impl Story {
         let count = |of: fn(&IncidentRoute) -> u64| by_route.iter().map(of).sum();
         let incident = Incident {
             number,
-            start: gates.wall_clock(self.began),
+            start: limits.wall_clock(self.began),
             seconds: seconds(self.until - self.began),
             is_over: self.is_over,
             is_shadow: self.is_shadow,

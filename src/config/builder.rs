@@ -216,7 +216,7 @@ impl IssConfigBuilder {
         self.with(|config| config.memory_limit = Some(MemoryLimit::Bytes(bytes)))
     }
 
-    /// The same for a share of the container's limit, or of the machine's memory if there is none.
+    /// Limits memory to a share of the tightest limit of the process's control groups, or else of the machine's memory.
     pub fn memory_limit_percent(self, percent: f64) -> Self {
         self.with(|config| config.memory_limit = Some(MemoryLimit::Percent(percent)))
     }

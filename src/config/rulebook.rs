@@ -18,7 +18,7 @@ const NO_RULE: usize = usize::MAX;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pool {
-    /// The same for one name in any settings.
+    /// A hash of the pool's name, which outlives a reload.
     pub(crate) key: u64,
     pub(crate) name: Arc<str>,
     pub(crate) size: Option<usize>,
@@ -26,7 +26,7 @@ pub(crate) struct Pool {
 
 #[derive(Debug)]
 pub(crate) struct Rule {
-    /// The same for one pattern in any settings.
+    /// A hash of the entry's pattern, which outlives a reload.
     pub(crate) key: u64,
     pub(crate) pattern: Pattern,
     pub(crate) priority: Option<Priority>,

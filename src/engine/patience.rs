@@ -88,7 +88,7 @@ impl Patience {
         now < self.sheds_until
     }
 
-    /// The same, but for the moments in which it holds the calls that it would refuse.
+    /// Whether it sheds, and is not holding its refusals for a moment to see if arrivals fall.
     pub(super) fn refuses(&self, now: Nanos) -> bool {
         self.sheds(now) && !self.is_listening
     }

@@ -75,7 +75,7 @@ pub(super) struct Loan {
 pub(super) struct Claim {
     pub(super) limit: LimitId,
     pub(super) slots: usize,
-    /// Those of them that its parent holds already.
+    /// How many of those slots the call's parent holds already.
     pub(super) borrowed: usize,
 }
 

@@ -18,7 +18,7 @@ struct Loan {
 pub(super) struct Loans {
     by_lender: HashMap<Lender, Loan>,
     lender_of: HashMap<JobId, Lender>,
-    /// Those whose slot is free and wanted.
+    /// The lenders whose slot is free and wanted.
     offered: BTreeSet<Lender>,
     slots: usize,
     /// A job lends its place among the workers too.

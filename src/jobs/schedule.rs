@@ -62,7 +62,7 @@ impl Schedule {
         self.running.len() - self.loans.slots()
     }
 
-    /// The same, but for those that their routes count.
+    /// The running jobs that have a slot of their own, and that no route counts.
     #[inline]
     pub(super) fn slots_beside_routes(&self) -> usize {
         self.slots().saturating_sub(self.requests.running())

@@ -26,7 +26,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Those of a layer that has set none.
+    /// These options, or the defaults for a layer that has set none.
     #[inline]
     pub(crate) fn or_default(options: Option<&Self>) -> &Self {
         static NONE: Options = Options {

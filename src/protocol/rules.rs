@@ -89,7 +89,7 @@ pub trait Judge<Res, E>: Clone {
     /// The outcome, unless the built-in rule is to decide.
     fn judge(&self, result: &Result<Res, E>) -> Option<Outcome>;
 
-    /// The same as a step of the call, so that a panic fails it.
+    /// Judges the result as a step of the call, so that a panic in the rule fails the call.
     #[inline]
     fn judge_in_step(&self, _permit: &mut Permit, _result: &Result<Res, E>) -> Option<Outcome> {
         None

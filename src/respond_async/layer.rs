@@ -46,7 +46,7 @@ impl<C, O> IssLayer<Auto, C, O> {
 }
 
 impl<C, O> IssLayer<WithBodies, C, O> {
-    /// The same, for a layer whose refusals have bodies.
+    /// Lets requests become jobs, for a layer whose refusals have bodies.
     pub fn respond_async(self) -> RespondAsyncLayer<C, O> {
         self.in_mode::<Auto>().respond_async()
     }

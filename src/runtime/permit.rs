@@ -35,7 +35,7 @@ pub struct Permit {
     /// Whether the call is being timed, and how long it has held its thread so far.
     is_timed: bool,
     held: u32,
-    /// The same before its latest step.
+    /// How long it had held its thread before its latest step.
     held_before: u32,
     /// Whether it has yet to give the thread back before its first poll.
     owes_yield: bool,
@@ -346,7 +346,7 @@ impl Drop for Step<'_> {
     }
 }
 
-/// The same around a closure, for a call that may have no permit.
+/// Runs a closure as a `Step` of a call, which may have no permit.
 #[inline(always)]
 pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
     let mut guard = permit.as_mut().map(Step::begin);

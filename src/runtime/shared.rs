@@ -218,13 +218,13 @@ impl Shared {
         self.update_at(self.clock.now(), change)
     }
 
-    /// The same for the jobs.
+    /// Changes the jobs, as `update` does the state.
     pub(crate) fn update_jobs<T>(&self, change: impl FnOnce(&mut Jobs, &mut Engine) -> T) -> T {
         self.start_exporting();
         self.update(|state| change(&mut state.jobs, &mut state.engine))
     }
 
-    /// The same for the events. `change` is given the time too.
+    /// Changes the events, as `update` does the state. `change` is given the time too.
     pub(crate) fn update_events<T>(&self, change: impl FnOnce(&mut Hub, Nanos) -> T) -> T {
         self.update(|state| {
             let result = change(&mut state.events, state.engine.now());
@@ -305,7 +305,7 @@ impl Driven for Shared {
         self.clock.instant_of(until?)
     }
 
-    /// Those who wait look again, and so start a timer on their own runtime.
+    /// Wakes every waiter, so that each starts a timer on its own runtime.
     fn timer_lost(&self, number: u64) {
         let mut state = lock(&self.state.0);
         if !state.timer.lost(number) {

@@ -48,7 +48,7 @@ pub(super) struct State {
     pub(super) events: Hub,
     pub(super) calls: Calls,
     pub(super) timer: Timer,
-    /// Those who wait for the end of a drain.
+    /// The wakers of the tasks that wait for the end of a drain.
     pub(super) drains: Slab<Option<Waker>>,
     effects: VecDeque<Effect>,
     /// The engine's notices, while they are being read.

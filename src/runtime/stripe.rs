@@ -165,7 +165,7 @@ impl Stripe {
         self.fold_cell(&mut lock(&self.cells), engine, key, fold);
     }
 
-    /// The same for every route. Tells whether any call has begun here since `since`.
+    /// Tells the engine of every call here, and says whether any has begun since `since`.
     pub(super) fn fold(&self, engine: &mut Engine, keys: &mut Vec<u64>, since: Nanos) -> bool {
         let cells = &mut *lock(&self.cells);
         keys.extend(cells.open.keys());

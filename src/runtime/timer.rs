@@ -15,7 +15,7 @@ pub(super) trait Driven: Send + Sync {
     /// Does what the time calls for.
     fn tick(&self);
 
-    /// The same, and then says until when the task `number` is to sleep. `None` ends it.
+    /// Does what the time calls for, and says until when the task `number` is to sleep. `None` ends it.
     fn rearm(&self, number: u64, waker: Waker) -> Option<Instant>;
 
     /// The task's runtime has shut down, or has no timers.

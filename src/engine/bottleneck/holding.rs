@@ -163,7 +163,7 @@ impl Holding {
         now.binds && !now.keeps_callers() && now.given_up < 0.95 && self.earlier.iter().any(was_no_worse)
     }
 
-    /// Such a cut has gone below the queue, so the latency that is left is the service's own.
+    /// Whether a cut has lost work and no callers. It has then gone below the queue, to the service's own latency.
     fn has_lost_work(&self, threshold: f64, now: &Reading, errors: f64) -> bool {
         let did_more = |higher: &Reading| higher.follows(now, -errors).is_some_and(|power| power > FLAT);
         now.binds && now.keeps_callers() && (threshold <= 1.0 || self.earlier.iter().any(did_more))

@@ -9,6 +9,8 @@ const SLOW: (f64, f64) = (500.0 * MILLISECOND as f64, 3.0);
 /// The quickest call shows a queue by itself once the calls have grown by this factor, and it takes this many usual latencies.
 const GROWTH: f64 = 2.0;
 const LONG_WAIT: f64 = 8.0;
+/// A long queue makes all calls alike. Where the mean is this many times the quickest, that is only chance.
+const ALIKE: f64 = 3.0;
 
 /// What a reading leads to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,7 +140,7 @@ fn waits_in_step(lower: &Reading, now: &Reading) -> bool {
     let growth = now.calls / lower.calls;
     lower.delays_all()
         && growth > GROWTH
-        && now.least > LONG_WAIT
+        && now.least > LONG_WAIT.max(now.taken / ALIKE)
         && now.least / lower.least > growth.powf(1.0 - FLAT)
 }
 

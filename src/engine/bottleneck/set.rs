@@ -119,7 +119,7 @@ impl Bottlenecks {
         }
     }
 
-    /// The same for one route, whose entry may have changed.
+    /// Puts a route into its pool's bottleneck, or out of one that its entry no longer names.
     fn place(&mut self, now: Nanos, id: RouteId, routes: &mut Routes) {
         let (stated, own) =
             (routes.get(id).pool(), self.get(routes.get(id).bottleneck()).and_then(Bottleneck::pool));

@@ -90,7 +90,6 @@ impl<'a> Limits<'a> {
         Limit {
             size: if is_pressed { 0 } else { open.size },
             trial_is_due: is_pressed && self.layer_trial_is_due(),
-            basis: Basis::Proven,
             reason: Reason::Backpressure,
             ..open
         }

@@ -29,7 +29,7 @@ impl Limits<'_> {
         usual.map(|usual| (usual as f64 * slower) as Nanos).or_else(|| self.mean_of(id))
     }
 
-    /// The same, or that of the calls whose slots it waits for, if that is longer.
+    /// A route's usual latency, or that of the calls whose slots it waits for, if that is longer.
     pub(crate) fn shared_latency(&self, id: RouteId) -> Nanos {
         let others = self.bottleneck(id).map(Bottleneck::usual_latency).or(self.service_time);
         self.usual_of(id).max(others).unwrap_or(0)
@@ -40,7 +40,7 @@ impl Limits<'_> {
         self.routes.get(id).latencies().usual_nanos().or(self.service_time).unwrap_or(MILLISECOND).max(1)
     }
 
-    /// The same with all its slots.
+    /// What a call is expected to take of its bottleneck's time, with all its slots.
     pub(crate) fn work_of(&self, spec: &CallSpec) -> f64 {
         self.cost_of(spec.route) as f64 * spec.terms.slots() as f64
     }

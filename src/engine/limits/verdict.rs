@@ -56,7 +56,6 @@ impl<'a> Limits<'a> {
         self.needs(spec).any(|(limit, claim)| {
             !limit.lets_in(claim)
                 && (limit.basis == Basis::Stated
-                    || limit.id == LimitId::Cache
                     || matches!(self.wait_policy(spec, &limit), WaitPolicy::Shed(_)))
         })
     }

@@ -78,7 +78,7 @@ pub(super) struct Tenants {
     stranger_calls: usize,
     stranger_clock: u128,
     stranger_losses: Losses,
-    /// Those of the flow that loses most.
+    /// The losses of the flow that loses most.
     most_losses: Losses,
     /// The clock of the flow served last. No flow saves up time from before it.
     clock: u128,

@@ -39,7 +39,7 @@ impl Record {
         self.incidents.observe(limits, &trouble::all(limits))
     }
 
-    /// The same for the metrics too, given how many calls have ever been refused. Says when it is next due.
+    /// Brings the incidents and the metrics up to date, given all refusals so far. Says when that is next due.
     pub(super) fn sweep(&mut self, limits: &Limits<'_>, refused: u64) -> (Vec<Notice>, Nanos) {
         let troubles = trouble::all(limits);
         let mut news = self.incidents.observe(limits, &troubles);

@@ -31,7 +31,7 @@ struct Part {
     before: Option<f64>,
     /// Its usual latency, by which its calls count as work.
     cost: f64,
-    /// The same as last seen, in seconds, and what an entry for it would match.
+    /// Its usual latency as last seen, in seconds, and what an entry for it would match.
     latency: f64,
     pattern: Option<String>,
 }

@@ -8,6 +8,8 @@ use crate::types::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
 
 /// A call is not given up on before this many others have ended around it, unless slots run out.
 const OVERTAKERS: usize = 64;
+/// A smaller cache could fill many times over between two folds of the cells.
+const LEAST_COUNTED: usize = 1_024;
 /// A measured span is this many slow-call cutoffs.
 const CUTOFFS_IN_A_SPAN: Nanos = 4;
 /// And at least this: a service that is silent for less may only have paused.
@@ -140,7 +142,11 @@ impl Cursors {
 
     /// The calls that it is safe to hear of late.
     pub(crate) fn room(&self, now: Nanos) -> usize {
-        if self.under_pressure(now) { 0 } else { self.bounds.capacity }
+        if self.under_pressure(now) || self.bounds.capacity < LEAST_COUNTED {
+            0
+        } else {
+            self.bounds.capacity
+        }
     }
 
     pub(crate) fn trial_is_due(&self, now: Nanos) -> bool {

@@ -51,7 +51,7 @@ impl Cutoff {
         self.follow(latency as f64, DECAY)
     }
 
-    /// The same for successes that were on time, and only added up.
+    /// Takes in successes that were on time and only added up, and tells whether the cutoff moved.
     pub(super) fn observe_many(&mut self, successes: Sums) -> bool {
         let (calls, mean) = (successes.count() as f64, successes.mean().unwrap_or(0) as f64);
         self.seen = (self.seen + calls).min(MEMORY);

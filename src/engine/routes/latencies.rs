@@ -212,7 +212,7 @@ impl Latencies {
         self.refit();
     }
 
-    /// The same for successes that were only added up.
+    /// Takes in successes that met no queue, and were only added up.
     pub(super) fn learn_many(&mut self, successes: Sums) {
         self.unqueued.record_many(successes);
         self.refit();

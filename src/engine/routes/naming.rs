@@ -85,7 +85,7 @@ impl Parameters {
 }
 
 impl Address<'_> {
-    /// The same for all calls of one route, and never zero.
+    /// The key of the request's route. It is never zero.
     #[inline]
     pub(crate) fn key(&self, parameters: &Parameters) -> u64 {
         let path = match self.source {

@@ -17,7 +17,7 @@ pub(crate) struct Rates {
     /// For each nanosecond.
     offered: f64,
     served: f64,
-    /// The same over a longer time, and only while the route was calm.
+    /// The rate of answers over a longer time, and only while the route was calm.
     calm: f64,
 }
 

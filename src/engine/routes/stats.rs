@@ -94,7 +94,7 @@ impl RouteStats {
         }
     }
 
-    /// The same for a reader, who wants a new route's first second too.
+    /// A copy with the rates up to date, for a reader who wants a new route's first second too.
     pub(crate) fn at(&self, now: Nanos) -> Self {
         let mut stats = self.clone();
         if self.arrivals.seconds == 0.0 || now.saturating_sub(self.rolled_at) >= SECOND {

@@ -54,10 +54,12 @@ impl Traffic {
         for claim in spec.claims(bottleneck) {
             let limit = self.limits().limit(claim.limit);
             let (basis, is_full) = (limit.basis, !limit.lets_in(claim));
+            // Under pressure no answers are expected.
+            let may_stall = basis == Basis::Stated && limit.size > 0;
             // The calls that one limit keeps out are no backlog of another, unless both are their route's own.
             let is_behind = kept_out_by.is_some_and(|first| first == Basis::Stated || basis == Basis::Stated);
             if !(is_behind || is_within_wait && limit.grants_stated_wait) {
-                self.hear(claim.limit, basis, spec.route, event);
+                self.hear(claim.limit, basis, may_stall, spec.route, event);
             }
             if is_full && !matches!(event, CallEvent::Answered { .. }) {
                 kept_out_by = kept_out_by.or(Some(basis));
@@ -65,12 +67,12 @@ impl Traffic {
         }
     }
 
-    fn hear(&mut self, limit: LimitId, basis: Basis, route: RouteId, event: CallEvent) {
+    fn hear(&mut self, limit: LimitId, basis: Basis, may_stall: bool, route: RouteId, event: CallEvent) {
         let now = self.now;
         let LimitId::Bottleneck(id) = limit else {
             if self.accounts.patience(limit).is_some() {
                 let latency = self.limits().shared_latency(route);
-                self.accounts.hear(now, limit, event, latency, basis == Basis::Stated);
+                self.accounts.hear(now, limit, event, latency, may_stall);
             }
             return;
         };

@@ -114,7 +114,7 @@ impl Traffic {
         self.signals.read_memory(self.now, level, load);
     }
 
-    /// The same for a signal of the user's own. Tells whether it was taken.
+    /// Takes in the level of a signal of the user's own. Tells whether it was taken.
     pub(crate) fn report_load(&mut self, name: &'static str, level: f64) -> bool {
         self.signals.report(self.now, name, level)
     }

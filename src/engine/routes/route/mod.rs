@@ -51,7 +51,7 @@ pub(crate) struct Route {
     /// Places left among the first calls.
     early_places: u32,
     successes: u64,
-    /// The calls that it has heard of one by one, and that did their work.
+    /// The calls that did their work.
     worked: u64,
     /// Until when every call takes the lock, since one was turned down and a cap needs each call's level.
     watched_until: Nanos,
@@ -110,7 +110,7 @@ impl Route {
         self.cursors.silence(now)
     }
 
-    /// The same, if an operator should know.
+    /// How long it has answered none of its running calls, if an operator should know.
     pub(crate) fn stuck_for(&self, now: Nanos) -> Option<Nanos> {
         let least = if self.in_flight() >= 10 { 2 * SECOND } else { 10 * SECOND };
         Some(self.silence(now)).filter(|silence| *silence > least.max(10 * self.latencies.usual() as Nanos))

@@ -70,7 +70,7 @@ impl Routes {
         (id, key)
     }
 
-    /// The same as `resolve`, for a request that the rule with this key matches. All calls of a route have
+    /// Finds or makes the route of a request that the rule with this key matches. All calls of a route have
     /// one rule, so those that a narrower pattern picks out get a route of their own, named by it.
     pub(crate) fn resolve_under(
         &mut self,

@@ -107,6 +107,7 @@ pub(crate) struct Charge {
 
 /// The answer to a new call.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would allocate for each call")]
 pub(crate) enum Arrival {
     Admitted(Slot),
     /// It is nested, and needs nothing that its parent lacks.

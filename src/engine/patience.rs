@@ -176,12 +176,12 @@ impl Window {
         match event {
             CallEvent::Arrived { work } => {
                 self.arrivals = self.arrivals.saturating_add(1);
-                self.arrived = self.arrived + work;
+                self.arrived += work;
                 self.variance += work * work;
             }
             CallEvent::Answered { work } => {
                 self.answers = self.answers.saturating_add(1);
-                self.answered = self.answered + work;
+                self.answered += work;
                 self.variance += work * work;
             }
             CallEvent::Held => self.held = self.held.saturating_add(1),

@@ -157,10 +157,10 @@ impl<S: Service<Req>, Req> Deferred<S, Req> {
         exchange: Exchange,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Stage<S, Req>>> {
-        if self.upload.take_if(|upload| !upload.read_ahead(cx)).is_some() {
-            if let Some(waiter) = &self.waiter {
-                waiter.cut_short();
-            }
+        if self.upload.take_if(|upload| !upload.read_ahead(cx)).is_some()
+            && let Some(waiter) = &self.waiter
+        {
+            waiter.cut_short();
         }
         let mut refused = |rejection, shared: &Shared| {
             let unread = if exchange.outgoing { None } else { M::discard(&mut self.request) };

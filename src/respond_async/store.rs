@@ -154,7 +154,7 @@ impl Store {
             tokio::time::sleep(lifetime).await;
             store.upgrade().map(|store| store.remove(id));
         };
-        contents.result_bytes = contents.result_bytes + weight(&reply);
+        contents.result_bytes += weight(&reply);
         contents.most_bytes = limits.stored_bytes;
         entry.result =
             Some((reply, Handle::try_current().ok().map(|runtime| runtime.spawn(expire).abort_handle())));

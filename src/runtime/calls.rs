@@ -15,6 +15,7 @@ pub(super) struct RecordLabels {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would allocate for each call")]
 enum CallState {
     Waiting(Option<Waker>),
     Running { slot: Slot, is_recorded: bool },

@@ -61,7 +61,7 @@ impl Timer {
                 let runtime =
                     Handle::try_current().ok().filter(|runtime| Some(runtime.id()) != self.lost_on)?;
                 self.task = Some(Task { runtime: runtime.id(), asleep: None });
-                self.last_number = self.last_number + 1;
+                self.last_number += 1;
                 Some(TimerAction::Spawn(runtime, self.last_number))
             }
         }

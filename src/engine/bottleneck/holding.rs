@@ -75,8 +75,8 @@ impl Holding {
     pub(super) fn rescale(&mut self, factor: f64) {
         self.baseline = (self.baseline / factor).max(1.0);
         for reading in &mut self.earlier {
-            reading.work = reading.work * factor;
-            reading.taken = reading.taken / factor;
+            reading.work *= factor;
+            reading.taken /= factor;
         }
     }
 

@@ -112,10 +112,10 @@ impl Window {
             self.longest_gap.max(self.span - std::mem::replace(&mut self.last_answer, self.span));
         match ended {
             Ended::Worked => {
-                self.successes = self.successes + 1.0;
-                self.succeeded = self.succeeded + usual;
-                self.taken = self.taken + latency;
-                self.taken_squared = self.taken_squared + latency * latency;
+                self.successes += 1.0;
+                self.succeeded += usual;
+                self.taken += latency;
+                self.taken_squared += latency * latency;
                 self.least = Some(self.least.unwrap_or(f64::MAX).min(latency / usual));
                 let lateness = latency / usual / (1.0 + 2.0 * deviation);
                 if lateness > 1.0 {

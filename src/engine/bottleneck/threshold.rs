@@ -13,13 +13,13 @@ pub(super) struct Threshold {
 
 #[derive(Debug)]
 enum State {
-    Searching(Search),
+    Searching(Box<Search>),
     Holding(Holding),
 }
 
 impl Threshold {
     pub(super) fn new(calls: f64) -> Self {
-        Self { calls, state: State::Searching(Search::default()) }
+        Self { calls, state: State::Searching(Box::default()) }
     }
 
     /// It rounds up more often than down, since a call too few costs more than one too many.
@@ -74,7 +74,7 @@ impl Threshold {
     /// Drops or restates the readings, since the routes have changed, or their usual latencies by this factor.
     pub(super) fn forget(&mut self, factor: f64) {
         match &mut self.state {
-            State::Searching(search) => *search = Search::default(),
+            State::Searching(search) => **search = Search::default(),
             State::Holding(holding) if factor > 1.0 => holding.rescale(factor),
             State::Holding(holding) => holding.forget(),
         }
@@ -105,7 +105,7 @@ impl Threshold {
             },
         };
         if cause == Cause::NoQueue && self.is_shown() {
-            self.state = State::Searching(Search::after(&now));
+            self.state = State::Searching(Box::new(Search::after(&now)));
         }
         self.calls = calls.max(1.0);
         cause

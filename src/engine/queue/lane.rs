@@ -71,7 +71,7 @@ impl Lane {
         position: Position,
     ) -> FlowId {
         let share = self.shares.entry(call.route).or_default();
-        share.waiting = share.waiting + 1;
+        share.waiting += 1;
         share.is_newcomer = is_newcomer;
         if share.waiting > self.waiting_of(self.longest) {
             self.longest = call.route;

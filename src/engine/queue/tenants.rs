@@ -208,7 +208,7 @@ impl Tenants {
             flow.waiters.remove(&position);
             let began = if as_stranger { stranger_clock } else { flow.clock };
             flow.clock = began + u128::from(amount);
-            flow.charged_calls = flow.charged_calls + 1;
+            flow.charged_calls += 1;
             flow.served_lately = true;
             began
         });

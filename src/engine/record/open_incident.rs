@@ -115,7 +115,7 @@ impl OpenIncident {
             self.evidence[evidence as usize] += elapsed.max(1);
         }
         self.until = limits.now;
-        self.window = self.window + elapsed;
+        self.window += elapsed;
         self.full += if is_full { elapsed } else { 0 };
         self.close_window();
     }

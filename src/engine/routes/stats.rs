@@ -125,7 +125,7 @@ impl RouteStats {
     }
 
     pub(crate) fn failed(&mut self, now: Nanos) {
-        self.total.failed = self.total.failed + 1;
+        self.total.failed += 1;
         self.last_failure = now;
     }
 

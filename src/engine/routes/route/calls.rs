@@ -100,7 +100,7 @@ impl Route {
 
     #[inline]
     fn succeeded(&mut self, call: &Attempt) {
-        self.successes = self.successes + 1;
+        self.successes += 1;
         self.is_succeeding = true;
         self.pause.succeeded(call.started);
         self.cap.succeeded(call);

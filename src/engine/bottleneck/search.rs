@@ -105,6 +105,15 @@ impl Search {
         step
     }
 
+    /// Whether the last step seems to have brought little more work, though it has shown no queue.
+    fn is_unclear(&self, now: &Reading) -> bool {
+        self.levels
+            .iter()
+            .rev()
+            .find_map(|lower| now.follows(lower, 0.0))
+            .is_some_and(|power| power < 2.0 * FLAT)
+    }
+
     fn step(&self, threshold: f64, now: &Reading, demand: &Demand) -> Step {
         let (is_overrun, is_slow) =
             (now.calls > threshold + 1.0, now.turnover > SLOW.0 && now.latency() > SLOW.1);
@@ -118,6 +127,10 @@ impl Search {
                 && !self.has_tried =>
             {
                 Step::Halve
+            }
+            // Another reading costs less than a step into a queue that is already long.
+            true if demand.surges && !is_overrun && now.latency() > LONG_WAIT && self.is_unclear(now) => {
+                Step::Stay
             }
             // A step that the waiters cannot fill would show only how the service drifts.
             true if now.binds && (is_overrun || demand.waiting as f64 >= 0.9 * now.calls) => Step::Double,

@@ -202,7 +202,9 @@ impl Bottleneck {
     /// Whether a queue is likely on a route, and its calls still wait for the search to show it.
     pub(crate) fn suspects_queue(&self, route: &Route) -> bool {
         let is_under_test = |own: &Threshold| own.is_undecided() && route.in_flight() <= 2 * own.calls();
-        let piles_up = route.latencies().is_late() && (route.piles_up() || self.is_slow());
+        // Cache hits can keep a route from counting as late. A reading leaves them out.
+        let is_read_late = self.members.len() == 1 && self.is_slow() && self.last_reading.is_all_late();
+        let piles_up = (route.latencies().is_late() || is_read_late) && (route.piles_up() || self.is_slow());
         route.surges() && piles_up && self.threshold.as_ref().is_some_and(is_under_test)
     }
 

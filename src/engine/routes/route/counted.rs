@@ -4,6 +4,9 @@ use super::Route;
 use crate::mechanisms::Sums;
 use crate::types::{NEVER, Nanos};
 
+/// A call this brief shows no trouble. The lock alone would make it late, and so keep it on the locked path.
+const BRIEF: Nanos = 20_000;
+
 /// The bounds within which a route's calls are only counted.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CellBudget {
@@ -42,7 +45,7 @@ impl Route {
             && self.bottleneck.is_none()
             && self.rule.is_none()
             && self.latencies.is_measured()
-            && !self.latencies.is_late()
+            && (!self.latencies.is_late() || self.latencies.present() < Some(BRIEF))
             && now >= self.watched_until
             && !self.is_restricted(now)
     }
@@ -51,7 +54,7 @@ impl Route {
         let calls = self.allowance().saturating_sub(self.in_flight());
         CellBudget {
             calls: calls.try_into().unwrap_or(u32::MAX),
-            latency: self.latencies.overdue_after(),
+            latency: self.latencies.overdue_after().max(BRIEF),
             until: NEVER,
         }
     }

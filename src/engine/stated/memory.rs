@@ -16,6 +16,9 @@ const SOON: Nanos = SECOND;
 /// Calls take their memory after they are let in, so this many more steps are foreseen: at a mark, and at the limit.
 const STEPS_TO_MARK: f64 = 2.0;
 const STEPS_TO_LIMIT: f64 = 3.0;
+/// Fewer further calls than this say nothing of what each takes. That counts for the next after the last rise.
+const SEVERAL: usize = 8;
+const BOOKED_FOR: Nanos = 30 * SECOND;
 /// The share of a larger step that each rise keeps.
 const KEPT: f64 = 0.75;
 /// A trial needs room for twice the last rise, or this much, since that rise may have been no call's doing.
@@ -35,6 +38,9 @@ pub(super) struct Memory {
     /// The calls that had begun by then, and the share of the latest rise for each that had just begun.
     begun: u64,
     each: f64,
+    /// The level and the calls when it began to rise, and the most that it has risen since for each further call.
+    base: (f64, usize),
+    per_call: f64,
     /// The level from which a rise counts.
     peak: f64,
     /// The latest rise in one reading, and the largest of the recent ones.
@@ -96,6 +102,15 @@ impl Memory {
     fn rose(&mut self, now: Nanos, level: f64) {
         let (is_anew, running) = (now >= self.rises_until, self.most_running[0].max(self.most_running[1]));
         self.rise = level - self.level.min(self.peak);
+        let is_fresh = if self.per_call > 0.0 { now >= self.rises_until + BOOKED_FOR } else { is_anew };
+        if is_fresh || self.level < self.base.0 {
+            self.base = (self.level, running.saturating_sub(1));
+            self.per_call = 0.0;
+        }
+        let further = running.saturating_sub(self.base.1);
+        if further >= SEVERAL {
+            self.per_call = self.per_call.max((level - self.base.0) / further as f64);
+        }
         if self.is_at_brink() {
             self.step = self.step.max(self.rise);
             if self.room > 0 && running > self.room {
@@ -136,6 +151,15 @@ impl Memory {
             && self.level + self.each * (unread + 1) as f64 >= 1.0
     }
 
+    /// Whether the running calls would pass the mark, once each has taken what the earlier ones did. A batch
+    /// of waiters is let in before the first of them has run.
+    fn is_overbooked(&self, load: Load, mark: f64) -> bool {
+        self.per_call > 0.0
+            && self.read_at < self.rises_until + BOOKED_FOR
+            && self.level > mark / 2.0
+            && self.base.0 + self.per_call * load.running.saturating_sub(self.base.1) as f64 >= mark
+    }
+
     /// Whether a call is refused whose priority has this mark.
     pub(super) fn bars(&self, load: Load, mark: f64) -> bool {
         // Rises within the noise are not seen one by one, so a leak is stopped short of the limit.
@@ -147,7 +171,10 @@ impl Memory {
             && (self.room == 0 || self.rises_until + SOON < self.read_at)
             && self.has_room_for_a_trial();
         let has_room = load.running < self.room + usize::from(self.is_probing);
-        self.rises_past(mark) || self.is_clump(load) || self.is_at_brink() && !has_room && !is_trial
+        self.rises_past(mark)
+            || self.is_overbooked(load, mark)
+            || self.is_clump(load)
+            || self.is_at_brink() && !has_room && !is_trial
     }
 }
 
@@ -231,6 +258,18 @@ mod tests {
             process.run(settles, LIGHT);
             assert_eq!(process.run(20_000, LIGHT).1, 0, "in {steps} steps");
         }
+    }
+
+    #[test]
+    fn a_batch_of_heavy_calls_is_cut_short_though_memory_has_stopped_rising() {
+        let mut memory = Memory::new(0.0);
+        for reading in 1..200 {
+            let running = reading.min(21);
+            let load = Load { running, begun: running as u64 };
+            memory.read(reading as Nanos * 10 * MILLISECOND, 0.04 * running as f64, load, MARK);
+        }
+        let bars = |running| memory.bars(Load { running, begun: running as u64 }, MARK);
+        assert_eq!([21, 23].map(bars), [false, true]);
     }
 
     #[test]

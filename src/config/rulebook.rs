@@ -172,12 +172,14 @@ mod tests {
             });
             let book = Rulebook::new(&IssConfig { routes: routes.collect(), ..IssConfig::default() });
             let request =
-                Pattern::parse(&draw(&["GET ", "HEAD ", "POST "], &["/a", "/b", "/c"], &["/"])).unwrap();
-            let scanned = book.rules.iter().find(|rule| rule.pattern.hides(&request)).map(|rule| rule.key);
-            assert_eq!(
-                book.find(request.method.as_ref().unwrap(), &request.path, None).map(|rule| rule.key),
-                scanned
-            );
+                Pattern::parse(&draw(&["GET ", "HEAD ", "POST "], &["/a", "/b", "//c"], &["/"])).unwrap();
+            // A router may take the gap in a doubled slash for a parameter.
+            let method = request.method.as_ref().unwrap();
+            let as_routed =
+                Pattern::parse(&format!("{method} {}", request.path.replace("//c", "/gap/c"))).unwrap();
+            let matches = |rule: &&Arc<Rule>| rule.pattern.hides(&request) || rule.pattern.hides(&as_routed);
+            let scanned = book.rules.iter().find(matches).map(|rule| rule.key);
+            assert_eq!(book.find(method, &request.path, None).map(|rule| rule.key), scanned);
             matched += usize::from(scanned.is_some());
         }
         assert!((500..1_800).contains(&matched), "{matched}");

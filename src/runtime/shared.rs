@@ -286,7 +286,7 @@ impl Shared {
             Effect::Timer(TimerAction::Spawn(runtime, number)) => {
                 timer::spawn(&runtime, self.this.clone(), number)
             }
-            Effect::Observation(observe) => self.telemetry.observe(observe),
+            Effect::Observation(observation) => self.telemetry.observe(observation),
         }
     }
 }

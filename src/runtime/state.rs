@@ -210,7 +210,7 @@ impl State {
         Parent { slot, is_elsewhere: holder.is_carried }
     }
 
-    /// Ends a call that ran, and gives its group. It has a `labels` if it is being recorded.
+    /// Ends a call that ran, and gives its group. Only a call that is being recorded has `labels`.
     pub(super) fn finish(
         &mut self,
         slot: &Slot,
@@ -269,16 +269,16 @@ impl State {
         }
         self.notices.append(self.engine.traffic.notices());
         for notice in self.notices.drain(..) {
-            let observe = match notice {
+            let observation = match notice {
                 Notice::Decided(key, answer) => {
-                    let observe = answer
+                    let observation = answer
                         .as_ref()
                         .err()
                         .map(|refusal| Observation::Rejected(refusal.rejection.reason, refusal.group));
                     let is_recorded = answer.as_ref().is_ok_and(|slot| {
                         !slot.is_nested() && self.events.admitted(slot.started, slot.sequence)
                     });
-                    self.effects.extend(observe.map(Effect::Observation));
+                    self.effects.extend(observation.map(Effect::Observation));
                     self.effects.extend(self.calls.answer(key, answer, is_recorded).map(Effect::Wake));
                     continue;
                 }
@@ -299,7 +299,7 @@ impl State {
                     ..report
                 }),
             };
-            self.effects.push_back(Effect::Observation(observe));
+            self.effects.push_back(Effect::Observation(observation));
         }
     }
 

@@ -151,7 +151,7 @@ impl Stripe {
         Some(slot.begun_at(started))
     }
 
-    /// Lets the next calls of a route begin here, if the engine gives it leeway.
+    /// Lets the next calls of a route begin here, if the engine gives it a budget.
     pub(super) fn open(&self, engine: &mut Engine, route: Resolved) {
         let cells = &mut *lock(&self.cells);
         cells.renew(engine);
@@ -160,7 +160,7 @@ impl Stripe {
         }
     }
 
-    /// Tells the engine of the calls of the route with this key, and renews or ends its leeway.
+    /// Tells the engine of the calls of the route with this key, and renews or ends its budget.
     pub(super) fn fold_route(&self, engine: &mut Engine, key: u64, fold: Fold) {
         self.fold_cell(&mut lock(&self.cells), engine, key, fold);
     }

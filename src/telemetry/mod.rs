@@ -126,8 +126,8 @@ impl Telemetry {
         });
     }
 
-    pub(crate) fn observe(&self, observe: Observation) {
-        match observe {
+    pub(crate) fn observe(&self, observation: Observation) {
+        match observation {
             Observation::Rejected(reason, group) => {
                 self.record(|metrics| metrics.rejected[reason as usize].increment(1));
                 if let Some(group) = self.groups.get(group) {

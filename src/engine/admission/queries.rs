@@ -70,7 +70,7 @@ impl Engine {
         let limits = self.traffic.limits();
         let review = self.queue.first_review().map_or(NEVER, |(at, _)| at);
         let holds = self.queue.awake().map(|line| self.queue.next_change(line)).filter(|at| *at > limits.now);
-        let limits = self.queue.awake().map(|line| limits.next_change(line));
-        holds.chain(limits).fold(review.min(self.sweep_at), Nanos::min)
+        let changes = self.queue.awake().map(|line| limits.next_change(line));
+        holds.chain(changes).fold(review.min(self.sweep_at), Nanos::min)
     }
 }

@@ -317,13 +317,17 @@ impl Bottleneck {
     }
 
     pub(crate) fn surges(&self, routes: &Routes) -> bool {
-        self.sum(routes, Route::demand) > SURGE * self.sum(routes, Route::calm_need)
+        self.surges_by(SURGE, routes)
+    }
+
+    fn surges_by(&self, factor: f64, routes: &Routes) -> bool {
+        self.sum(routes, Route::demand) > factor * self.sum(routes, Route::calm_need)
     }
 
     /// A slower dependency delays all routes alike too, so the surge must be far beyond chance.
     fn delays_a_bystander(&self, routes: &Routes) -> bool {
         let is_delayed = |id| shows(routes.get(id).latencies(), self.delay_beside(id));
-        self.sum(routes, Route::demand) > 2.0 * SURGE * self.sum(routes, Route::calm_need)
+        self.surges_by(2.0 * SURGE, routes)
             && self.routes().any(|id| !routes.get(id).surges() && is_delayed(id))
     }
 

@@ -22,10 +22,8 @@ impl Limits<'_> {
     }
 
     pub(crate) fn under_pressure(&self) -> bool {
-        let routes = self.bottlenecks.iter().filter_map(|(_, bottleneck)| bottleneck.lone_route());
-        self.external.listener_presses
-            || self.layer.cache().is_some_and(|cache| cache.under_pressure(self.now))
-            || routes.into_iter().any(|id| self.routes.get(id).under_pressure(self.now))
+        let mut routes = self.bottlenecks.iter().filter_map(|(_, bottleneck)| bottleneck.lone_route());
+        self.is_layer_pressed() || routes.any(|id| self.routes.get(id).under_pressure(self.now))
     }
 
     /// The bottlenecks, but for the pools of a stated size that have room.

@@ -84,9 +84,14 @@ impl<'a> Limits<'a> {
     }
 
     #[inline]
+    pub(super) fn is_layer_pressed(&self) -> bool {
+        self.external.listener_presses
+            || self.layer.cache().is_some_and(|cache| cache.under_pressure(self.now))
+    }
+
+    #[inline]
     fn layer_pressure(&self, open: Limit<'a>) -> Limit<'a> {
-        let is_pressed = self.external.listener_presses
-            || self.layer.cache().is_some_and(|cache| cache.under_pressure(self.now));
+        let is_pressed = self.is_layer_pressed();
         Limit {
             size: if is_pressed { 0 } else { open.size },
             trial_is_due: is_pressed && self.layer_trial_is_due(),

@@ -10,12 +10,12 @@ pub(super) struct KnownTenants(Vec<u64>);
 
 impl KnownTenants {
     #[inline]
-    pub(super) fn add(&mut self, TenantId(tenant): TenantId) {
+    pub(super) fn add(&mut self, tenant: TenantId) {
         self.0.resize(PLACES, 0);
-        self.0[tenant as usize % PLACES] = tenant;
+        self.0[tenant.place_among(PLACES)] = tenant.0;
     }
 
-    pub(super) fn contains(&self, TenantId(tenant): TenantId) -> bool {
-        self.0.get(tenant as usize % PLACES) == Some(&tenant)
+    pub(super) fn contains(&self, tenant: TenantId) -> bool {
+        self.0.get(tenant.place_among(PLACES)) == Some(&tenant.0)
     }
 }

@@ -16,8 +16,9 @@ const SOON: Nanos = SECOND;
 /// Calls take their memory after they are let in, so this many more steps are foreseen: at a mark, and at the limit.
 const STEPS_TO_MARK: f64 = 2.0;
 const STEPS_TO_LIMIT: f64 = 3.0;
-/// Fewer further calls than this say nothing of what each takes. That counts for the next after the last rise.
+/// Fewer further calls than this say nothing of what each takes.
 const SEVERAL: usize = 8;
+/// What each call takes is remembered this long after memory stops rising.
 const BOOKED_FOR: Nanos = 30 * SECOND;
 /// The share of a larger step that each rise keeps.
 const KEPT: f64 = 0.75;

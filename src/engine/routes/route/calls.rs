@@ -47,7 +47,7 @@ impl Route {
         &mut self,
         now: Nanos,
         slot: &Slot,
-        entry: &Cursor,
+        cursor: &Cursor,
         ending: &Ending,
         may_pin: bool,
     ) -> Release {
@@ -60,11 +60,11 @@ impl Route {
         // A slow 500 may be a dependency's timeout, and shows no more than a quick one that a hang is over.
         let is_answered = ended == Ended::Worked && !ending.is_fault();
         let usual = self.latencies.usual_nanos().unwrap_or(latency);
-        let counted = self.cursors.release(now, entry.bucket, is_answered.then_some(latency), usual);
+        let counted = self.cursors.release(now, cursor.bucket, is_answered.then_some(latency), usual);
         if spec.terms.extra_slots > 0 {
-            self.costs.release(entry.bucket, spec.terms.extra_slots as usize);
+            self.costs.release(cursor.bucket, spec.terms.extra_slots as usize);
         }
-        self.early_places += u32::from(entry.is_early && ended != Ended::Worked);
+        self.early_places += u32::from(cursor.is_early && ended != Ended::Worked);
         self.stats.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
         if ending.is_fault() {
             self.stats.failed(now);
@@ -75,7 +75,7 @@ impl Route {
         let answer = self.latencies.answer(ended, waited, latency).filter(|_| counted);
         let answer = answer.map(|answer| Answer { slots: spec.terms.slots() as f64, ..answer });
         let attempt =
-            Attempt { started: *started, ended: now, level: entry.beside, running: self.in_flight() };
+            Attempt { started: *started, ended: now, level: cursor.beside, running: self.in_flight() };
         let mut cause = None;
         match ending.outcome {
             Outcome::Success => self.succeeded(&attempt),
@@ -83,7 +83,7 @@ impl Route {
             _ => cause = self.failed(&attempt, ending.is_refused),
         }
         match ended {
-            Ended::Worked => cause = self.worked(now, entry, latency, counted),
+            Ended::Worked => cause = self.worked(now, cursor, latency, counted),
             Ended::GaveUp => self.deserted(waited + latency),
             Ended::Early => {}
         }
@@ -117,7 +117,7 @@ impl Route {
 
     /// Learns from a call that did its work.
     #[inline]
-    fn worked(&mut self, now: Nanos, entry: &Cursor, latency: Nanos, counted: bool) -> Option<Cause> {
+    fn worked(&mut self, now: Nanos, cursor: &Cursor, latency: Nanos, counted: bool) -> Option<Cause> {
         let was_measured = self.latencies.is_measured();
         self.worked += 1;
         if counted {
@@ -130,7 +130,7 @@ impl Route {
         let is_usual = if was_measured {
             counted && self.has_no_queue(now)
         } else {
-            entry.is_early || self.has_turned_over()
+            cursor.is_early || self.has_turned_over()
         };
         if is_usual {
             self.latencies.learn(latency);

@@ -213,7 +213,7 @@ impl Routes {
         Some(self.entry(id)).filter(|entry| entry.is_counted).map(|entry| entry.key)
     }
 
-    /// The leeway of the route that had this key, if it still has any.
+    /// The budget of the route that had this key, if it still has one.
     #[inline]
     pub(crate) fn budget(&self, id: RouteId, key: u64) -> Option<CellBudget> {
         let entry = Some(self.entry(id)).filter(|entry| entry.is_counted && entry.key == key)?;

@@ -147,7 +147,10 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
         ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
     let ending = verdict.ending(*exchange);
     if let Some(response) = result.as_mut().ok().filter(|_| permit.has_entry_cap() && !exchange.head) {
-        M::keep_cap(response, permit);
+        // A slot that the body holds includes the cap.
+        if !(M::HOLDS_SLOT && exchange.holds_stream && ending.is_plain() && !permit.is_nested()) {
+            M::keep_cap(response, permit);
+        }
     }
     if let Some(response) = result.as_mut().ok().filter(|_| !permit.is_nested()) {
         let (load, wait) =

@@ -85,3 +85,14 @@ fn the_engine_has_no_clock_lock_or_waker() {
         assert_eq!(foreign, None, "in {module:?}");
     }
 }
+
+#[test]
+fn admission_and_the_queue_name_no_kind_of_limit() {
+    let is_about_any_limit =
+        |module: &[String]| module.iter().any(|name| name == "admission" || name == "queue");
+    let checked = Vec::from_iter(modules().into_iter().filter(|(module, _)| is_about_any_limit(module)));
+    assert!(checked.len() > 10);
+    for (module, code) in checked {
+        assert!(!code.contains("LimitId::"), "in {module:?}");
+    }
+}

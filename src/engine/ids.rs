@@ -1,7 +1,9 @@
 //! Small names for what the engine keeps.
 
+use std::cmp::{Ordering, Reverse};
+
 use super::hash;
-use crate::types::Tenant;
+use crate::types::{Priority, Tenant};
 
 /// A route's place in the table. It is used again once the route has been forgotten.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +31,8 @@ pub(crate) enum LimitId {
     /// The slots of the call with this serial number, which it lends to one nested call at a time.
     Loan(u64),
     Ceiling,
+    /// The calls that memory has room for.
+    Memory,
     /// Pressure on the whole layer, from its cache or a lossless listener.
     Cache,
     /// Pressure on one route, or a server's pause.
@@ -41,10 +45,22 @@ pub(crate) enum LimitId {
     Bottleneck(BottleneckId),
 }
 
-impl LimitId {
-    /// Caps count calls whatever they cost. There can be thousands, and time alone opens none.
-    pub(super) fn is_cap(self) -> bool {
-        self < Self::Ceiling
+/// Jobs sort in the order of their turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct JobId {
+    pub(crate) serial: u64,
+    pub(crate) priority: Priority,
+}
+
+impl Ord for JobId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (Reverse(self.priority), self.serial).cmp(&(Reverse(other.priority), other.serial))
+    }
+}
+
+impl PartialOrd for JobId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
-use super::{Address, Arrival, Call, CallSpec, Engine, LimitId, Notice, Parent, Slot, TenantId, Terms};
+use super::{Address, Arrival, Call, Engine, JobId, JobTurn, LimitId, Notice, Parent, Slot, TenantId, Terms};
 use crate::config::{IssConfig, RouteEntry, Rulebook};
 use crate::types::{MILLISECOND, Nanos, Outcome, Priority};
 
@@ -30,7 +30,7 @@ struct Model {
     seed: u64,
     asked: Vec<Asked>,
     waiting: BTreeSet<usize>,
-    jobs: BTreeMap<usize, CallSpec>,
+    untried_jobs: Vec<JobId>,
     running: BTreeMap<usize, Slot>,
     ended: Vec<usize>,
     /// How often a limit was full, a slot was lent, a job ran, and a waiter was refused.
@@ -100,7 +100,9 @@ impl Model {
                 engine.arrive_within(&call, &parent)
             }
             None if rng.random_bool(0.05) => {
-                self.jobs.insert(call.key, engine.accept_job(&call, resolved.key));
+                let job = JobId { serial: call.key as u64, priority: call.priority };
+                engine.accept_job(job, &call, resolved.key);
+                self.untried_jobs.push(job);
                 return;
             }
             None => engine.arrive(&call),
@@ -158,10 +160,9 @@ impl Model {
     /// Takes turns of the lock until none has anything to do. A waiter can need one for each of its limits.
     fn settle(&mut self, engine: &mut Engine) {
         engine.advance();
-        for (key, spec) in self.jobs.clone() {
-            if let Ok(slot) = engine.start_job(&spec) {
-                self.jobs.remove(&key);
-                self.start(key, slot);
+        while let Some(job) = self.untried_jobs.pop().or_else(|| engine.next_unblocked_job()) {
+            if let JobTurn::Admitted(slot) = engine.start_job(job) {
+                self.start(job.serial as usize, slot);
                 self.reached[2] += 1;
             }
         }
@@ -220,7 +221,7 @@ fn no_limit_is_passed_every_call_ends_once_and_each_turn_makes_progress() {
             model.sleep(&mut engine, [0, 1, 5, 40].choose(&mut rng).unwrap() * MILLISECOND);
             model.check_limits();
         }
-        // Once the hangs end, nothing may be left to wait for.
+        // Once the hangs end, nothing is left to wait for. Nested calls that wait on each other end at `max_wait`, a minute.
         for _ in 0..10_000 {
             if let Some(key) = model.running.keys().next().copied() {
                 model.finish(&mut engine, key, Outcome::Success);
@@ -228,7 +229,7 @@ fn no_limit_is_passed_every_call_ends_once_and_each_turn_makes_progress() {
             model.settle(&mut engine);
             model.check_limits();
             if model.ended.len() < model.asked.len() {
-                model.sleep(&mut engine, 5 * MILLISECOND);
+                model.sleep(&mut engine, 10 * MILLISECOND);
             }
         }
         model.ended.sort_unstable();

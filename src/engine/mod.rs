@@ -22,11 +22,11 @@ mod stated;
 mod tests;
 mod traffic;
 
-pub(crate) use admission::{Engine, JobRoom, Parent};
+pub(crate) use admission::{Engine, JobRoom, JobTurn, Parent};
 pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot};
-pub(crate) use ids::{GroupId, LimitId, RouteId, TenantId};
+pub(crate) use ids::{GroupId, JobId, LimitId, RouteId, TenantId};
 pub(crate) use limits::ExternalLoad;
 pub(crate) use notice::{Cause, Notice, Report};
 pub(crate) use routes::{Address, CellBudget, Counted, Parameters, Source};
-pub(crate) use spec::{CallSpec, Terms};
+pub(crate) use spec::Terms;
 pub(crate) use traffic::Resolved;

@@ -74,6 +74,17 @@ pub(crate) enum CallEvent {
     GaveUp,
 }
 
+impl CallEvent {
+    /// The event for a limit that counts calls, whatever their work.
+    pub(crate) fn as_one_call(self) -> Self {
+        match self {
+            Self::Arrived { .. } => Self::Arrived { work: 1.0 },
+            Self::Answered { .. } => Self::Answered { work: 1.0 },
+            other => other,
+        }
+    }
+}
+
 impl Patience {
     pub(super) fn new(now: Nanos) -> Self {
         Self {

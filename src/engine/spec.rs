@@ -39,6 +39,8 @@ pub(crate) struct CallSpec {
     pub(super) tenant: Option<TenantId>,
     pub(super) terms: Terms,
     pub(super) role: Role,
+    /// Whether memory was being watched when it came, and may hold it back.
+    pub(super) needs_memory: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -95,6 +97,7 @@ impl CallSpec {
             (self.terms.cap.map(LimitId::Entry), 1, lent(|loan| loan.cap)),
             (loan.map(|loan| LimitId::Loan(loan.lender)), 1, 0),
             (is_direct.then_some(LimitId::Ceiling), 1, 0),
+            (self.needs_memory.then_some(LimitId::Memory), 1, 0),
             (is_direct.then_some(LimitId::Cache), 1, 0),
             (nesting.is_none().then_some(LimitId::Route(self.route)), 1, 0),
             (self.terms.pool.map(LimitId::Pool), slots, lent(|loan| loan.pool)),

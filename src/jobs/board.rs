@@ -4,9 +4,9 @@ use std::task::{Poll, Waker};
 
 use foldhash::HashMap;
 
-use super::id::{JobId, JobOptions, Lender};
+use super::id::{JobOptions, Lender};
 use super::schedule::Schedule;
-use crate::engine::{Engine, Slot};
+use crate::engine::{Engine, JobId, Slot};
 use crate::types::{Nanos, Reason, Rejection};
 
 /// What holds back a job's task until the job's turn.

@@ -1,31 +1,11 @@
-//! A job's name, and what it is submitted with.
+//! What a job is submitted with, and the name of who lends it a slot.
 
-use std::cmp::{Ordering, Reverse};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::engine::Call;
 use crate::types::Priority;
-
-/// Jobs sort in the order of their turns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct JobId {
-    pub(crate) serial: u64,
-    pub(crate) priority: Priority,
-}
-
-impl Ord for JobId {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (Reverse(self.priority), self.serial).cmp(&(Reverse(other.priority), other.serial))
-    }
-}
-
-impl PartialOrd for JobId {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct JobOptions {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::id::{JobId, Lender};
+use super::id::Lender;
+use crate::engine::JobId;
 
 #[derive(Debug, Default)]
 struct Loan {

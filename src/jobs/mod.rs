@@ -3,9 +3,10 @@
 mod board;
 mod id;
 mod loans;
-mod requests;
 mod schedule;
 mod waiting;
 
 pub(crate) use board::Jobs;
-pub(crate) use id::{JobId, JobOptions, Lender};
+pub(crate) use id::{JobOptions, Lender};
+
+pub(crate) use crate::engine::JobId;

@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashMap;
 
-use super::id::{JobId, JobOptions, Lender};
+use super::id::{JobOptions, Lender};
 use super::loans::Loans;
-use super::requests::Requests;
 use super::waiting::Waiting;
-use crate::engine::{Engine, JobRoom, Slot};
+use crate::engine::{Engine, JobId, JobRoom, JobTurn, Slot};
 use crate::mechanisms::ServiceStatistics;
-use crate::types::{ByPriority, Nanos, Priority};
+use crate::types::{ByPriority, Nanos, Outcome, Priority};
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -24,9 +23,10 @@ pub(super) struct Schedule {
     /// Each waiting job either needs room in a store, or is free of that.
     stores: HashMap<JobId, Arc<AtomicBool>>,
     storeless: BTreeSet<JobId>,
-    /// The waiting jobs that no limit has kept out yet.
+    /// The waiting jobs that no limit is known to keep out.
     untried: BTreeSet<JobId>,
-    requests: Requests,
+    /// The slots of the running jobs that stand for requests.
+    requests: HashMap<JobId, Slot>,
     loans: Loans,
     serial: u64,
     statistics: ServiceStatistics,
@@ -41,7 +41,7 @@ impl Default for Schedule {
             stores: HashMap::default(),
             storeless: BTreeSet::new(),
             untried: BTreeSet::new(),
-            requests: Requests::default(),
+            requests: HashMap::default(),
             loans: Loans::default(),
             serial: 0,
             // Jobs are few and slow, so each one counts at once.
@@ -65,11 +65,11 @@ impl Schedule {
     /// The running jobs that have a slot of their own, and that no route counts.
     #[inline]
     pub(super) fn slots_beside_routes(&self) -> usize {
-        self.slots().saturating_sub(self.requests.running())
+        self.slots().saturating_sub(self.requests.len())
     }
 
     pub(super) fn slot(&self, job: JobId) -> Option<Slot> {
-        self.requests.slot(job)
+        self.requests.get(&job).copied()
     }
 
     #[inline]
@@ -88,7 +88,7 @@ impl Schedule {
         self.waiting[job.priority].insert(job.serial);
         self.untried.insert(job);
         if let Some((call, key)) = &terms.request {
-            self.requests.push(job, engine.accept_job(call, *key));
+            engine.accept_job(job, call, *key);
         }
         match terms.store_is_full {
             Some(is_full) => drop(self.stores.insert(job, is_full)),
@@ -111,12 +111,18 @@ impl Schedule {
     }
 
     /// The first job that has room for its result, and that no limit is known to keep out.
-    fn first(&self, engine: &Engine) -> Option<JobId> {
+    fn first(&mut self, engine: &mut Engine) -> Option<JobId> {
+        self.untried.extend(std::iter::from_fn(|| engine.next_unblocked_job()));
         let has_store = |job: &JobId| {
             engine.is_draining() || !self.stores.get(job).is_some_and(|is_full| is_full.load(Relaxed))
         };
-        let firsts = self.untried.first().copied().into_iter().chain(self.requests.unblocked(engine));
-        firsts.filter(has_store).chain(self.storeless.first().copied()).min()
+        self.untried
+            .first()
+            .copied()
+            .into_iter()
+            .filter(has_store)
+            .chain(self.storeless.first().copied())
+            .min()
     }
 
     /// Tells whether the job was waiting.
@@ -153,9 +159,13 @@ impl Schedule {
             self.loans.withdraw(job);
         }
         let job = in_turn.or_else(|| self.loans.take(self.has_worker(engine)))?;
-        if !self.requests.start(job, engine) {
-            self.untried.remove(&job);
-            return Some((job, false));
+        match engine.start_job(job) {
+            JobTurn::Unlimited => {}
+            JobTurn::Admitted(slot) => drop(self.requests.insert(job, slot)),
+            JobTurn::Waits => {
+                self.untried.remove(&job);
+                return Some((job, false));
+            }
         }
         self.unqueue(job);
         self.running.push_back((job, engine.now()));
@@ -164,7 +174,12 @@ impl Schedule {
 
     /// Removes a job, waiting or running, and tells whether it ran. A completed one is timed.
     pub(super) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> bool {
-        self.requests.end(job, completed, engine);
+        engine.withdraw_job(job);
+        if let Some(slot) = self.requests.remove(&job) {
+            // A job has no caller who could have given up.
+            let outcome = if completed { Outcome::Success } else { Outcome::Failure };
+            engine.finish(&slot, &outcome.into(), engine.now());
+        }
         self.loans.withdraw(job);
         self.loans.recall(Lender::job(job.serial));
         if self.unqueue(job) {

@@ -51,7 +51,7 @@ macro_rules! http_requests {
         }
 
         fn keep_cap(response: &mut Self::Response, permit: &Permit) {
-            known::keep_cap(response, permit);
+            known::keep_cap(response.body_mut(), permit);
         }
     };
 }
@@ -211,7 +211,8 @@ impl<E: Into<BoxError>> Protocol<reqwest::Request, reqwest::Response, E> for Aut
     }
 }
 
-impl<M, ReqBody, ResBody: Body, E> Protocol<Request<ReqBody>, Response<ResBody>, E> for HoldStreams<M>
+impl<M, ReqBody, ResBody: Body + 'static, E> Protocol<Request<ReqBody>, Response<ResBody>, E>
+    for HoldStreams<M>
 where
     M: Protocol<Request<ReqBody>, Response<ResBody>, E, Response = Response<ResBody>>,
 {
@@ -263,7 +264,7 @@ where
     }
 
     fn keep_cap(response: &mut Self::Response, permit: &Permit) {
-        response.body_mut().keep_cap(permit);
+        known::keep_cap(response.body_mut().inner_mut(), permit);
     }
 
     fn hold(response: &mut Self::Response, permit: Permit, head: HeadVerdict) {

@@ -2,6 +2,8 @@
 
 use std::convert::Infallible;
 use std::future::{pending, ready};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -9,6 +11,7 @@ use axum::routing::get;
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use http::{Request, Response};
+use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use tokio::join;
 use tokio::time::{sleep, timeout};
@@ -123,6 +126,40 @@ async fn a_cap_lasts_to_the_end_of_a_streamed_body_and_a_pool_to_its_head() {
             assert_eq!(gauge.most(), most, "{terms}");
         }
         assert!(layer.handle().snapshot().mean_service_time() < Some(ms(1)));
+    }
+}
+
+/// A download that knows its length, and has yet to produce a byte.
+struct Download;
+
+impl http_body::Body for Download {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Pending
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(1_000)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_known_length_takes_one_place_of_its_cap_in_every_mode() {
+    let layer = IssLayer::new(config("routes = [{ match = '/*', max_in_flight = 2 }]"));
+    let routes = Router::new().route("/", get(async || Body::new(Download)));
+    for app in [
+        routes.clone().layer(layer.clone()),
+        routes.clone().layer(layer.clone().load_report_trailers()),
+        routes.layer(layer.hold_streams()),
+    ] {
+        let call = || timeout(ms(10), app.clone().oneshot(request("/")));
+        let answers = [call().await, call().await, call().await];
+        assert_eq!(answers.each_ref().map(Result::is_ok), [true, true, false]);
     }
 }
 

@@ -54,6 +54,7 @@ impl Engine {
             tenant: self.traffic.accounts.capped(call.tenant),
             terms: call.terms,
             role,
+            needs_memory: role == Role::Direct && !call.is_probe && self.config().memory_limit.is_some(),
         }
     }
 
@@ -64,11 +65,10 @@ impl Engine {
         let (obstacle, now) = (self.line_for(&spec, None), limits.now);
         let expected = || limits.mean_of(call.route).unwrap_or(0);
         let latest_start = call.deadline.map_or(NEVER, |deadline| deadline.saturating_sub(expected()));
-        let shared = || limits.bottleneck(call.route).map_or(LimitId::Layer, |own| limits.limit_of(own).id);
         let waiter = Waiter {
             call: *call,
             spec,
-            line: obstacle.unwrap_or_else(shared),
+            line: obstacle.unwrap_or_else(|| limits.shared_limit(call.route).id),
             number: self.arrivals,
             is_newcomer: limits.routes.get(call.route).successes() == 0,
             arrived: now,

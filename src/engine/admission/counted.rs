@@ -31,6 +31,7 @@ impl Engine {
             && !self.is_forced
             && !limits.external.needs_every_call
             && load.running <= limit
+            && limits.signals.room(limits.now, load) > 0
             && limits.signals.bar(limits.now, load, Priority::Low).is_none();
         if is_free { each } else { 0 }
     }

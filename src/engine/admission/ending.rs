@@ -49,7 +49,7 @@ impl Engine {
             self.traffic.accounts.bequeath(slot);
             self.nested -= usize::from(slot.is_nested());
             self.traffic.accounts.count(&slot.spec, slot.bottleneck, -1);
-            self.wake_caps(&slot.spec);
+            self.wake_lines(&slot.spec);
             self.free_bequests(&slot.spec);
         }
         let (group, counted) = self.traffic.release(slot, ending, ended);
@@ -70,14 +70,16 @@ impl Engine {
             && let Some(bequest) = self.traffic.accounts.lapsed_bequest(&heir)
         {
             self.traffic.accounts.count(&bequest, None, -1);
-            self.wake_caps(&bequest);
+            self.wake_lines(&bequest);
             heir = bequest;
         }
     }
 
-    fn wake_caps(&mut self, spec: &CallSpec) {
-        if self.has_waiters() {
-            spec.claims(None).for_each(|claim| self.queue.wake(claim.limit));
+    fn wake_lines(&mut self, spec: &CallSpec) {
+        if self.has_waiters() || self.queue.jobs.has_waiters() {
+            for claim in spec.claims(None) {
+                self.queue.wake(claim.limit);
+            }
         }
     }
 
@@ -91,9 +93,7 @@ impl Engine {
         self.note_activity();
         self.traffic.count_refused(route, group, reason);
         let limits = self.traffic.limits();
-        let waiting = limits
-            .bottleneck(route)
-            .map_or(self.queue.len_of(LimitId::Layer), |own| own.waiting(limits.routes));
+        let waiting = self.queue.len_of(limits.shared_limit(route).id).max(limits.routes.waiters(route));
         let backlog =
             self.hints.backlog(limits.now, limits.mean_of(route), waiting, limits.threshold_of(route));
         let paused = limits.routes.get(route).paused_until(limits.now).map_or(0, |until| until - limits.now);

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::engine::call::{Call, Grouping, Slot};
-use crate::engine::ids::LimitId;
+use crate::engine::ids::{JobId, LimitId};
 use crate::engine::spec::{CallSpec, Role};
 use crate::types::Priority;
 
@@ -16,14 +16,23 @@ pub(crate) struct JobRoom {
     pub(crate) has_slot: bool,
 }
 
+/// What a job's turn brings.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub(crate) enum JobTurn {
+    /// It stands for no request.
+    Unlimited,
+    Admitted(Slot),
+    Waits,
+}
+
 impl Engine {
     pub(crate) fn job_room(&self) -> JobRoom {
         let limits = self.traffic.limits();
-        let top_rank =
-            [LimitId::Cache, LimitId::Layer].map(|line| self.queue.top_rank(line)).into_iter().max();
+        let top_rank = limits.common().into_iter().filter_map(|line| self.queue.top_rank(line)).max();
         JobRoom {
             threshold: limits.layer.threshold(),
-            waiting: top_rank.flatten().and_then(Call::priority_of),
+            waiting: top_rank.and_then(Call::priority_of),
             has_slot: (!limits.layer.is_stated() || limits.slots_taken() < limits.layer.threshold())
                 && limits.running() < limits.layer.ceiling(),
         }
@@ -36,19 +45,19 @@ impl Engine {
         is_held && !self.config().shadow && !self.is_draining && !self.is_forced
     }
 
-    /// Notes a job that stands for a call, and gives the limits that it will take. `key` is that of its
+    /// Notes a job that stands for a call, and will take its limits. `key` is that of its
     /// route, which may have been forgotten during the upload.
-    pub(crate) fn accept_job(&mut self, call: &Call, key: u64) -> CallSpec {
+    pub(crate) fn accept_job(&mut self, job: JobId, call: &Call, key: u64) {
         let route = self.traffic.routes.confirm(self.traffic.now, call.route, key);
         let spec = CallSpec { route, ..self.spec_of(call, Role::Job) };
         self.note_activity();
         self.traffic.arrived(route);
         self.traffic.count_waiter(&spec, 1);
-        spec
+        self.queue.jobs.push(job, spec, None);
     }
 
     /// The limit that keeps such a job out. Jobs take at most half of one while calls wait for it.
-    pub(crate) fn job_obstacle(&self, spec: &CallSpec) -> Option<LimitId> {
+    fn job_obstacle(&self, spec: &CallSpec) -> Option<LimitId> {
         let limits = self.traffic.limits();
         let mut needs = limits.needs(spec).filter(|_| !limits.config.shadow);
         let obstacle = needs.find(|(limit, claim)| {
@@ -59,21 +68,41 @@ impl Engine {
         obstacle.map(|(limit, _)| limit.id)
     }
 
-    /// Starts such a job, or says which limit keeps it out.
-    pub(crate) fn start_job(&mut self, spec: &CallSpec) -> Result<Slot, LimitId> {
-        self.traffic.restrict(spec.route);
-        self.traffic.brake_if_due();
-        if let Some(limit) = self.job_obstacle(spec) {
-            self.traffic.held_back(spec.route, limit);
-            return Err(limit);
+    /// A job whose limit now has room for it. Its line then sleeps until it has had its turn.
+    pub(crate) fn next_unblocked_job(&mut self) -> Option<JobId> {
+        let mut last = None;
+        while let Some((line, job, spec)) = self.queue.jobs.awake_after(last) {
+            let has_room = self.job_obstacle(&spec) != Some(line);
+            if has_room || !self.traffic.limits().limit(line).is_polled {
+                self.queue.jobs.rest(line);
+            }
+            if has_room {
+                return Some(job);
+            }
+            last = Some(line);
         }
-        let slot = self.traffic.admit(spec, Grouping::None, self.traffic.limits().is_trial(spec));
-        self.traffic.count_waiter(spec, -1);
-        Ok(slot)
+        None
     }
 
-    /// Forgets such a job, which has been cancelled before its start.
-    pub(crate) fn withdraw_job(&mut self, spec: &CallSpec) {
-        self.traffic.count_waiter(spec, -1);
+    /// Has a job take its limits, or wait in the line of one that is full.
+    pub(crate) fn start_job(&mut self, job: JobId) -> JobTurn {
+        let Some(spec) = self.queue.jobs.remove(job) else { return JobTurn::Unlimited };
+        self.traffic.restrict(spec.route);
+        self.traffic.brake_if_due();
+        if let Some(line) = self.job_obstacle(&spec) {
+            self.traffic.held_back(spec.route, line);
+            self.queue.jobs.push(job, spec, Some(line));
+            return JobTurn::Waits;
+        }
+        let slot = self.traffic.admit(&spec, Grouping::None, self.traffic.limits().is_trial(&spec));
+        self.traffic.count_waiter(&spec, -1);
+        JobTurn::Admitted(slot)
+    }
+
+    /// Forgets a job that has been cancelled before its start.
+    pub(crate) fn withdraw_job(&mut self, job: JobId) {
+        if let Some(spec) = self.queue.jobs.remove(job) {
+            self.traffic.count_waiter(&spec, -1);
+        }
     }
 }

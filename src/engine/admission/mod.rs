@@ -12,7 +12,7 @@ mod shadow;
 mod wait;
 mod waiters;
 
-pub(crate) use self::jobs::JobRoom;
+pub(crate) use self::jobs::{JobRoom, JobTurn};
 pub(crate) use self::nested::Parent;
 use super::admission::hint::Hints;
 use super::admission::shadow::Shadow;

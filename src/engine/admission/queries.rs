@@ -43,10 +43,10 @@ impl Engine {
         let is_shut = |line| {
             let spec =
                 CallSpec { route: limits.first_route(line).unwrap_or_default(), ..CallSpec::default() };
-            limits.wait_policy(&spec, &limits.limit(line)).may_be_refused()
+            let limit = limits.limit(line);
+            limit.shows_load && limits.wait_policy(&spec, &limit).may_be_refused()
         };
-        let mut shared_lines = self.queue.awake().filter(|line| !line.is_cap());
-        let lasts = self.is_forced || limits.under_pressure() || shared_lines.any(is_shut);
+        let lasts = self.is_forced || limits.under_pressure() || self.queue.awake().any(is_shut);
         if lasts { NEVER } else { self.traffic.shedding_until }
     }
 

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::ids::{BottleneckId, LimitId};
-use crate::engine::limits::{Limits, WaitPolicy};
+use crate::engine::ids::BottleneckId;
+use crate::engine::limits::{Basis, Limits, WaitPolicy};
 use crate::engine::spec::CallSpec;
 use crate::types::{Nanos, Reason};
 
@@ -47,9 +47,9 @@ impl Shadow {
         match limits.bottleneck(route) {
             Some(bottleneck)
                 if (bottleneck.has_queue() || bottleneck.size().is_some())
-                    && limits.obstacle(spec).is_none_or(|limit| {
-                        limit.shared_by.is_some() || limit.id == LimitId::Route(route)
-                    }) =>
+                    && limits
+                        .obstacle(spec)
+                        .is_none_or(|limit| limit.shared_by.is_some() || limit.basis == Basis::Proven) =>
             {
                 backlog.capacity = backlog.capacity.max(limits.work_done(bottleneck));
                 let done = backlog.capacity * limits.now.saturating_sub(backlog.at) as f64;

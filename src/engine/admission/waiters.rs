@@ -23,7 +23,9 @@ impl Engine {
             if self.dispatch_from(line) {
                 return true;
             }
-            self.queue.rest(line);
+            if !self.traffic.limits().limit(line).is_polled {
+                self.queue.rest(line);
+            }
             last = Some(line);
         }
         let is_due = review_at <= self.traffic.now;
@@ -131,11 +133,10 @@ impl Engine {
         }
         self.traffic.advance(waiter.call.route);
         self.queue.remove(key);
-        // If nothing is in its way, its route's line lets it in at the next turn.
-        let waiter = Waiter {
-            line: self.line_for(&waiter.spec, None).unwrap_or(LimitId::Route(waiter.call.route)),
-            ..waiter
-        };
+        // If nothing is in its way, the line of its last limit lets it in at the next turn.
+        let last =
+            self.traffic.limits().needs(&waiter.spec).last().map_or(waiter.line, |(limit, _)| limit.id);
+        let waiter = Waiter { line: self.line_for(&waiter.spec, None).unwrap_or(last), ..waiter };
         self.queue.push(waiter, self.traffic.now);
         Some(waiter)
     }

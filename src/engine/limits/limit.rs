@@ -14,6 +14,10 @@ pub(crate) struct Limit<'a> {
     pub(crate) running: usize,
     /// Whether a costly call takes several slots.
     pub(crate) counts_cost: bool,
+    /// Whether it can gain room while none of its calls ends. If not, its line sleeps until one does.
+    pub(crate) is_polled: bool,
+    /// Whether its being full says something of the service, and not only of one entry, tenant or parent.
+    pub(crate) shows_load: bool,
     /// Whether one call may pass it now, to see whether a service under pressure is back.
     pub(crate) trial_is_due: bool,
     pub(crate) basis: Basis,
@@ -76,6 +80,8 @@ impl Limit<'_> {
             size: usize::MAX,
             running: 0,
             counts_cost: false,
+            is_polled: true,
+            shows_load: true,
             trial_is_due: false,
             basis: Basis::Stated,
             reason: Reason::QueueFull,

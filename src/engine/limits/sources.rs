@@ -18,11 +18,13 @@ impl<'a> Limits<'a> {
             let (size, running) = self.accounts.level(id);
             Limit { size, running, reason, ..open }
         };
+        let cap = |reason| Limit { is_polled: false, shows_load: false, ..stated(reason) };
         match id {
-            LimitId::Tenant(_) => stated(Reason::TenantCap),
-            LimitId::Entry(_) => stated(Reason::RouteCap),
-            LimitId::Loan(_) => stated(Reason::QueueFull),
+            LimitId::Tenant(_) => cap(Reason::TenantCap),
+            LimitId::Entry(_) => cap(Reason::RouteCap),
+            LimitId::Loan(_) => cap(Reason::QueueFull),
             LimitId::Ceiling => self.ceiling(open),
+            LimitId::Memory => self.memory(open),
             LimitId::Cache => self.layer_pressure(open),
             LimitId::Route(route) => self.route_pressure(route, open),
             LimitId::Pool(key) => Limit {
@@ -71,6 +73,16 @@ impl<'a> Limits<'a> {
         self.limit(pool.map_or(LimitId::Bottleneck(bottleneck.id()), |pool| LimitId::Pool(pool.key)))
     }
 
+    /// The limit that a route shares with others: its bottleneck's, or else the whole layer's threshold.
+    pub(crate) fn shared_limit(&self, route: RouteId) -> Limit<'a> {
+        self.bottleneck(route).map_or_else(|| self.limit(LimitId::Layer), |own| self.limit_of(own))
+    }
+
+    /// The limits that every call and job is under, whatever its route.
+    pub(crate) fn common(&self) -> [LimitId; 2] {
+        [LimitId::Cache, LimitId::Layer]
+    }
+
     #[inline]
     fn with_patience(&self, limit: Limit<'a>, patience: Option<&Patience>) -> Limit<'a> {
         let Some(patience) = patience else { return limit };
@@ -81,6 +93,12 @@ impl<'a> Limits<'a> {
     fn ceiling(&self, open: Limit<'a>) -> Limit<'a> {
         let (size, running) = (self.layer.ceiling(), self.running());
         Limit { size, running, reason: Reason::Ceiling, most_waiters: Some(0), ..open }
+    }
+
+    fn memory(&self, open: Limit<'a>) -> Limit<'a> {
+        let load = self.load();
+        let size = load.running.saturating_add(self.signals.room(self.now, load));
+        Limit { size, running: load.running, reason: Reason::Memory, ..open }
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::costly::Costly;
+use super::job_lines::JobLines;
 use super::known_tenants::KnownTenants;
 use super::lane::Lane;
 use super::tenants::{FlowId, Position};
@@ -72,6 +73,7 @@ pub(crate) struct Queue {
     awake: BTreeSet<LimitId>,
     reviews: BTreeSet<(Nanos, usize)>,
     regulars: KnownTenants,
+    pub(crate) jobs: JobLines,
 }
 
 impl Queue {
@@ -108,11 +110,9 @@ impl Queue {
         self.awake.range((line.map_or(Unbounded, Excluded), Unbounded)).next().copied()
     }
 
-    /// Leaves a full cap's line alone until `wake` is called for it.
+    /// Leaves a full limit's line alone until `wake` is called for it.
     pub(crate) fn rest(&mut self, line: LimitId) {
-        if line.is_cap() {
-            self.awake.remove(&line);
-        }
+        self.awake.remove(&line);
     }
 
     /// Notes that a limit may have gained room.
@@ -121,10 +121,12 @@ impl Queue {
         if self.is_occupied(line) {
             self.awake.insert(line);
         }
+        self.jobs.wake(line);
     }
 
     pub(crate) fn wake_all(&mut self) {
         self.awake.extend(self.lengths.iter().map(|(_, line)| *line));
+        self.jobs.wake_all();
     }
 
     /// Whether calls like this one are being lost, which makes it part of the flood.
@@ -178,6 +180,7 @@ impl Queue {
         if let Some(flow) = seat.flow.take() {
             line.by_rank.entry(waiter.call.rank()).or_default().remove(flow, waiter.position());
             line.costly.step_aside(waiter.by_cost());
+            self.jobs.wake(waiter.line);
         }
         false
     }
@@ -315,6 +318,8 @@ impl Queue {
         self.reviews.remove(&(seat.review_at, key));
         self.lines.get_mut(&seat.waiter.line)?.costly.remove(seat.waiter.by_cost());
         self.grow(seat.waiter.line, -1);
+        // Jobs may take more of a limit for which no call waits.
+        self.jobs.wake(seat.waiter.line);
         Some(seat)
     }
 
@@ -336,7 +341,7 @@ impl Queue {
 
     fn lane_mut(&mut self, waiter: &Waiter) -> &mut Lane {
         if self.lines.len() > self.lengths.len() + MOST_EMPTY {
-            self.retain_lines(|id| id == waiter.line || !id.is_cap());
+            self.retain_lines(|id| id == waiter.line);
         }
         self.lines.entry(waiter.line).or_default().by_rank.entry(waiter.call.rank()).or_default()
     }

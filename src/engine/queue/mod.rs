@@ -1,6 +1,7 @@
 //! The calls that wait: who goes next.
 
 mod costly;
+mod job_lines;
 mod known_tenants;
 mod lane;
 mod lines;

@@ -156,11 +156,14 @@ impl Accounts {
         if self.watches_any() { self.patience.get(&id).map(|(patience, _)| patience) } else { None }
     }
 
+    /// Whether one more cap can have a patience. There can be thousands.
+    pub(crate) fn may_watch(&self, id: LimitId) -> bool {
+        self.patience.len() < MOST_WATCHED || self.patience.contains_key(&id)
+    }
+
     /// Gives a limit that holds a call back a patience of its own.
     pub(crate) fn watch(&mut self, now: Nanos, id: LimitId) {
-        if self.patience.len() < MOST_WATCHED || !id.is_cap() || self.patience.contains_key(&id) {
-            self.patience.entry(id).or_insert_with(|| (Patience::new(now), now)).1 = now;
-        }
+        self.patience.entry(id).or_insert_with(|| (Patience::new(now), now)).1 = now;
     }
 
     /// With `may_stall`, a pause in the answers is no surplus of demand.
@@ -173,11 +176,6 @@ impl Accounts {
         may_stall: bool,
     ) {
         let Some((patience, _)) = self.patience.get_mut(&id) else { return };
-        let event = match event {
-            CallEvent::Arrived { .. } if id.is_cap() => CallEvent::Arrived { work: 1.0 },
-            CallEvent::Answered { .. } if id.is_cap() => CallEvent::Answered { work: 1.0 },
-            other => other,
-        };
         if !(may_stall && patience.excuses_a_stall(now, event, latency)) {
             patience.hear(now, event, latency, true);
         }
@@ -192,8 +190,6 @@ impl Accounts {
 fn counted(spec: &CallSpec, bottleneck: Option<BottleneckId>) -> impl Iterator<Item = Claim> + use<> {
     let is_direct = spec.role == Role::Direct;
     let claims = (!is_direct || spec.has_stated_limit()).then(|| spec.claims(bottleneck));
-    claims
-        .into_iter()
-        .flatten()
-        .filter(move |claim| !is_direct || claim.limit.is_cap() || matches!(claim.limit, LimitId::Pool(_)))
+    let is_stated = |id| matches!(id, LimitId::Tenant(_) | LimitId::Entry(_) | LimitId::Pool(_));
+    claims.into_iter().flatten().filter(move |claim| !is_direct || is_stated(claim.limit))
 }

@@ -2,7 +2,10 @@
 
 mod accounts;
 mod memory;
+#[cfg(test)]
+mod memory_tests;
 mod signals;
+mod slow_start;
 mod whole_layer;
 
 pub(super) use accounts::Accounts;

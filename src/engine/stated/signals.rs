@@ -43,12 +43,19 @@ impl Signals {
 
     /// Why a call would be refused beside this load.
     pub(crate) fn bar(&self, now: Nanos, load: Load, priority: Priority) -> Option<Reason> {
-        let is_short =
-            |memory: &Memory| now - memory.read_at < EXPIRY && memory.bars(load, MARKS[priority as usize]);
-        if self.memory.as_ref().is_some_and(is_short) {
+        if self.memory_at(now).is_some_and(|memory| memory.bars(load, MARKS[priority as usize])) {
             return Some(Reason::Memory);
         }
         self.own_levels(now).any(|(_, level)| level >= MARKS[priority as usize]).then_some(Reason::Signal)
+    }
+
+    /// The further calls that memory has room for.
+    pub(crate) fn room(&self, now: Nanos, load: Load) -> usize {
+        self.memory_at(now).map_or(usize::MAX, |memory| memory.room(load))
+    }
+
+    fn memory_at(&self, now: Nanos) -> Option<&Memory> {
+        self.memory.as_ref().filter(|memory| now - memory.read_at < EXPIRY)
     }
 
     fn own_levels(&self, now: Nanos) -> impl Iterator<Item = (&'static str, f64)> {

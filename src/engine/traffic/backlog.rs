@@ -24,10 +24,12 @@ impl Traffic {
 
     /// Notes that this limit keeps a call of the route out.
     pub(crate) fn held_back(&mut self, id: RouteId, by: LimitId) {
-        if !matches!(by, LimitId::Bottleneck(_)) {
+        let shows_load = self.limits().limit(by).shows_load;
+        // A bottleneck keeps its patience itself.
+        if !matches!(by, LimitId::Bottleneck(_)) && (shows_load || self.accounts.may_watch(by)) {
             self.accounts.watch(self.now, by);
         }
-        if by.is_cap() {
+        if !shows_load {
             return;
         }
         self.routes.edit(id, |route| route.held_a_call());
@@ -58,6 +60,7 @@ impl Traffic {
             let may_stall = basis == Basis::Stated && limit.size > 0;
             // The calls that one limit keeps out are no backlog of another, unless both are their route's own.
             let is_behind = kept_out_by.is_some_and(|first| first == Basis::Stated || basis == Basis::Stated);
+            let event = if limit.shows_load { event } else { event.as_one_call() };
             if !(is_behind || is_within_wait && limit.grants_stated_wait) {
                 self.hear(claim.limit, basis, may_stall, spec.route, event);
             }

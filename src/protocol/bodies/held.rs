@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use crate::protocol::exchange::{Exchange, HeadVerdict, Verdict};
 use crate::protocol::grpc;
 use crate::protocol::hops::attempts;
-use crate::runtime::{KeptCap, Permit, run};
+use crate::runtime::{Permit, run};
 use crate::snapshot::LoadReport;
 use crate::types::Outcome;
 
@@ -21,7 +21,6 @@ pin_project! {
         #[pin]
         inner: B,
         hold: Option<Box<Hold>>,
-        cap: Option<KeptCap>,
     }
 }
 
@@ -38,14 +37,11 @@ struct Hold {
 
 impl<B: Body> HeldBody<B> {
     pub(crate) fn new(inner: B) -> Self {
-        Self { inner, hold: None, cap: None }
+        Self { inner, hold: None }
     }
 
-    /// A body of known length is taken to be in memory already.
-    pub(crate) fn keep_cap(&mut self, permit: &Permit) {
-        if !self.inner.is_end_stream() && self.inner.size_hint().exact().is_none() {
-            self.cap = permit.keep_cap();
-        }
+    pub(crate) fn inner_mut(&mut self) -> &mut B {
+        &mut self.inner
     }
 
     pub(crate) fn hold(&mut self, mut permit: Permit, head: HeadVerdict, length: Option<u64>) {
@@ -96,9 +92,6 @@ impl<B: Body> Body for HeldBody<B> {
             Some(hold) => run(&mut hold.permit, || this.inner.as_mut().poll_frame(cx)),
             None => this.inner.as_mut().poll_frame(cx),
         });
-        if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
-            *this.cap = None;
-        }
         let Some(hold) = this.hold else { return Poll::Ready(frame) };
         if let Some(verdict) = hold.ends_with(&frame, this.inner.is_end_stream()) {
             if let Some(permit) = hold.permit.as_mut().filter(|_| !hold.is_settled) {

@@ -2,26 +2,30 @@
 
 use std::any::{Any, TypeId};
 
-use http::{Method, Request, Response, Version};
+use http::{Method, Request, Version};
 
 use super::discard::Discard;
 use super::upload::{Budget, Upload};
 use crate::protocol::headers::content_length;
 use crate::runtime::Permit;
 
-/// Evaluates `$then` with `$message` as a `$kind` of the known body type `$body`, if it is one.
+/// Evaluates `$then` with `$message` as a `$kind`, in which `$body` is a known body type, if it is one.
 macro_rules! if_known {
-    ($message:ident: $kind:ident, $body:ident => $then:expr) => {{
+    ($message:ident: $kind:ty, $body:ident => $then:expr) => {{
         let _any: &mut dyn Any = $message;
         #[cfg(feature = "axum-0_8")]
-        if let Some($message) = _any.downcast_mut::<$kind<axum::body::Body>>() {
+        {
             use axum::body::Body as $body;
-            return $then;
+            if let Some($message) = _any.downcast_mut::<$kind>() {
+                return $then;
+            }
         }
         #[cfg(feature = "tonic-0_14")]
-        if let Some($message) = _any.downcast_mut::<$kind<tonic::body::Body>>() {
+        {
             use tonic::body::Body as $body;
-            return $then;
+            if let Some($message) = _any.downcast_mut::<$kind>() {
+                return $then;
+            }
         }
         None
     }};
@@ -43,19 +47,18 @@ pub(crate) fn can_wait<B: 'static>(request: &Request<B>) -> bool {
 }
 
 pub(crate) fn buffer<B: 'static>(request: &mut Request<B>, _budget: &Budget) -> Option<Upload> {
-    if_known!(request: Request, Known => super::upload::buffer(request, Known::new, _budget))
+    if_known!(request: Request<Known>, Known => super::upload::buffer(request, Known::new, _budget))
 }
 
-pub(crate) fn keep_cap<B: 'static>(response: &mut Response<B>, _permit: &Permit) -> Option<()> {
-    if_known!(response: Response, Known => {
-        let body = response.body_mut();
+pub(crate) fn keep_cap<B: 'static>(body: &mut B, _permit: &Permit) -> Option<()> {
+    if_known!(body: Known, Known => {
         (!http_body::Body::is_end_stream(body))
             .then(|| *body = Known::new(super::capped::CappedBody::new(std::mem::take(body), _permit)))
     })
 }
 
 pub(crate) fn discard<B: 'static>(request: &mut Request<B>) -> Option<Discard> {
-    if_known!(request: Request, Known => {
+    if_known!(request: Request<Known>, Known => {
         let is_needed = Discard::is_needed(request.version(), request.headers());
         is_needed.then(|| Discard::of(Box::pin(std::mem::replace(request.body_mut(), Known::empty())))).flatten()
     })

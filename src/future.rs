@@ -138,30 +138,35 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
     let mut result = M::convert(result);
     M::vouch(&mut result, *exchange);
     let Some(permit) = holder else { return result };
-    let mut verdict = result.as_ref().map_or_else(M::judge_error, |response| M::judge(response, *exchange));
-    // An error that cannot be looked into, but comes as the call's time runs out, is a timeout.
-    if verdict.broken && exchange.has_timed_out(|| permit.age()) {
+    let mut verdict = match &result {
+        Ok(response) => M::judge(response, *exchange),
+        Err(error) => M::judge_error(error),
+    };
+    if let Some(outcome) = ruled {
+        verdict.outcome = outcome;
+        verdict.broken = false;
+    } else if verdict.broken && exchange.has_timed_out(|| permit.age()) {
+        // An error that cannot be looked into, but comes as the call's time runs out, is a timeout.
         verdict.outcome = Outcome::Overload;
     }
-    (verdict.outcome, verdict.broken) =
-        ruled.map_or((verdict.outcome, verdict.broken), |outcome| (outcome, false));
     let ending = verdict.ending(*exchange);
-    if let Some(response) = result.as_mut().ok().filter(|_| permit.has_entry_cap() && !exchange.head) {
+    if let Ok(response) = &mut result {
         // A slot that the body holds includes the cap.
-        if !(M::HOLDS_SLOT && exchange.holds_stream && ending.is_plain() && !permit.is_nested()) {
+        let is_held = M::HOLDS_SLOT && exchange.holds_stream && ending.is_plain() && !permit.is_nested();
+        if permit.has_entry_cap() && !exchange.head && !is_held {
             M::keep_cap(response, permit);
         }
-    }
-    if let Some(response) = result.as_mut().ok().filter(|_| !permit.is_nested()) {
-        let (load, wait) =
-            (exchange.load_report(permit.shared()), exchange.times_wait.then(|| permit.wait()));
-        let is_final = context.is_some_and(|context| context.has_given_up());
-        if load.is_some() || wait.is_some() || is_final {
-            M::add(response, &Additions { load, wait, is_final }, *exchange);
-        }
-        if let Some(permit) = holder.take_if(|_| M::HOLDS_SLOT) {
-            let is_settled = ruled.is_some() || ending.outcome != Outcome::Success;
-            M::hold(response, permit, HeadVerdict { ending, is_settled, exchange: *exchange });
+        if !permit.is_nested() {
+            let load = exchange.load_report(permit.shared());
+            let is_final = context.is_some_and(|context| context.has_given_up());
+            if load.is_some() || exchange.times_wait || is_final {
+                let wait = exchange.times_wait.then(|| permit.wait());
+                M::add(response, &Additions { load, wait, is_final }, *exchange);
+            }
+            if let Some(permit) = holder.take_if(|_| M::HOLDS_SLOT) {
+                let is_settled = ruled.is_some() || ending.outcome != Outcome::Success;
+                M::hold(response, permit, HeadVerdict { ending, is_settled, exchange: *exchange });
+            }
         }
     }
     if let Some(permit) = holder {

@@ -18,9 +18,9 @@ use crate::future::{Deferred, ResponseFuture, Stage};
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
-use crate::runtime::scope::HolderName;
+use crate::runtime::scope::{Holder, HolderName};
 use crate::runtime::{CallRequest, LocalArc, NoSlot, Permit, Shared, Step, ask, begin_unasked, thread};
-use crate::types::{CallContext, Entered};
+use crate::types::{CallContext, Entered, Nanos};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
 ///
@@ -110,12 +110,29 @@ impl<S, M, C, O> IssService<S, M, C, O> {
             *permit = begin_unasked(&self.shared, thread, now, &facts.call_request());
         }
         if permit.is_none() {
-            let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
-            let (is_retry, is_probe) = (M::is_retry(request), facts.is_probe());
-            let call_request = CallRequest { is_retry, is_probe, cannot_wait, ..facts.call_request() };
-            *permit = ask(&self.shared, thread, now, &call_request, parent)?;
+            *permit = self.ask(request, facts, now, parent)?;
         }
         Ok(())
+    }
+
+    /// Asks the engine about a call, after reading what only a decision needs.
+    #[inline(never)]
+    fn ask<Req>(
+        &self,
+        request: &Req,
+        facts: &Facts<'_>,
+        now: Nanos,
+        parent: Option<Holder>,
+    ) -> Result<Option<Permit>, NoSlot>
+    where
+        S: Service<Req>,
+        M: Protocol<Req, S::Response, S::Error>,
+        C: Classify<Req>,
+    {
+        let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
+        let (is_retry, is_probe) = (M::is_retry(request), facts.is_probe());
+        let call_request = CallRequest { is_retry, is_probe, cannot_wait, ..facts.call_request() };
+        ask(&self.shared, thread(), now, &call_request, parent)
     }
 
     #[inline(always)]
@@ -133,27 +150,44 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         C: Classify<Req>,
         O: Clone,
     {
-        let stage = match admission {
-            Ok(()) if permit.as_mut().is_some_and(Permit::plan_yield) => {
-                self.deferred(request, exchange).into()
-            }
-            Ok(()) => {
-                let _entered =
-                    context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
-                let mut step = permit.as_mut().map(Step::begin);
-                let stage = self.call_inner(request, exchange);
-                if let Some(step) = &mut step {
-                    step.done();
-                }
-                stage
-            }
+        if admission.is_err() || permit.as_mut().is_some_and(Permit::plan_yield) {
+            let stage = self.hold_back(request, admission, exchange);
+            return ResponseFuture::new(stage, permit, exchange, context, self.rule.clone());
+        }
+        let _entered = context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
+        let mut step = permit.as_mut().map(Step::begin);
+        let stage = match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
+            readiness => self.unready(request, readiness, exchange),
+        };
+        if let Some(step) = &mut step {
+            step.done();
+        }
+        drop(step);
+        ResponseFuture::new(stage, permit, exchange, context, self.rule.clone())
+    }
+
+    /// The stage of a call that waits, is refused, or must yield before it starts.
+    #[inline(never)]
+    fn hold_back<Req>(
+        &mut self,
+        mut request: Req,
+        admission: Result<(), NoSlot>,
+        exchange: Exchange,
+    ) -> Stage<S, Req>
+    where
+        S: Service<Req> + CloneService,
+        M: Protocol<Req, S::Response, S::Error>,
+        C: Classify<Req>,
+    {
+        match admission {
+            Ok(()) => self.deferred(request, exchange).into(),
             Err(NoSlot::Queued(waiter)) => self.deferred(request, exchange).behind(waiter).into(),
             Err(NoSlot::Refused(rejection)) => {
                 let unread = if exchange.outgoing { None } else { M::discard(&mut request) };
                 Stage::refused(rejection, &self.shared, self.options.clone(), exchange, 0, unread)
             }
-        };
-        ResponseFuture::new(stage, permit, exchange, context, self.rule.clone())
+        }
     }
 
     /// Tells a request that starts at once its context, and enters that if its handler is to have it.
@@ -180,27 +214,28 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         exchange.keeps_context.then(|| context.enter())
     }
 
-    #[inline(always)]
-    fn call_inner<Req>(&mut self, request: Req, exchange: Exchange) -> Stage<S, Req>
+    /// The stage of a call whose inner service is pending, or has failed.
+    #[cold]
+    fn unready<Req>(
+        &mut self,
+        request: Req,
+        readiness: Poll<Result<(), S::Error>>,
+        exchange: Exchange,
+    ) -> Stage<S, Req>
     where
         S: Service<Req> + CloneService,
         M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
     {
-        match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
-            Poll::Ready(Err(error)) => {
-                self.readiness.failure_flag().store(true, Relaxed);
-                Stage::Failed { error }
-            }
-            Poll::Pending => {
-                // The future asks again with a real waker. The instance that was polled may hold a place
-                // in line, so it is the one to go on with.
-                let mut call = self.deferred(request, exchange);
-                std::mem::swap(&mut call.service, &mut self.inner);
-                call.into()
-            }
+        if let Poll::Ready(Err(error)) = readiness {
+            self.readiness.failure_flag().store(true, Relaxed);
+            return Stage::Failed { error };
         }
+        // The future asks again with a real waker. The instance that was polled may hold a place
+        // in line, so it is the one to go on with.
+        let mut call = self.deferred(request, exchange);
+        std::mem::swap(&mut call.service, &mut self.inner);
+        call.into()
     }
 
     #[cold]

@@ -90,9 +90,13 @@ impl Facts<'_> {
         self.deadline = Some(self.deadline.map_or(deadline, |other| other.min(deadline)));
     }
 
+    /// Of several timeouts, the shortest holds.
     pub(crate) fn set_timeout(&mut self, timeout: Duration) {
-        self.exchange.timeout_ms = u32::try_from(timeout.as_millis()).ok().and_then(NonZeroU32::new);
-        self.set_deadline(Deadline::after(timeout));
+        let deadline = Deadline::after(timeout);
+        if self.deadline.is_none_or(|earlier| deadline < earlier) {
+            self.exchange.timeout_ms = u32::try_from(timeout.as_millis()).ok().and_then(NonZeroU32::new);
+            self.deadline = Some(deadline);
+        }
     }
 
     /// Does what the layer's options ask, and gives the call's context if any of them needs one.

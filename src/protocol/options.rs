@@ -47,6 +47,11 @@ impl Options {
         options.unwrap_or(&NONE)
     }
 
+    #[inline]
+    pub(crate) fn trusts_any_header(&self) -> bool {
+        self.trusts_callers || self.priority.is_some() || self.tenant.is_some() || self.deadline.is_some()
+    }
+
     /// Whether `authority` is one of the hosts, if any are named. A host with no port has any, and an
     /// authority its scheme's.
     pub(crate) fn names(&self, authority: &str, is_secure: bool) -> Option<bool> {

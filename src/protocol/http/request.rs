@@ -55,36 +55,44 @@ pub(crate) fn read_head<'a>(head: Head<'a>, options: &Options, facts: &mut Facts
     facts.target = Some((method, path));
     facts.exchange.head = method == Method::HEAD;
     facts.exchange.get = method == Method::GET;
-    if !fields.is_empty() {
-        read_fields(facts, &head, options);
+    // Hashing the name costs more than comparing it with a request's few others.
+    if fields.keys().any(|name| name == CONTENT_TYPE) {
+        read_content_type(facts, &head, options);
+    }
+    if options.trusts_any_header() {
+        read_trusted(facts, fields, options);
     }
 }
 
-#[inline]
-fn read_fields(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
-    let Head { method, path, fields, .. } = *head;
-    let named = |name: &Option<HeaderName>| fields.get(name.as_ref()?);
-    let (content_type, trusted) = (fields.get(CONTENT_TYPE), options.trusts_callers.then_some(fields));
-    let grpc = content_type.is_some_and(grpc::is_grpc);
+fn read_content_type(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
+    let Some(content_type) = head.fields.get(CONTENT_TYPE) else { return };
+    let grpc = grpc::is_grpc(content_type);
     facts.exchange.grpc = grpc;
-    facts.exchange.any_grpc = grpc || content_type.is_some_and(grpc::is_web);
-    if grpc && grpc::is_method(path) {
+    facts.exchange.any_grpc = grpc || grpc::is_web(content_type);
+    if grpc && grpc::is_method(head.path) {
         facts.address =
             Address { source: Source::Method, method: "", is_group: options.routes, ..facts.address };
-        facts.exempt = method == Method::POST && !options.limits_health_checks && grpc::is_health_check(path);
+        facts.exempt =
+            head.method == Method::POST && !options.limits_health_checks && grpc::is_health_check(head.path);
     }
+    if grpc && let Some(timeout) = head.fields.get(&grpc::TIMEOUT).and_then(grpc::timeout) {
+        facts.set_timeout(timeout);
+    }
+}
+
+/// Reads the headers that the layer has been told to trust.
+fn read_trusted(facts: &mut Facts<'_>, fields: &HeaderMap, options: &Options) {
+    let named = |name: &Option<HeaderName>| fields.get(name.as_ref()?);
+    let trusted = options.trusts_callers.then_some(fields);
     facts.priority =
         named(&options.priority).and_then(headers::priority).or_else(|| context::priority(trusted?));
     facts.tenant = named(&options.tenant)
         .and_then(headers::tenant)
         .or_else(|| context::tenant(trusted?))
         .map(Cow::Owned);
-    let timeouts = [
-        named(&options.deadline).and_then(headers::milliseconds),
-        trusted.and_then(context::timeout),
-        if grpc { fields.get(&grpc::TIMEOUT).and_then(grpc::timeout) } else { None },
-    ];
-    if let Some(timeout) = timeouts.into_iter().flatten().min() {
+    let timeouts =
+        [named(&options.deadline).and_then(headers::milliseconds), trusted.and_then(context::timeout)];
+    for timeout in timeouts.into_iter().flatten() {
         facts.set_timeout(timeout);
     }
 }
@@ -93,7 +101,9 @@ fn read_fields(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
 #[cfg_attr(not(feature = "axum-0_8"), allow(unused_variables))]
 fn read_extensions<'a>(facts: &mut Facts<'a>, extensions: &'a Extensions, options: &Options) {
     facts.extensions = Some(extensions);
-    facts.priority = extensions.get().copied().or(facts.priority);
+    if let Some(priority) = extensions.get() {
+        facts.priority = Some(*priority);
+    }
     if let Some(tenant) = extensions.get() {
         facts.tenant = Some(Cow::Borrowed(tenant));
     }

@@ -60,18 +60,30 @@ await updates(8);
 assert.ok((await page.locator("rect.during").count()) === 3 && (await page.getAttribute("path.refused", "d")).includes("L"));
 await inspect("flood");
 
-// Afterwards the incident is still the first thing under the headline.
+// Selected text stays, with its colour and a notice. A card keeps its folds and selection when its incident ends.
+await page.click("summary:text-is('State this in the settings')");
+await page.click("#now summary:has-text('Capacity')");
+await page.evaluate(() => getSelection().selectAllChildren(document.querySelector("#now .sentence")));
+const sentence = await page.evaluate(() => getSelection().toString());
+await page.waitForSelector("#paused:visible");
 await page.waitForSelector("h1:text-is('No overload is seen')");
+await page.waitForSelector("#earlier .incident");
+assert.equal(await page.evaluate(() => getSelection().toString()), sentence);
+assert.deepEqual(await page.locator("#earlier details").evaluateAll((all) => all.map(({ open }) => open)), [false, true]);
+await page.evaluate(() => getSelection().selectAllChildren(document.querySelector("h1")));
+await page.waitForSelector("#paused", { state: "hidden" });
+
+// Afterwards the incident is still the first thing under the headline.
 assert.match(await page.textContent("main .sentence"), /^From .* were refused\.$/);
 assert.deepEqual(await routes(), ["/", "/about"]);
-
-await page.click("summary:text-is('State this in the settings')");
-await updates(1);
 assert.match(await page.innerText(".advice pre"), /match = "GET \/"[^]*size = [45]\n/);
 
 // Failures and hangs need no overload to show.
 const leave = new AbortController();
 const failing = setInterval(() => fetch(`${server}/broken`), 100);
+await page.waitForSelector("#paused:visible");
+assert.deepEqual([await page.textContent("h1"), await page.getAttribute("#headline", "class")], ["No overload is seen", "good"]);
+await page.evaluate(() => getSelection().empty());
 await page.waitForSelector("h1:text-is('Calls are failing')");
 for (let call = 0; call < 50; call++) fetch(`${server}/hang`, { signal: leave.signal }).catch(() => {});
 await page.waitForSelector(".problem:has-text('/hang has had no success since')");
@@ -91,4 +103,12 @@ assert.equal((await routes()).length, 4);
 await inspect("stale");
 await page.unrouteAll();
 await page.waitForSelector("#stale", { state: "hidden" });
+
+// The reader can choose what the plots cover, and that stays as the page updates.
+await page.click("#spans a:text-is('5 min')");
+await page.waitForSelector("#plots h2:text-is('The last 5 min')");
+await page.click("#incident-1 a:text-is('Plot it')");
+await page.waitForResponse(`${server}/status?incident=1`);
+await page.waitForSelector("#plots h2:has-text('The incident of')");
+assert.ok(await page.locator("rect.during").evaluateAll((all) => all.some((band) => band.width.baseVal.value > 30)));
 await browser.close();

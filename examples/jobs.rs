@@ -38,8 +38,8 @@ async fn main() -> Result<(), BoxError> {
     println!("A request that finds the server idle gets its report directly. Send several to fill it again.");
     let shutdown = async move {
         drop(tokio::signal::ctrl_c().await);
-        println!("Finishing the accepted reports.");
-        drop(timeout(Duration::from_secs(30), handle.drain()).await);
+        println!("Finishing the accepted reports, and waiting a while for them to be fetched.");
+        drop(timeout(Duration::from_secs(60), handle.drain_after(Duration::from_secs(5))).await);
     };
     Ok(axum::serve(listener, app).with_graceful_shutdown(shutdown).await?)
 }

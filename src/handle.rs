@@ -8,6 +8,7 @@ pub(crate) mod ticket;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::listener::{Backup, Batches, Events, ListenerBuilder};
 pub use self::reader::TooManyListeners;
@@ -16,7 +17,7 @@ use crate::config::{ConfigError, IssConfig};
 use crate::jobs::JobOptions;
 use crate::runtime::{Drain, Shared};
 use crate::snapshot::Snapshot;
-use crate::types::{Priority, Rejection};
+use crate::types::{Priority, Rejection, nanos};
 
 /// Watches and controls an [`IssLayer`](crate::IssLayer). It is cheap to clone, and outlives the layer.
 ///
@@ -62,12 +63,12 @@ impl IssHandle {
         self.shared.reconfigure(config)
     }
 
-    /// The answer for a readiness probe: `false` once a drain has begun.
+    /// The answer for a readiness probe: `false` once a drain has been asked for.
     ///
     /// Overload and pressure leave it `true`. A replica that is taken out sends its load to the
     /// others, and gets no trial call to show that it has recovered.
     pub fn is_ready(&self) -> bool {
-        !self.shared.read(|engine| engine.is_draining())
+        self.shared.read(|engine| engine.is_ready())
     }
 
     /// Whether calls are being refused for load, or wait and may be. It stays `true` for a second
@@ -96,10 +97,22 @@ impl IssHandle {
     }
 
     /// Refuses new calls and jobs from now on. The future ends when the accepted ones have,
-    /// written-off calls too, so put a timeout around it. A call ends at its response's head, so give
-    /// this to the server's graceful shutdown, which then finishes the bodies.
+    /// written-off calls too, so put a timeout around it. It then waits up to 15 s for the results of
+    /// 202 answers to be fetched. A call ends at its response's head, so give this to the server's
+    /// graceful shutdown, which then finishes the bodies.
     pub fn drain(&self) -> Drain {
-        Drain::begin(self.shared.clone())
+        self.drain_after(Duration::ZERO)
+    }
+
+    /// Like [`drain`](Self::drain), but goes on serving for `notice`, while [`is_ready`](Self::is_ready) is
+    /// already `false`. Make that longer than your balancer takes to see it.
+    pub fn drain_after(&self, notice: Duration) -> Drain {
+        Drain::begin(self.shared.clone(), nanos(notice))
+    }
+
+    #[cfg(feature = "status-page")]
+    pub(crate) fn is_draining(&self) -> bool {
+        self.shared.read(|engine| engine.is_draining())
     }
 
     /// Queues a background job, which runs on the current tokio runtime when there is a slot for it.

@@ -261,11 +261,19 @@ impl<M, C, O> IssLayer<M, C, O> {
     }
 
     /// Like [`propagate`](Self::propagate), but a client writes the headers, the tenant's too, only for
-    /// these hosts. A host with no port matches any.
+    /// these hosts. A host with no port matches any. Give a reqwest client its `redirect_policy`.
     pub fn propagate_to(self, hosts: impl IntoIterator<Item: Into<String>>) -> Self {
         self.propagate().with_options(|options| {
             options.hosts.get_or_insert_default().extend(hosts.into_iter().map(Into::into))
         })
+    }
+
+    /// For the reqwest client that this layer wraps. reqwest follows redirects where no layer can take a
+    /// header off, so this returns a redirect from a host named in [`propagate_to`](Self::propagate_to) to any
+    /// other as the answer. It follows the rest as reqwest does.
+    #[cfg(feature = "reqwest-0_13")]
+    pub fn redirect_policy(&self) -> reqwest::redirect::Policy {
+        crate::protocol::hops::redirects::policy(Options::or_default(self.options.as_deref()).clone())
     }
 
     /// Reads each call's priority, tenant and deadline from the headers that

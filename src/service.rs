@@ -284,7 +284,8 @@ where
 }
 
 /// Running and waiting calls over the threshold of the fullest bottleneck, or of the whole layer if
-/// there is none. Pressure adds 1, and a server's pause 1,000. Infinite while draining.
+/// there is none. A failure counts as a call of about a second. Pressure adds 1, and a server's pause
+/// 1,000. Infinite once a shutdown has begun.
 impl<S, M, C, O> Load for IssService<S, M, C, O> {
     type Metric = f64;
 

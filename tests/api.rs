@@ -139,7 +139,7 @@ signatures! {
         Suspected, Queue, Unanswered, Refusals, Pause, Limit: Evidence;
         as_str: fn(Evidence) -> &'static str;
     }
-    StatusPage { new: fn(IssHandle) -> StatusPage; }
+    StatusPage { new: fn(IssHandle) -> StatusPage; show_tenant_names: fn(StatusPage) -> StatusPage; }
     RetryPolicy {
         attempts: fn(RetryPolicy, u32) -> RetryPolicy;
         budget: fn(RetryPolicy, std::sync::Arc<tower::retry::budget::TpsBudget>) -> RetryPolicy;
@@ -163,6 +163,7 @@ signatures! {
         is_ready: fn(&IssHandle) -> bool;
         report_load: fn(&IssHandle, &'static str, f64) -> Result<(), ConfigError>;
         drain: fn(&IssHandle) -> Drain;
+        drain_after: fn(&IssHandle, Duration) -> Drain;
         submit: fn(&IssHandle, Ready<u8>) -> Result<Ticket<u8>, Rejection>;
         submit_with_priority: fn(&IssHandle, Priority, Ready<u8>) -> Result<Ticket<u8>, Rejection>;
         events: fn(&IssHandle) -> Events;
@@ -190,6 +191,7 @@ signatures! {
         duration: fn(&Incident) -> Duration;
         is_over, is_shadow: fn(&Incident) -> bool;
         kind: fn(&Incident) -> IncidentKind;
+        advice: fn(&Incident) -> &str;
         evidence: fn(&Incident) -> Evidence;
         routes: fn(&Incident) -> &[IncidentRoute];
         answered, delayed, refused: fn(&Incident) -> u64;
@@ -217,10 +219,10 @@ signatures! {
         memory_limit: fn(Builder, u64) -> Builder;
         memory_limit_percent: fn(Builder, f64) -> Builder;
     }
-    IncidentKind { DemandRose, CapacityFell, StoppedAnswering: IncidentKind; }
+    IncidentKind { DemandRose, CapacityFell, StoppedAnswering, Failing, LimitFell, NearLimit, TenantCapped: IncidentKind; }
     IncidentRoute {
         name: fn(&IncidentRoute) -> &str;
-        answered, delayed, refused: fn(&IncidentRoute) -> u64;
+        answered, delayed, refused, failed, unanswered: fn(&IncidentRoute) -> u64;
         demand_before: fn(&IncidentRoute) -> Option<f64>;
         peak_demand: fn(&IncidentRoute) -> f64;
     }

@@ -20,6 +20,8 @@ use tower::{BoxError, ServiceExt};
 use tower_iss::{IssConfig, IssHandle, IssLayer, LATENCY_BUCKETS, StatusPage};
 
 const DEFAULT_SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/axum/iss.toml");
+/// Longer than a balancer takes to see that `/ready` fails.
+const NOTICE: Duration = Duration::from_secs(5);
 const DRAIN_TIME: Duration = Duration::from_secs(30);
 
 #[tokio::main]
@@ -70,8 +72,7 @@ async fn run() -> Result<(), BoxError> {
 
     tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     let shutdown = async {
-        // The server goes on answering meanwhile, so that probes and clients learn of the drain.
-        handle.drain().await;
+        handle.drain_after(NOTICE).await;
         (stop.send(()), server.await)
     };
     timeout(DRAIN_TIME, shutdown).await.map_err(|_| "some calls did not end in time")?.1??;

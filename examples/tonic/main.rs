@@ -16,8 +16,8 @@ use tonic_health::ServingStatus;
 use tower::{BoxError, ServiceBuilder};
 use tower_iss::{IssConfig, IssLayer};
 
-/// How long a server that drains goes on answering, so that health checks can learn of it.
-const NOTICE: Duration = Duration::from_secs(3);
+/// How long a server that shuts down goes on serving, so that health checks can learn of it.
+const NOTICE: Duration = Duration::from_secs(5);
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
@@ -31,8 +31,7 @@ async fn main() -> Result<(), BoxError> {
     let shutdown = async move {
         tokio::select! { _ = terminate.recv() => {}, _ = tokio::signal::ctrl_c() => {} }
         health.set_service_status("", ServingStatus::NotServing).await;
-        let drained = tokio::time::timeout(Duration::from_secs(30), handle.drain());
-        drop(tokio::join!(drained, tokio::time::sleep(NOTICE)));
+        drop(tokio::time::timeout(Duration::from_secs(30), handle.drain_after(NOTICE)).await);
     };
     let server = Server::builder()
         .layer(layer)

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::{IssConfig, MemoryLimit, Pattern, Policy, RouteEntry};
 
-const MOST_ENTRIES: usize = 1_024;
-const MOST_POOLS: usize = 256;
+pub(crate) const MOST_ENTRIES: usize = 1_024;
+pub(crate) const MOST_POOLS: usize = 256;
 const MOST_WEIGHTS: usize = 10_000;
 
 /// A setting that is wrong.

@@ -19,8 +19,9 @@ use crate::types::{DEFAULT_GRPC_CODE, DEFAULT_HTTP_STATUS};
 
 pub use builder::IssConfigBuilder;
 pub use check::ConfigError;
+pub(crate) use check::{MOST_ENTRIES, MOST_POOLS};
 pub use entry::RouteEntry;
-pub(crate) use pattern::Pattern;
+pub(crate) use pattern::{PROBES, Pattern};
 pub(crate) use rulebook::{Pool, Rule, Rulebook};
 
 pub(crate) const CLASSIC_CACHE_CAPACITY: usize = 16_384;

@@ -2,6 +2,8 @@
 
 use http::Method;
 
+/// An orchestrator restarts a process that fails these, and a refusal of them frees nothing.
+pub(crate) const PROBES: [&str; 6] = ["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"];
 const MOST_BYTES: usize = 256;
 const MOST_SEGMENTS: usize = 32;
 const METHODS: [Method; 9] = [
@@ -62,6 +64,17 @@ impl Pattern {
         other.method.as_ref().map_or(self.method.is_none(), |method| self.takes(method))
             && if self.has_rest { own <= others } else { own == others && !other.has_rest }
             && self.segments.iter().zip(&other.segments).all(|(own, other)| own.is_none() || own == other)
+    }
+
+    /// Whether some request matches both.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let takes = |own: &Self, other: &Self| other.method.as_ref().is_none_or(|method| own.takes(method));
+        let reaches = |own: &Self, other: &Self| own.has_rest || own.segments.len() >= other.segments.len();
+        let mut pairs = self.segments.iter().zip(&other.segments);
+        (takes(self, other) || takes(other, self))
+            && reaches(self, other)
+            && reaches(other, self)
+            && pairs.all(|(own, other)| own.is_none() || other.is_none() || own == other)
     }
 
     /// Whether a router would take this path for it: with the same slashes, and nothing decoded.

@@ -131,7 +131,7 @@ fn the_last_call_wakes_a_drain() {
     model(one_slot, |shared| {
         let running = permit(shared);
         let release = spawn(move || drop(running));
-        let mut drain = Drain::begin(shared.arc().clone());
+        let mut drain = Drain::begin(shared.arc().clone(), 0);
         block_on(|cx| Pin::new(&mut drain).poll(cx));
         assert_eq!(shared.snapshot().in_flight(), 0);
         release.join().unwrap();
@@ -208,7 +208,7 @@ fn a_call_that_races_a_drain_is_refused_or_waited_for() {
         succeed(unasked(shared));
         let other = shared.clone();
         let racer = spawn(move || arrive_on(1, &other));
-        let mut drain = Drain::begin(shared.arc().clone());
+        let mut drain = Drain::begin(shared.arc().clone(), 0);
         let is_drained = Pin::new(&mut drain).poll(&mut Context::from_waker(Waker::noop())).is_ready();
         match racer.join().unwrap() {
             Err(NoSlot::Refused(rejection)) => assert_eq!(rejection.reason(), Reason::Draining),

@@ -9,13 +9,10 @@ use http::{Extensions, Method};
 
 use super::exchange::Exchange;
 use super::options::Options;
-use crate::config::Rulebook;
+use crate::config::{PROBES, Rulebook};
 use crate::engine::{Address, Source, Terms};
 use crate::runtime::CallRequest;
 use crate::types::{CallContext, Class, Deadline, Priority, Tenant};
-
-/// An orchestrator restarts a process that fails these, and a refusal of them frees nothing.
-const PROBES: [&str; 6] = ["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"];
 
 /// What a request says about itself.
 #[derive(Debug, Default)]

@@ -42,7 +42,7 @@ pub(super) fn turn_down<B: Body + Send + 'static>(
     body: Pin<Box<B>>,
     reply: Reply,
 ) -> impl Future<Output = Reply> + use<B> {
-    let unread = Discard::is_needed(head.version, &head.headers).then(|| Discard::of(body)).flatten();
+    let unread = Discard::begin(head.version, &head.headers, body);
     async move {
         if let Some(unread) = unread {
             unread.await;

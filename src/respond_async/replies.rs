@@ -13,8 +13,8 @@ pub(super) type Id = u128;
 
 pub(super) type Reply = Response<Bytes>;
 
-/// Clients are asked to poll at least this often, since an estimate can be too long.
-const LONGEST_POLL_SECS: u64 = 30;
+/// Clients are asked to poll at least this often, since an estimate can be too long and a drain waits only a while.
+const LONGEST_POLL_SECS: u64 = 10;
 
 pub(super) fn accepted(id: Id, place: Option<(usize, Option<Duration>)>, limits: &Limits) -> Reply {
     let mut reply = progress(id, place, limits);

@@ -42,6 +42,9 @@ pub struct RespondAsyncService<S, C = Unset, O = Unset> {
 impl<S, C, O> RespondAsyncService<S, C, O> {
     fn serve_ticket(&self, method: &Method, id: &str, tenant: Option<&Tenant>) -> Reply {
         let id = Id::from_str_radix(id, 16).ok();
+        if let Some(id) = id.filter(|_| method == Method::GET) {
+            self.store.note_fetch(id, tenant);
+        }
         let reply = match *method {
             Method::GET | Method::HEAD => id.and_then(|id| self.store.look_up(id, tenant, &self.limits)),
             Method::DELETE => id.filter(|id| self.store.delete(*id, tenant)).map(|_| replies::deleted()),

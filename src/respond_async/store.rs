@@ -13,7 +13,7 @@ use tokio::task::AbortHandle;
 use super::limits::Limits;
 use super::replies::{self, Id, Reply};
 use crate::handle::Ticket;
-use crate::runtime::Shared;
+use crate::runtime::{Shared, Unfetched};
 use crate::types::Tenant;
 
 pub(super) struct Store {
@@ -39,6 +39,8 @@ struct StoredJob {
     waker: Option<Waker>,
     /// With the task that removes it at the end of its lifetime.
     result: Option<(Reply, Option<AbortHandle>)>,
+    /// It takes the layer's lock, which wakes tasks, so it is dropped only after unlocking the store.
+    unfetched: Option<Unfetched>,
 }
 
 /// A job's entry and its request's bytes. If it is dropped with no result, the result says so.
@@ -76,13 +78,14 @@ impl Store {
     pub(super) fn claim(self: &Arc<Self>, limits: &Arc<Limits>, tenant: Option<Tenant>) -> Option<Claim> {
         let mut id = [0; 16];
         getrandom::fill(&mut id).ok()?;
-        let (id, mut contents) = (Id::from_be_bytes(id), self.lock());
-        (contents.entries.len() < limits.tickets && contents.result_bytes < limits.stored_bytes).then(|| {
-            contents
-                .entries
-                .insert(id, StoredJob { tenant: tenant.clone(), ticket: None, waker: None, result: None });
-            Claim { id, limits: limits.clone(), tenant, accepted: false, store: self.clone(), bytes: 0 }
-        })
+        let (id, unfetched) = (Id::from_be_bytes(id), Some(Unfetched::new(self.shared.clone())));
+        let job = StoredJob { tenant: tenant.clone(), ticket: None, waker: None, result: None, unfetched };
+        let mut contents = self.lock();
+        if contents.entries.len() >= limits.tickets || contents.result_bytes >= limits.stored_bytes {
+            return None;
+        }
+        contents.entries.insert(id, job);
+        Some(Claim { id, limits: limits.clone(), tenant, accepted: false, store: self.clone(), bytes: 0 })
     }
 
     pub(super) fn issue(&self, id: Id, ticket: Ticket<()>) {
@@ -112,6 +115,15 @@ impl Store {
                 replies::progress(id, ticket.as_ref().and_then(Ticket::place), limits)
             }
         })
+    }
+
+    /// Notes that a client is being sent a job's result, if it has one, so that no drain waits for that.
+    pub(super) fn note_fetch(&self, id: Id, tenant: Option<&Tenant>) {
+        let mut contents = self.lock();
+        let has_result = contents.owned(id, tenant).is_some_and(|entry| entry.result.is_some());
+        let fetched = contents.entries.get_mut(&id).and_then(|entry| entry.unfetched.take_if(|_| has_result));
+        drop(contents);
+        drop(fetched);
     }
 
     /// Cancels a job or forgets its result, and tells whether there was one.

@@ -133,7 +133,10 @@ impl<T: Clone, Res> Retriable<Res, tonic::Status> for tonic::Request<T> {
     }
 
     fn advice(&self, result: &Result<Res, tonic::Status>) -> Option<Advice> {
-        grpc_advice(result.as_ref().err()?.metadata().as_ref())
+        let fields: &HeaderMap = result.as_ref().err()?.metadata().as_ref();
+        // A refusal is a response's head. Trailers have no content type, and follow a call that ran.
+        grpc_advice(fields)
+            .filter(|advice| matches!(advice, Advice::Never) || fields.contains_key(CONTENT_TYPE))
     }
 
     fn mark_retry(&mut self, later: Duration) {

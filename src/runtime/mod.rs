@@ -7,6 +7,7 @@ mod carry;
 mod clock;
 mod cpu;
 mod drain;
+mod drains;
 mod local;
 #[cfg(feature = "memory")]
 mod memory;
@@ -27,6 +28,8 @@ pub(crate) use arrival::{CallRequest, NoSlot, ask, begin_unasked};
 pub use carry::{Carried, carry};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;
+#[cfg(feature = "respond-async")]
+pub(crate) use drain::Unfetched;
 pub(crate) use local::{LocalArc, thread};
 pub(crate) use permit::{KeptCap, Permit, Step, run};
 pub(crate) use shared::Shared;

@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use slab::Slab;
-
 use super::calls::{Calls, RecordLabels};
+use super::drains::Drains;
 use super::local::THREADS;
 use super::scope::{Holder, HolderName};
 use super::stripe::{Fold, Stripes};
@@ -48,8 +47,7 @@ pub(super) struct State {
     pub(super) events: Hub,
     pub(super) calls: Calls,
     pub(super) timer: Timer,
-    /// The wakers of the tasks that wait for the end of a drain.
-    pub(super) drains: Slab<Option<Waker>>,
+    pub(super) drains: Drains,
     effects: VecDeque<Effect>,
     /// The engine's notices, while they are being read.
     notices: Vec<Notice>,
@@ -71,7 +69,7 @@ impl State {
             engine: Engine::new(config, epoch),
             calls: Calls::default(),
             timer: Timer::default(),
-            drains: Slab::new(),
+            drains: Drains::default(),
             effects: VecDeque::with_capacity(STEPS_PER_TURN),
             notices: Vec::new(),
             room_for_counted: 0,
@@ -95,12 +93,13 @@ impl State {
         Snapshot { levels: self.levels(), job_time: self.jobs.mean(), ..self.engine.snapshot() }
     }
 
+    /// Whether a drain has begun, and all accepted work has ended.
     pub(super) fn is_drained(&self) -> bool {
         self.engine.is_draining() && self.engine.is_idle() && self.jobs.waiting() == 0
     }
 
     pub(super) fn next_time(&self) -> Nanos {
-        self.engine.next_time().min(self.events.next_time())
+        self.engine.next_time().min(self.events.next_time()).min(self.drains.next_time(self.engine.now()))
     }
 
     pub(super) fn push_effect(&mut self, effect: Option<Effect>) {
@@ -251,9 +250,10 @@ impl State {
         let has_records = self.events.advance(now, is_drained);
         let readers = std::iter::from_fn(|| self.events.next_stirred()).take(STEPS_PER_TURN);
         let stirred = readers.map(|waker| self.effects.push_back(Effect::Wake(waker))).count();
-        if is_drained {
-            self.effects
-                .extend(self.drains.iter_mut().filter_map(|(_, waker)| waker.take().map(Effect::Wake)));
+        if self.drains.is_over(now, is_drained) {
+            self.effects.extend(
+                self.drains.wakers.iter_mut().filter_map(|(_, waker)| waker.take().map(Effect::Wake)),
+            );
         }
         is_busy || has_records || stirred == STEPS_PER_TURN || was_pressing != self.events.under_pressure()
     }

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use super::evidence::Evidence;
 
-/// A bottleneck, from when it was shown until it ended, with brief gaps joined. It displays as a
-/// sentence that says what happened.
+/// A time in which calls were held back, failed or went unanswered, with brief gaps joined. It displays
+/// as a sentence that says what happened.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Incident {
@@ -20,6 +20,7 @@ pub struct Incident {
     pub(crate) kind: IncidentKind,
     pub(crate) evidence: Evidence,
     pub(crate) sentence: Arc<str>,
+    pub(crate) advice: Arc<str>,
     pub(crate) settings: Arc<str>,
     pub(crate) pool: Option<Arc<str>>,
     #[cfg_attr(not(feature = "serde"), expect(dead_code))]
@@ -44,10 +45,18 @@ pub enum IncidentKind {
     CapacityFell,
     /// A route's calls were not answered at all.
     StoppedAnswering,
+    /// Most of a route's answers were errors.
+    Failing,
+    /// A limit in the settings was lowered, or set.
+    LimitFell,
+    /// Memory, or a signal of your own, was near its limit.
+    NearLimit,
+    /// A tenant sent more calls than its cap allows.
+    TenantCapped,
 }
 
 impl Incident {
-    /// When the bottleneck was shown.
+    /// When its bottleneck was shown, or its answers stopped.
     pub fn start(&self) -> SystemTime {
         self.start
     }
@@ -82,7 +91,13 @@ impl Incident {
         self.pool.as_deref()
     }
 
-    /// Lines for the settings file that state what it found. Empty if its routes have no paths.
+    /// A sentence on what to change in the settings. Empty unless it has shown that.
+    pub fn advice(&self) -> &str {
+        &self.advice
+    }
+
+    /// That advice as lines to append to the settings file. Empty unless they fit the settings in force,
+    /// and match no other route.
     pub fn settings(&self) -> &str {
         &self.settings
     }
@@ -137,6 +152,8 @@ pub struct IncidentRoute {
     pub(crate) answered: u64,
     pub(crate) delayed: u64,
     pub(crate) refused: u64,
+    pub(crate) failed: u64,
+    pub(crate) unanswered: u64,
     pub(crate) demand_before: Option<f64>,
     pub(crate) peak_demand: f64,
     pub(crate) capacity: f64,
@@ -163,6 +180,16 @@ impl IncidentRoute {
         self.refused
     }
 
+    /// How many of its answers were errors. A 4xx is none.
+    pub fn failed(&self) -> u64 {
+        self.failed
+    }
+
+    /// How many of its calls got neither an answer nor a refusal, or have had none so far.
+    pub fn unanswered(&self) -> u64 {
+        self.unanswered
+    }
+
     /// Its calls a second before the trouble. `None` if it had never been calm.
     pub fn demand_before(&self) -> Option<f64> {
         self.demand_before
@@ -179,6 +206,9 @@ impl IncidentRoute {
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct IncidentTenant {
     pub(crate) name: Arc<str>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    #[cfg_attr(not(feature = "status-page"), expect(dead_code))]
+    pub(crate) digest: u64,
     pub(crate) calls: u64,
 }
 

@@ -8,7 +8,7 @@ use crate::types::{Nanos, seconds};
 /// An ORCA load report. It displays in the text form that Envoy reads.
 ///
 /// A balancer weighs a replica by rate over utilization. Both count the same calls, by Little's law,
-/// so the weight is `slots` over the service time, whatever the traffic, until calls wait. Then it falls.
+/// so the weight is `slots` over the service time until calls wait or fail. Then it falls.
 #[derive(Debug)]
 pub(crate) struct LoadReport {
     /// Of the fullest bottleneck, or of the whole layer.

@@ -6,6 +6,8 @@ mod figures;
 mod incident;
 mod load_report;
 mod parts;
+#[cfg(feature = "status-page")]
+pub(crate) mod process;
 pub(crate) mod sentence;
 #[cfg(feature = "serde")]
 pub(crate) mod units;
@@ -17,4 +19,5 @@ pub(crate) use figures::{BottleneckFigures, Figures};
 pub use incident::{Incident, IncidentKind, IncidentRoute, IncidentTenant};
 pub(crate) use load_report::LoadReport;
 pub use parts::{BottleneckSnapshot, Decision, GroupSnapshot, RouteSnapshot};
+pub(crate) use sentence::Circumstances;
 pub use whole::Snapshot;

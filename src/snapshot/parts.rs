@@ -133,7 +133,7 @@ impl RouteSnapshot {
         self.present_latency.map(Duration::from_nanos)
     }
 
-    /// How many of its calls have been refused since it became known.
+    /// How many of its calls have been refused since it became known, or in shadow mode would have been.
     pub fn rejected(&self) -> u64 {
         self.rejected
     }
@@ -148,7 +148,7 @@ impl RouteSnapshot {
         self.failing_for.map(Duration::from_nanos)
     }
 
-    /// For how long it has had calls running and no success, if that is far longer than usual.
+    /// For how long its calls have had no success, while they run far longer than usual or their callers give up.
     pub fn stuck_for(&self) -> Option<Duration> {
         self.stuck_for.map(Duration::from_nanos)
     }

@@ -3,16 +3,25 @@
 use std::time::SystemTime;
 
 use super::evidence::Evidence;
-use super::incident::{Incident, IncidentKind};
+use super::incident::{Incident, IncidentKind, IncidentRoute};
+use crate::types::label;
+
+/// What a sentence says that an incident's figures do not.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Circumstances {
+    /// A stated limit before and after it was cut.
+    pub(crate) limit: Option<(Option<usize>, usize)>,
+    pub(crate) signal: Option<&'static str>,
+}
 
 impl Incident {
-    pub(crate) fn to_sentence(&self) -> String {
+    pub(crate) fn to_sentence(&self, circumstances: Circumstances) -> String {
         let when = if self.is_over { "From" } else { "Since" };
         let (start, length) = (time_of_day(self.start), span(self.seconds));
-        format!("{when} {start} UTC for {length}, {}. {}.", self.cause(), self.effect())
+        format!("{when} {start} UTC for {length}, {}. {}.", self.cause(circumstances), self.effect())
     }
 
-    fn cause(&self) -> String {
+    fn cause(&self, Circumstances { limit, signal }: Circumstances) -> String {
         let Some(first) = self.by_route.first() else { return String::new() };
         let all = match self.by_route.len() {
             1 => first.name.to_string(),
@@ -24,6 +33,21 @@ impl Incident {
             IncidentKind::StoppedAnswering => {
                 format!("{all} stopped answering, and got up to {demand} calls a second")
             }
+            IncidentKind::Failing => format!("the calls of {all} were failing"),
+            IncidentKind::NearLimit => match signal.filter(|_| self.evidence == Evidence::Signal) {
+                Some(signal) => {
+                    format!("the signal \"{}\" was near its limit, which held back {all}", label(signal))
+                }
+                None => format!("{} was near its limit, which held back {all}", self.evidence.as_str()),
+            },
+            IncidentKind::TenantCapped => format!("a tenant sent more calls to {all} than its cap allows"),
+            IncidentKind::LimitFell => {
+                let change = match limit {
+                    Some((Some(from), to)) => format!("fell from {from} to {to}"),
+                    other => format!("fell to {}", other.map_or(0, |(_, to)| to)),
+                };
+                format!("the limit on {all} {change}, and let {capacity} of {demand} calls a second through")
+            }
             _ if self.evidence == Evidence::Pause => format!("the server behind {all} asked for a pause"),
             IncidentKind::CapacityFell => {
                 let before = figure(self.by_route.iter().filter_map(|route| route.demand_before).sum());
@@ -32,7 +56,10 @@ impl Incident {
                 )
             }
             IncidentKind::DemandRose => {
-                let before = first.demand_before.map(|rate| format!(", up from {},", figure(rate)));
+                let before = first
+                    .demand_before
+                    .filter(|rate| *rate < first.peak_demand)
+                    .map(|rate| format!(", up from {},", figure(rate)));
                 let (demand, capacity) = (figure(first.peak_demand), figure(first.capacity));
                 format!(
                     "{} got {demand} calls a second{} and could answer {capacity}",
@@ -49,7 +76,12 @@ impl Incident {
             (false, 1) => "1 was".into(),
             (false, _) => format!("{} were", figure(count as f64)),
         };
+        let sum = |of: fn(&IncidentRoute) -> u64| figure(self.by_route.iter().map(of).sum::<u64>() as f64);
         match self.refused {
+            0 if self.kind == IncidentKind::Failing => format!("{} failed", sum(IncidentRoute::failed)),
+            0 if self.kind == IncidentKind::StoppedAnswering => {
+                format!("{} got no answer, and none was refused", sum(IncidentRoute::unanswered))
+            }
             0 => format!("{} delayed, and none refused", calls(self.delayed)),
             refused => format!("{} refused", calls(refused)),
         }

@@ -14,6 +14,8 @@ use crate::types::{Nanos, Outcome, Reason};
 pub struct Snapshot {
     #[cfg_attr(feature = "serde", serde(serialize_with = "super::units::date"))]
     pub(crate) time: SystemTime,
+    #[cfg_attr(feature = "serde", serde(serialize_with = "super::units::date"))]
+    pub(crate) started: SystemTime,
     #[cfg_attr(feature = "serde", serde(flatten))]
     pub(crate) levels: Levels,
     pub(crate) threshold_reason: &'static str,
@@ -47,6 +49,11 @@ impl Snapshot {
     /// When it was taken.
     pub fn time(&self) -> SystemTime {
         self.time
+    }
+
+    /// When the layer was made.
+    pub fn started(&self) -> SystemTime {
+        self.started
     }
 
     /// The incidents under way and the last 100 that have ended, the newest first.

@@ -8,5 +8,6 @@ mod samples;
 mod service;
 mod state;
 mod stated;
+mod window;
 
 pub use service::StatusPage;

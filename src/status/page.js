@@ -1,42 +1,61 @@
 // Fetches this page again each second, and changes only what differs, so that selection, focus and scroll stay.
 const main = document.querySelector("main");
 const stale = document.getElementById("stale");
+const paused = document.getElementById("paused");
 // These attributes are the reader's to set.
 const READERS = ["open", "hidden"];
 let updated = Date.now();
 let failure = "";
+let selected = new Set();
 
-function isSelected(node) {
-  const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(node, true);
+function textNodes() {
+  const [walker, nodes] = [document.createTreeWalker(main, NodeFilter.SHOW_TEXT), []];
+  while (walker.nextNode()) nodes.push(walker.currentNode);
+  return nodes;
 }
 
-function update(old, fresh) {
+// Returns false if selected text had to stay. The elements around that then keep their colours too.
+function update(old, fresh, byId) {
   if (old.nodeType === Node.TEXT_NODE) {
-    if (old.data !== fresh.data && !isSelected(old)) old.data = fresh.data;
-    return;
+    if (old.data !== fresh.data && !selected.has(old)) old.data = fresh.data;
+    return old.data === fresh.data;
   }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+  const spare = [...old.childNodes].filter((child) => !child.id);
+  let isCurrent = true;
+  const wanted = [...fresh.childNodes].map((child) => {
+    const place = child.id ? -1 : spare.findIndex((other) => other.nodeName === child.nodeName);
+    // An element with an id is kept wherever it was, so that a card keeps its folds when its incident ends.
+    const match = child.id ? byId.get(child.id) : spare.splice(place, place < 0 ? 0 : 1)[0];
+    const kept = match ?? child.cloneNode();
+    if (!update(kept, child, byId)) isCurrent = false;
+    return kept;
+  });
+  [...old.childNodes].filter((child) => !wanted.includes(child)).forEach((child) => child.remove());
+  wanted.forEach((child, place) => {
+    if (old.childNodes[place] !== child) old.insertBefore(child, old.childNodes[place] ?? null);
+  });
+  for (const name of isCurrent ? new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()]) : []) {
     const value = fresh.getAttribute(name);
     if (READERS.includes(name) || value === old.getAttribute(name)) continue;
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
-  const spare = new Map();
-  const key = (node) => node.id || node.nodeName;
-  for (const child of old.childNodes) spare.set(key(child), [...(spare.get(key(child)) ?? []), child]);
-  const wanted = [...fresh.childNodes].map((child) => {
-    const match = spare.get(key(child))?.shift();
-    if (match) update(match, child);
-    return match ?? child;
-  });
-  [...spare.values()].flat().forEach((child) => child.remove());
-  wanted.forEach((child, place) => {
-    // A node that is moved loses its selection and focus, so the others move around it.
-    const stays = () => child.parentNode === old && (isSelected(child) || child.contains(document.activeElement));
-    if (old.childNodes[place] === child) return;
-    if (stays()) while (old.childNodes[place] !== child) old.childNodes[place].remove();
-    else old.insertBefore(child, old.childNodes[place] ?? null);
-  });
+  return isCurrent;
+}
+
+// A node that is moved loses its selection and focus, so they are put back.
+function show(fresh) {
+  const selection = getSelection();
+  const ends = () => [selection.anchorNode, selection.anchorOffset, selection.focusNode, selection.focusOffset];
+  const [before, focused] = [ends(), document.activeElement];
+  selected = new Set(selection.isCollapsed ? [] : textNodes().filter((node) => selection.containsNode(node, true)));
+  const isCurrent = update(main, fresh, new Map([...main.querySelectorAll("[id]")].map((node) => [node.id, node])));
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  const hasMoved = ends().some((end, place) => end !== before[place]);
+  if (selected.size > 0 && hasMoved && before[0].isConnected && before[2].isConnected) {
+    const length = (node) => node.length ?? node.childNodes.length;
+    selection.setBaseAndExtent(before[0], Math.min(before[1], length(before[0])), before[2], Math.min(before[3], length(before[2])));
+  }
+  paused.hidden = isCurrent;
 }
 
 function filter() {
@@ -61,7 +80,7 @@ async function refresh() {
     const fresh = response.ok && page.getElementById(main.id);
     failure = fresh ? "" : `Another page came in their place, with status ${response.status}.`;
     if (fresh) {
-      update(main, fresh);
+      show(fresh);
       filter();
       [document.title, updated] = [page.title, Date.now()];
     }

@@ -2,9 +2,10 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::incidents::{ago, card};
+use super::incidents::{ago, card, date};
 use super::plot::{Chart, Series};
 use super::state::{State, Status};
+use super::window::{Choice, Window};
 use super::{routes, stated};
 use crate::snapshot::sentence::{figure, time_of_day};
 use crate::snapshot::{Incident, RouteSnapshot};
@@ -22,11 +23,12 @@ const LATENCY: [Series; 1] = [("mean", |sample| sample.latency_ms)];
 const INSIDE: [Series; 2] =
     [("running", |sample| Some(sample.in_flight as f64)), ("waiting", |sample| Some(sample.waiting as f64))];
 
-pub(super) fn render(status: &Status) -> Markup {
+pub(super) fn render(status: &Status, choice: Choice) -> Markup {
     let Status { name, state, snapshot, samples, .. } = status;
     let (earlier, under_way): (Vec<_>, Vec<_>) =
         snapshot.incidents().iter().partition(|incident| incident.is_over());
-    let chart = Chart::new(samples, snapshot);
+    let window = Window::new(choice, samples, snapshot);
+    let chart = Chart::new(&window, samples, snapshot);
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -39,6 +41,7 @@ pub(super) fn render(status: &Status) -> Markup {
             }
             body {
                 p #stale role="alert" hidden {}
+                p #paused role="status" hidden { "Updates are paused for the text that you have selected, and it is out of date. Click elsewhere to resume." }
                 main #iss-status {
                     (header(status, earlier.first().copied().filter(|_| under_way.is_empty())))
                     section #now {
@@ -47,8 +50,9 @@ pub(super) fn render(status: &Status) -> Markup {
                     }
                     section #earlier { (history(&earlier, status)) }
                     section #plots {
-                        h2 { "The last " (chart.minutes()) " min" }
-                        p.note { "Times are UTC. A shaded band is an incident. A bar on top is a stall: calls ran, and none was answered." }
+                        h2 { (window.title) }
+                        (choice.links())
+                        p.note { "Times are UTC. A shaded band is an incident. A grey bar below a plot is a stall: calls ran, and none was answered." @if chart.is_empty() { " There are no figures for this time. They are kept for half an hour." } }
                         div.plots {
                             (chart.plot("Calls a second", &CALLS))
                             (chart.plot("Latency of successes with their wait, in ms", &LATENCY))
@@ -65,14 +69,21 @@ pub(super) fn render(status: &Status) -> Markup {
     }
 }
 
-fn header(Status { name, state, settings, snapshot, .. }: &Status, last: Option<&Incident>) -> Markup {
+fn header(
+    Status { name, process, state, settings, snapshot, samples }: &Status,
+    last: Option<&Incident>,
+) -> Markup {
     let count = |calls: usize| figure(calls as f64);
+    // The routes leave out paths that have only had answers such as 404.
+    let latest =
+        samples.last_chunk::<3>().map(|latest| latest.iter().map(|sample| sample.demand).sum::<f64>() / 3.0);
+    let rate = latest.unwrap_or_else(|| snapshot.routes().iter().map(RouteSnapshot::rate).sum());
     html! {
         header #headline class=(state.tone()) {
             h1 { (state.headline()) }
             p {
                 b { bdi { (name) } } " at " (time_of_day(snapshot.time())) " UTC: "
-                (figure(snapshot.routes().iter().map(RouteSnapshot::rate).sum())) " calls a second, "
+                (figure(rate)) " calls a second, "
                 (count(snapshot.totals.running)) " running and " (count(snapshot.waiting())) " waiting. "
                 @if settings.shadow {
                     (figure(snapshot.shadow_rejected() as f64)) " would have been refused since the start."
@@ -80,8 +91,9 @@ fn header(Status { name, state, settings, snapshot, .. }: &Status, last: Option<
                     (figure(snapshot.rejected_total() as f64)) " refused since the start."
                 }
             }
+            p #process .note { "Process " (process.pid) " on " bdi { (process.host) } ", started " (date(snapshot.started())) " at " (time_of_day(snapshot.started())) " UTC." }
             @if let Some(last) = last { p { "The last incident ended " (ago(last, snapshot.time())) " ago." } }
-            @if *state == State::Well { p.note { "The layer sees only the calls that pass through it, up to their answers' heads." } }
+            @if *state == State::Well { p.note { "The layer sees only the calls that pass through it, and each only until its response begins." } }
         }
     }
 }

@@ -2,16 +2,15 @@
 
 use std::fmt::Write;
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use maud::{Markup, html};
 
 use super::samples::Sample;
+use super::window::Window;
 use crate::snapshot::Snapshot;
 use crate::snapshot::sentence::{figure, time_of_day};
 
-/// A young page covers few minutes, and later more.
-const MINUTES: [u64; 5] = [1, 2, 5, 15, 30];
 /// Samples are averaged into at most this many points.
 const POINTS: u64 = 300;
 
@@ -20,28 +19,23 @@ pub(super) type Series = (&'static str, fn(&Sample) -> Option<f64>);
 
 /// What all plots share. Both axes run from 0 to 100.
 pub(super) struct Chart<'a> {
-    minutes: u64,
-    end: SystemTime,
+    window: &'a Window,
     points: Vec<&'a [Sample]>,
     incidents: Vec<Range<f64>>,
     stalls: Vec<Range<f64>>,
 }
 
 impl<'a> Chart<'a> {
-    pub(super) fn new(samples: &'a [Sample], snapshot: &Snapshot) -> Self {
-        let end = snapshot.time();
-        let age = |sample: &Sample| end.duration_since(sample.time).unwrap_or_default().as_secs();
-        let minutes = MINUTES
-            .into_iter()
-            .find(|minutes| samples.first().is_none_or(|first| age(first) <= 60 * minutes));
-        let minutes = minutes.unwrap_or(MINUTES[MINUTES.len() - 1]);
+    pub(super) fn new(window: &'a Window, samples: &'a [Sample], snapshot: &Snapshot) -> Self {
+        let until = |time| samples.partition_point(|sample| sample.time <= time);
+        let samples = samples.get(until(window.start())..until(window.end)).unwrap_or_default();
         // By the clock, so that each point keeps its samples as the picture moves.
         let point = |sample: &Sample| {
             sample.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
-                / (60 * minutes).div_ceil(POINTS)
+                / window.length.as_secs().div_ceil(POINTS).max(1)
         };
         let points = samples.chunk_by(|a, b| point(a) == point(b)).collect();
-        let chart = Self { minutes, end, points, incidents: Vec::new(), stalls: Vec::new() };
+        let chart = Self { window, points, incidents: Vec::new(), stalls: Vec::new() };
         let incidents = snapshot
             .incidents()
             .iter()
@@ -53,14 +47,14 @@ impl<'a> Chart<'a> {
             .filter(|(first, _)| first.is_stalled)
             .map(|(first, last)| chart.x(first.began())..chart.x(last.time));
         Self {
-            incidents: incidents.filter(|band| band.end > 0.0).collect(),
+            incidents: incidents.filter(|band| band.end > 0.0 && band.start < 100.0).collect(),
             stalls: stalls.collect(),
             ..chart
         }
     }
 
-    pub(super) fn minutes(&self) -> u64 {
-        self.minutes
+    pub(super) fn is_empty(&self) -> bool {
+        self.points.is_empty()
     }
 
     pub(super) fn plot(&self, title: &str, all: &[Series]) -> Markup {
@@ -70,24 +64,24 @@ impl<'a> Chart<'a> {
                 .filter_map(|(_, mean)| mean)
                 .fold(0.0, f64::max),
         );
-        let band = |class, x: &Range<f64>, height| {
+        let band = |class, x: &Range<f64>, y, height| {
             html! {
-                rect class=(class) x=(format!("{:.2}", x.start)) width=(format!("{:.2}", (x.end - x.start).max(0.4))) height=(height) {}
+                rect class=(class) x=(format!("{:.2}", x.start)) width=(format!("{:.2}", (x.end - x.start).max(0.4))) y=(y) height=(height) {}
             }
         };
         html! {
             figure {
-                figcaption { b { (title) } @for (name, _) in all { span.key.(name) { (name) } } }
+                figcaption { b { (title) } @for (name, _) in all { span.key.(name) { (name) } } @if !self.stalls.is_empty() { span.key.stalled { "stall" } } }
                 div.y { @for share in [1.0, 0.5, 0.0] { span { (figure(share * top)) } } }
                 svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(title) {
-                    g { @for x in &self.incidents { (band("during", x, 100)) } }
-                    g { @for x in &self.stalls { (band("stall", x, 5)) } }
+                    g { @for x in &self.incidents { (band("during", x, 0, 100)) } }
+                    g { @for x in &self.stalls { (band("stall", x, 102, 4)) } }
                     path.grid d="M0 0H100M0 50H100M0 100H100M50 0V100" {}
                     @for (name, value) in all { path class=(name) d=(self.line(*value, top)) {} }
                 }
                 div.x {
-                    @for halves in [2, 1, 0] {
-                        span { (time_of_day(self.end.checked_sub(Duration::from_secs(30 * self.minutes * halves)).unwrap_or(self.end))) }
+                    @for halves in [0, 1, 2] {
+                        span { (time_of_day(self.window.start() + self.window.length * halves / 2)) }
                     }
                 }
             }
@@ -95,8 +89,8 @@ impl<'a> Chart<'a> {
     }
 
     fn x(&self, time: SystemTime) -> f64 {
-        let age = self.end.duration_since(time).unwrap_or_default().as_secs_f64();
-        (100.0 - 100.0 * age / (60 * self.minutes) as f64).max(0.0)
+        let since = time.duration_since(self.window.start()).unwrap_or_default();
+        (100.0 * since.div_duration_f64(self.window.length)).min(100.0)
     }
 
     fn means(&self, value: fn(&Sample) -> Option<f64>) -> impl Iterator<Item = (f64, Option<f64>)> {

@@ -68,7 +68,12 @@ pub(super) fn table(snapshot: &Snapshot) -> Markup {
             (heading(&COLUMNS))
             tbody { @for route in routes { (row(route, earlier.contains(&route.name))) } }
         }
-        @if snapshot.routes().is_empty() { p { "No call has come yet." } }
+        @if snapshot.routes().is_empty() {
+            @match snapshot.tally.ended.iter().sum::<u64>() {
+                0 => p { "No call has come yet." },
+                calls => p { "None of the " (figure(calls as f64)) " calls so far has shown a route. Paths that only get answers such as 404 are not listed." },
+            }
+        }
     }
 }
 

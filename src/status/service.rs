@@ -1,5 +1,6 @@
 //! The service that users mount.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::sync::Arc;
@@ -15,8 +16,12 @@ use tower_service::Service;
 use super::page::render;
 use super::samples::Samples;
 use super::state::{State, Status};
+use super::window::Choice;
+use crate::config::IssConfig;
 use crate::handle::IssHandle;
-use crate::types::label;
+use crate::snapshot::Snapshot;
+use crate::snapshot::process::Process;
+use crate::types::{Tenant, label};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
 
@@ -37,6 +42,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 pub struct StatusPage {
     handle: IssHandle,
     samples: Arc<Samples>,
+    shows_tenant_names: bool,
 }
 
 impl StatusPage {
@@ -44,15 +50,26 @@ impl StatusPage {
     pub fn new(handle: IssHandle) -> Self {
         let samples = Arc::<Samples>::default();
         samples.keep_taking(&handle);
-        Self { handle, samples }
+        Self { handle, samples, shows_tenant_names: false }
+    }
+
+    /// Shows every tenant by its name. Otherwise those that the settings do not name appear as a short
+    /// hash, since a name may be a secret such as an API key.
+    #[must_use]
+    pub fn show_tenant_names(self) -> Self {
+        Self { shows_tenant_names: true, ..self }
     }
 
     fn status(&self) -> Status {
         self.samples.keep_taking(&self.handle);
-        let (snapshot, config) = (self.handle.snapshot(), self.handle.config());
-        let state = State::of_layer(&snapshot, !self.handle.is_ready(), config.shadow);
+        let (mut snapshot, config) = (self.handle.snapshot(), self.handle.config());
+        if !self.shows_tenant_names {
+            hide_tenant_names(&mut snapshot, &config);
+        }
+        let state = State::of_layer(&snapshot, &self.handle, config.shadow);
         Status {
             name: label(config.name()).into(),
+            process: Process::this(),
             state,
             settings: config,
             snapshot,
@@ -78,7 +95,8 @@ impl<B> Service<Request<B>> for StatusPage {
                 serde_json::to_string(&self.status()).unwrap_or_default(),
             ),
             Method::GET | Method::HEAD => {
-                (StatusCode::OK, "text/html; charset=utf-8", render(&self.status()).into())
+                let choice = Choice::of(request.uri().query().unwrap_or_default());
+                (StatusCode::OK, "text/html; charset=utf-8", render(&self.status(), choice).into())
             }
             _ => (StatusCode::METHOD_NOT_ALLOWED, "text/plain", "this page is read-only\n".into()),
         };
@@ -96,6 +114,15 @@ impl<B> Service<Request<B>> for StatusPage {
         response.headers_mut().extend(fields.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response.headers_mut().insert(CONTENT_LENGTH, length.into());
         ready(Ok(response))
+    }
+}
+
+fn hide_tenant_names(snapshot: &mut Snapshot, config: &IssConfig) {
+    let stated = BTreeSet::from_iter(config.tenant_weights.keys().map(|name| Tenant::new(name).digest()));
+    for tenant in snapshot.incidents.iter_mut().flat_map(|incident| Arc::make_mut(&mut incident.tenants)) {
+        if !stated.contains(&tenant.digest) {
+            tenant.name = format!("#{:08x}", (tenant.digest ^ tenant.digest >> 32) as u32).into();
+        }
     }
 }
 

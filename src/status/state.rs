@@ -2,6 +2,8 @@
 
 use super::samples::Sample;
 use crate::config::IssConfig;
+use crate::handle::IssHandle;
+use crate::snapshot::process::Process;
 use crate::snapshot::{RouteSnapshot, Snapshot};
 
 /// A route with this many calls written off is stuck in part, though its other calls are answered.
@@ -11,6 +13,7 @@ const MANY_OVERDUE: usize = 100;
 #[derive(serde::Serialize)]
 pub(super) struct Status {
     pub(super) name: String,
+    pub(super) process: Process,
     pub(super) state: State,
     pub(super) settings: IssConfig,
     pub(super) snapshot: Snapshot,
@@ -22,7 +25,9 @@ pub(super) struct Status {
 #[serde(rename_all = "snake_case")]
 pub(super) enum State {
     Draining,
+    Leaving,
     Overloaded,
+    WouldRefuse,
     Stuck,
     Failing,
     Holding,
@@ -43,12 +48,17 @@ impl State {
         states.into_iter().filter_map(|(state, applies)| applies.then_some(state))
     }
 
-    pub(super) fn of_layer(snapshot: &Snapshot, is_draining: bool, is_shadow: bool) -> Self {
-        let is_under_way = snapshot.incidents.iter().any(|incident| !incident.is_over);
+    pub(super) fn of_layer(snapshot: &Snapshot, handle: &IssHandle, is_shadow: bool) -> Self {
+        let under_way = || snapshot.incidents.iter().filter(|incident| !incident.is_over);
         let own = [
-            (Self::Draining, is_draining),
+            (Self::Draining, handle.is_draining()),
+            (Self::Leaving, !handle.is_ready()),
+            (Self::WouldRefuse, under_way().any(|incident| incident.is_shadow && incident.refused > 0)),
             (Self::Shadow, is_shadow),
-            (Self::Holding, is_under_way && !is_shadow),
+            (
+                Self::Holding,
+                !is_shadow && under_way().any(|incident| incident.delayed + incident.refused > 0),
+            ),
         ];
         let own = own.into_iter().filter_map(|(state, applies)| applies.then_some(state));
         snapshot.routes.iter().flat_map(Self::of).chain(own).min().unwrap_or(Self::Well)
@@ -66,7 +76,9 @@ impl State {
     pub(super) fn headline(self) -> &'static str {
         match self {
             Self::Draining => "Shutting down: new calls are refused",
+            Self::Leaving => "Shutting down: not ready, and still serving",
             Self::Overloaded => "Calls are being refused",
+            Self::WouldRefuse => "Overload in shadow mode: calls would be refused",
             Self::Stuck => "Calls are stuck",
             Self::Failing => "Calls are failing",
             Self::Holding => "Calls are being delayed",
@@ -82,7 +94,7 @@ impl State {
             Self::Stuck => "stuck",
             Self::Failing => "failing",
             Self::Holding => "delayed",
-            Self::Shadow | Self::Well => "",
+            Self::Leaving | Self::WouldRefuse | Self::Shadow | Self::Well => "",
         }
     }
 }

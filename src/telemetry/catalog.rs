@@ -28,7 +28,7 @@ pub(super) struct Metrics {
     pub(super) rejected: [Counter; Reason::ALL.len()],
     pub(super) shadow_rejected: [Counter; Reason::ALL.len()],
     pub(super) decisions: [Counter; Cause::LABELS.len()],
-    pub(super) bottlenecks: [Counter; Evidence::ALL.len()],
+    pub(super) bottlenecks: [Counter; Evidence::OF_BOTTLENECKS.len()],
     pub(super) jobs: [Counter; Outcome::ALL.len()],
     pub(super) jobs_rejected: [Counter; Reason::ALL.len()],
 }
@@ -53,7 +53,7 @@ impl Metrics {
             decisions: std::array::from_fn(|cause| {
                 Counter::live(DECISIONS, &[name, ("reason", Cause::LABELS[cause])])
             }),
-            bottlenecks: Evidence::ALL
+            bottlenecks: Evidence::OF_BOTTLENECKS
                 .map(|evidence| Counter::live(BOTTLENECKS, &[name, ("evidence", evidence.as_str())])),
             jobs: by_outcome(JOBS),
             jobs_rejected: by_reason(JOBS_REJECTED),

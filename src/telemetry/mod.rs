@@ -142,7 +142,11 @@ impl Telemetry {
             }
             Observation::Report(report) => log::report(self.name(), &report),
             Observation::Began { bottleneck, is_shadow } => {
-                self.record(|metrics| metrics.bottlenecks[bottleneck.evidence as usize].increment(1));
+                self.record(|metrics| {
+                    if let Some(found) = metrics.bottlenecks.get(bottleneck.evidence as usize) {
+                        found.increment(1);
+                    }
+                });
                 log::began(self.name(), &bottleneck, is_shadow);
             }
             Observation::Ended(incident) => log::ended(self.name(), &incident),

@@ -70,6 +70,13 @@ pub struct Tenant(Arc<str>);
 impl Tenant {
     const MAX_BYTES: usize = 256;
 
+    /// A hash of its name (FNV-1a) that is the same in every process, to stand for a name that may be a secret.
+    pub(crate) fn digest(&self) -> u64 {
+        self.0
+            .bytes()
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    }
+
     /// A tenant by name. A name above 256 bytes is cut, and ends in a hash that keeps it distinct.
     pub fn new(name: impl AsRef<str>) -> Self {
         // Keyed, so that nobody can craft a long name that collides with another's.

@@ -137,3 +137,29 @@ async fn reqwest_reads_statuses_hints_timeouts_and_resets_and_keeps_hosts_apart(
     let now = layer.handle().snapshot();
     assert_eq!([Outcome::Success, Outcome::Overload].map(|outcome| now.calls(outcome)), [1, 3]);
 }
+
+#[tokio::test]
+async fn a_redirect_takes_no_tenant_to_a_host_that_was_not_named() {
+    use axum::response::Redirect;
+
+    let tell = async |fields: http::HeaderMap| format!("{:?}", fields.get("iss-tenant"));
+    let third_party = crate::sockets::serve(axum::Router::new().fallback(tell)).await;
+    let app = axum::Router::new()
+        .route("/here", axum::routing::get(async || Redirect::to("/tell")))
+        .route("/away", axum::routing::get(async move || Redirect::to(&format!("http://{third_party}/"))))
+        .fallback(tell);
+    let (named, unnamed) = (crate::sockets::serve(app.clone()).await, crate::sockets::serve(app).await);
+    let layer = IssLayer::default()
+        .classify(|_: &reqwest::Request| tower_iss::Class::new().tenant(Tenant::new("acme")))
+        .propagate_to([named.to_string()]);
+    let http = reqwest::Client::builder().no_proxy().redirect(layer.redirect_policy()).build().unwrap();
+    for (host, path, expected) in [
+        (named, "here", (200, "Some(\"acme\")")),
+        (named, "away", (303, "")),
+        (unnamed, "away", (200, "None")),
+    ] {
+        let request = http.get(format!("http://{host}/{path}")).build().unwrap();
+        let response = layer.layer(http.clone()).oneshot(request).await.unwrap();
+        assert_eq!((response.status().as_u16(), &*response.text().await.unwrap()), expected);
+    }
+}

@@ -16,12 +16,12 @@ use crate::rig::{Logs, Rig, fixed, ms, shedding};
 use crate::traffic::{Site, Stream, answer, closed_loop, handler, pool, stream, taking, using};
 
 #[track_caller]
-fn assert_near(value: f64, expected: f64) {
+pub(crate) fn assert_near(value: f64, expected: f64) {
     assert!((value / expected - 1.0).abs() < 0.15, "{value} is not near {expected}");
 }
 
 #[track_caller]
-fn only(now: &Snapshot) -> &Incident {
+pub(crate) fn only(now: &Snapshot) -> &Incident {
     let [incident] = now.incidents() else { panic!("{:#?}", now.incidents()) };
     incident
 }

@@ -164,3 +164,29 @@ async fn a_paused_endpoint_has_a_higher_load_than_a_busy_one_and_a_new_one_no_lo
     sleep(ms(5_001)).await;
     assert!(paused.load() < old.load());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_fails_at_once_draws_few_calls_and_is_tried_again() {
+    let (failed, is_mended) = (Arc::<AtomicUsize>::default(), Arc::<AtomicUsize>::default());
+    let endpoints = [true, false, false, false].map(|is_broken| {
+        let (calls, is_mended) = (failed.clone(), is_mended.clone());
+        IssLayer::default().layer(service_fn(move |(): ()| {
+            calls.fetch_add(is_broken.into(), SeqCst);
+            let fails = is_broken && is_mended.load(SeqCst) == 0;
+            async move {
+                sleep(ms(if fails { 1 } else { 20 })).await;
+                if fails { Err(BoxError::from("broken")) } else { Ok(()) }
+            }
+        }))
+    });
+    let mut balance = Balance::new(ServiceList::new::<()>(endpoints));
+    for expected in [1..200, 1_500..3_500] {
+        for _ in 0..10_000 {
+            tokio::spawn(balance.ready().await.unwrap().call(()));
+            sleep(ms(2)).await;
+        }
+        let drawn = failed.swap(0, SeqCst);
+        assert!(expected.contains(&drawn), "{drawn} of 10,000");
+        is_mended.store(1, SeqCst);
+    }
+}

@@ -1,9 +1,11 @@
 //! The layer as its users see it: logic with mocks and a paused clock, and the wire on loopback.
 
+mod advice;
 mod axum_server;
 mod backpressure;
 mod beside_bare;
 mod blind_spots;
+mod causes;
 mod cells;
 mod classes;
 mod classic;

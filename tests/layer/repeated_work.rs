@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::response::Redirect;
 use axum::routing::{any, get};
 use http::Request;
+use tonic_prost::ProstCodec;
 use tower::retry::Retry;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_iss::{IssLayer, RetryPolicy};
@@ -94,4 +95,40 @@ async fn a_refusal_after_a_redirect_is_not_the_requests_own() {
         assert_eq!(post(format!("http://{server}/orders")).await.status(), 503);
         assert_eq!(runs.load(SeqCst), 1);
     }
+}
+
+#[tokio::test]
+async fn nor_is_a_streaming_method_that_relays_a_refusal_in_its_trailers() {
+    let backend = serve_grpc(refusing(), EchoServer(async |text| Ok(text)));
+    let (runs, run) = counter();
+    let relay = async move |request: Request<Body>| {
+        let rows = service_fn(|_: tonic::Request<String>| {
+            run();
+            let rows = futures::stream::once(say(backend.clone(), tonic::Request::new("row".to_owned())));
+            std::future::ready(Ok(tonic::Response::new(rows)))
+        });
+        tonic::server::Grpc::new(ProstCodec::<String, String>::default())
+            .server_streaming(rows, request)
+            .await
+    };
+    let front = serve(Router::new().fallback(relay).layer(IssLayer::default())).await;
+    let channel = tonic::transport::Channel::from_shared(format!("http://{front}")).unwrap().connect_lazy();
+    let read_stream = async |request| {
+        let mut client = tonic::client::Grpc::new(channel.clone());
+        client.ready().await.unwrap();
+        let (path, codec) = ("/demo.Echo/Rows".parse().unwrap(), ProstCodec::<String, String>::default());
+        client.server_streaming(request, path, codec).await?.into_inner().message().await
+    };
+    let order = || tonic::Request::new("order".to_owned());
+    let status =
+        Retry::new(RetryPolicy::default(), service_fn(read_stream)).oneshot(order()).await.unwrap_err();
+    assert_eq!((status.code(), runs.load(SeqCst)), (tonic::Code::Unavailable, 1));
+
+    // A unary call's status has the headers merged into its trailers.
+    let guarded = IssLayer::default().layer(channel.clone());
+    let unary = Retry::new(RetryPolicy::default(), service_fn(|request| say(guarded.clone(), request)));
+    assert_eq!(
+        (unary.oneshot(order()).await.unwrap_err().code(), runs.load(SeqCst)),
+        (tonic::Code::Unavailable, 2)
+    );
 }

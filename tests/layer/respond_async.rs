@@ -175,7 +175,7 @@ async fn a_job_that_ends_within_the_preferred_wait_is_answered_directly() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_store_holds_no_slot_and_does_not_delay_a_drain() {
+async fn a_full_store_holds_no_slot_and_keeps_no_job_from_a_drain() {
     let layer = layer(fixed(2).max_workers(1));
     let handle = layer.handle();
     let large = async || (sleep(ms(100)).await, "x".repeat(1_000)).1;
@@ -185,9 +185,29 @@ async fn a_full_store_holds_no_slot_and_does_not_delay_a_drain() {
     sleep(ms(5_000)).await;
     assert_eq!((handle.snapshot().in_flight(), handle.snapshot().jobs_waiting()), (0, 5));
     assert_eq!(handle.submit(async { "another job" }).unwrap().await, Ok("another job"));
-    tokio::time::timeout(ms(1_000), handle.drain()).await.unwrap();
+    let drain = handle.drain();
+    sleep(ms(1_000)).await;
     let statuses = join_all(tickets.iter().map(async |ticket| fetch(&app, ticket).await.status)).await;
     assert_eq!(statuses, [200, 200, 200, 200, 200, 507, 507, 507]);
+    tokio::time::timeout(ms(1), drain).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_a_while_for_results_to_be_fetched() {
+    // The job runs from the tenth second to the twentieth.
+    for (method, ends_at) in [(Method::GET, 25), (Method::DELETE, 25), (Method::HEAD, 35)] {
+        let layer = layer(fixed(1));
+        let (handle, began) = (layer.handle(), tokio::time::Instant::now());
+        let app = Router::new().route("/report", post(report)).layer(layer.respond_async());
+        tokio::spawn(app.clone().oneshot(Request::post("/report").body(Body::empty()).unwrap()));
+        tokio::task::yield_now().await;
+        let ticket = submit(&app, "sales").await;
+        let drain = tokio::spawn(async move { (handle.drain().await, began.elapsed().as_secs()).1 });
+        assert_eq!(fetch(&app, &ticket).await.status, 202);
+        sleep(ms(25_000)).await;
+        assert!([201, 204].contains(&send(&app, method, ticket.location(), &[], "").await.status));
+        assert_eq!(drain.await.unwrap(), ends_at);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! The manual's shutdown, with a real download under way.
+//! The manual's shutdown: its notice, and a real download under way.
 
 use std::convert::Infallible;
 
@@ -15,6 +15,25 @@ use tower_iss::IssLayer;
 
 use crate::rig::ms;
 use crate::sockets::request;
+use crate::traffic::{Site, stream, taking};
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_after_a_notice_is_not_ready_at_once_and_serves_until_then() {
+    let site = Site::server();
+    let shut_down = async {
+        site.until(5.0).await;
+        let (drain, began) = (site.handle().drain_after(ms(3_000)), tokio::time::Instant::now());
+        assert!(!site.handle().is_ready());
+        drain.await;
+        assert!((ms(3_000)..ms(3_050)).contains(&began.elapsed()));
+    };
+    let ([calls], ()) = tokio::join!(site.run([stream("/", 500, 0..10, taking(20))]), shut_down);
+    calls.within(0.0..7.99).assert_all_served();
+    assert_eq!(calls.within(8.0..10.0).answered(), 0);
+
+    let idle = IssLayer::default().handle();
+    tokio::time::timeout(ms(3_001), idle.drain_after(ms(3_000))).await.unwrap();
+}
 
 #[tokio::test]
 async fn a_server_ends_only_after_a_download_that_outlasts_the_drain() {

@@ -278,7 +278,7 @@ async fn an_incidents_settings_load_and_apply_in_the_middle_of_the_flood_and_can
     let entry = |path| format!("[[routes]]\nmatch = \"GET {path}\"\npool = \"pool-1\"\n\n");
     assert!(
         settings.starts_with(&format!(
-            "{}{}[pools.pool-1]\nsize = ",
+            "\n{}{}[pools.pool-1]\nsize = ",
             entry("/users/{id}/posts"),
             entry("/search")
         )),

@@ -5,10 +5,10 @@ use http::Request;
 use serde_json::Value;
 use tokio::time::sleep;
 use tower::Service;
-use tower_iss::{Class, StatusPage};
+use tower_iss::{Class, StatusPage, Tenant};
 
-use crate::rig::{Rig, ms, shedding};
-use crate::traffic::{Site, answer, handler, stream, taking};
+use crate::rig::{Rig, config, ms, shedding};
+use crate::traffic::{Site, answer, handler, pool, stream, taking, using};
 
 async fn fetch(page: &mut StatusPage, request: http::request::Builder) -> http::Response<String> {
     page.call(request.body(Body::empty()).unwrap()).await.unwrap()
@@ -89,4 +89,69 @@ async fn a_quiet_routes_rate_is_steady() {
         }
     };
     tokio::join!(site.run([stream("/", 3, 0..120, taking(5))]), watch);
+}
+
+#[tokio::test(start_paused = true)]
+async fn tenants_that_the_settings_do_not_name_are_hashes_unless_names_are_asked_for() {
+    let rig = Rig::new(shedding(1).tenant_weight("gold", 2.0));
+    let mut calls = rig.calls(2);
+    rig.now();
+    calls.extend(["sk-secret", "gold"].map(|name| rig.call_as(Class::new().tenant(Tenant::new(name)))));
+    let mut page = StatusPage::new(rig.handle.clone());
+    for path in ["/", "/?format=json"] {
+        let text = fetch(&mut page, Request::get(path)).await.into_body();
+        assert!(
+            text.contains("#34c076b2") && !text.contains("sk-secret") && text.matches("gold").count() == 2,
+            "{text}"
+        );
+        assert!(
+            fetch(&mut page.clone().show_tenant_names(), Request::get(path))
+                .await
+                .body()
+                .contains("sk-secret")
+        );
+    }
+    assert_eq!(rig.now().incidents()[0].tenants()[0].name(), "sk-secret");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_plots_fit_the_incident_under_way_or_what_the_reader_chooses() {
+    let rig = Rig::new(shedding(1));
+    let mut page = StatusPage::new(rig.handle.clone());
+    let mut shows = async |path, text: &str| {
+        let html = fetch(&mut page, Request::get(path)).await.into_body();
+        assert!(html.contains(text), "{path} lacks {text}");
+    };
+    sleep(ms(1_000_000)).await;
+    shows("/", "<h2>The last 30 min").await;
+    let calls = rig.calls(2);
+    shows("/", "<h2>The last 1 min").await;
+    shows("/?minutes=15", "<h2>The last 15 min").await;
+    shows("/?minutes=99999999999999999999&incident=7", "<h2>The last 1 min").await;
+    drop(calls);
+    sleep(ms(100_000)).await;
+    shows("/?incident=1", "<h2>The incident of 08:16:44 UTC").await;
+    shows("/", " on 2027-01-15, until ").await;
+    shows("/", &format!("Process {} on ", std::process::id())).await;
+    shows("/", "started 2027-01-15 at 08:00:04 UTC").await;
+    sleep(ms(2_000_000)).await;
+    shows("/?incident=1", "There are no figures for this time").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_tells_of_calls_that_show_no_route_of_an_overload_in_shadow_mode_and_of_a_shutdown() {
+    let missing = stream("/{}", 300, 0..10, handler(|_, random| answer(404, 0, random)));
+    let cases = [
+        ("", missing, "calls so far has shown a route"),
+        ("shadow = true", stream("/", 800, 0..10, using(&pool(8), 30)), "<h1>Overload in shadow mode"),
+    ];
+    for (settings, stream, text) in cases {
+        let site = Site::new(config(settings));
+        let mut page = StatusPage::new(site.handle());
+        let look = async { (site.until(9.5).await, fetch(&mut page, Request::get("/")).await.into_body()).1 };
+        let (_, html) = tokio::join!(site.run([stream]), look);
+        assert!(html.contains(text) && !html.contains("UTC: 0 calls a second"), "{html}");
+        drop(site.handle().drain_after(ms(1_000)));
+        assert!(fetch(&mut page, Request::get("/")).await.body().contains("not ready, and still serving"));
+    }
 }

@@ -176,6 +176,11 @@ impl Stream {
         Self { retries, ..self }
     }
 
+    /// With its rate over this.
+    pub(crate) fn one_in(self, calls: u32) -> Self {
+        Self { rate: self.rate / f64::from(calls), ..self }
+    }
+
     /// At the same mean rate.
     pub(crate) fn in_clumps_of(self, clump: usize) -> Self {
         Self { clump, ..self }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt, stream};
 use http::{Request, Response, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
@@ -126,4 +127,40 @@ async fn that_is_bounded_in_time_and_in_bytes() {
         let response = layer.layer(service_fn(hang)).oneshot(Request::new(body)).await.unwrap();
         assert_eq!((response.status().as_u16(), began.elapsed()), (503, ms(takes_ms)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_http2_upload_is_answered_first_and_then_read_within_bounds() {
+    let layer = IssLayer::default();
+    layer.handle().force_overload(true);
+    // The mebibytes that the client sends, each so many milliseconds after the last, and those that are read.
+    for (sent, gap, read) in [(4, 100, 4), (100, 0, 9), (100, 900, 2)] {
+        let (chunks, began) = (std::sync::Arc::new(std::sync::Mutex::new(0)), Instant::now());
+        let counted = chunks.clone();
+        let body =
+            mebibytes(sent).into_data_stream().then(move |chunk| tokio::time::sleep(ms(gap)).map(|()| chunk));
+        let body = Body::from_stream(body.inspect(move |_| *counted.lock().unwrap() += 1));
+        let response = layer.layer(service_fn(hang)).oneshot(over_http2(body)).await.unwrap();
+        assert_eq!((response.status().as_u16(), began.elapsed()), (503, ms(0)));
+        tokio::time::sleep(ms(2_100)).await;
+        assert_eq!((*chunks.lock().unwrap(), std::sync::Arc::strong_count(&chunks)), (read, 1));
+    }
+}
+
+#[tokio::test]
+async fn thousands_of_refused_uploads_leave_their_connection_open() {
+    let layer = IssLayer::default();
+    layer.handle().force_overload(true);
+    let socket = TcpStream::connect(serve(Router::new().layer(layer)).await).await.unwrap();
+    let (sender, connection) =
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await.unwrap();
+    tokio::spawn(connection);
+    let upload = Bytes::from(vec![0; 100_000]);
+    let caller = async |mut sender: hyper::client::conn::http2::SendRequest<Body>| {
+        for _ in 0..100 {
+            let request = Request::post("http://test/").body(Body::from(upload.clone())).unwrap();
+            assert_eq!(sender.send_request(request).await.unwrap().status(), 503);
+        }
+    };
+    join_all(vec![sender; 50].into_iter().map(caller)).await;
 }

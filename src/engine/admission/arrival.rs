@@ -9,7 +9,7 @@ use crate::engine::notice::Notice;
 use crate::engine::patience::CallEvent;
 use crate::engine::queue::Waiter;
 use crate::engine::spec::{CallSpec, Role};
-use crate::types::{NEVER, Nanos, Reason, SECOND};
+use crate::types::{NEVER, Nanos, Reason};
 
 /// Each arrival looks at this many of the oldest waiters, since timers tick only once a millisecond.
 const REVIEWS_PER_ARRIVAL: usize = 4;
@@ -22,7 +22,7 @@ impl Engine {
         let limits = self.traffic.limits();
         let (is_shadow, signal) = (limits.config.shadow, limits.bar(call));
         let bars = [
-            (self.is_draining, Reason::Draining),
+            (self.is_draining(), Reason::Draining),
             (self.is_forced, Reason::Forced),
             (call.is_expired && !is_shadow, Reason::Deadline),
         ];
@@ -107,8 +107,8 @@ impl Engine {
         stats.total.delayed += u64::from(is_held && refusal.is_none());
         if let Some(reason) = refusal {
             stats.total.spared += 1;
-            stats.troubled_until = waiter.arrived.saturating_add(SECOND);
-            self.shadow.count();
+            stats.note_refusal(waiter.arrived, reason);
+            self.traffic.ledger.spared();
             self.traffic.notices().push(Notice::WouldRefuse(reason));
         }
         if is_held {

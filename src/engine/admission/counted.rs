@@ -27,7 +27,7 @@ impl Engine {
             running: limits.running() + each * threads,
             begun: limits.begun + (each * threads) as u64,
         };
-        let is_free = !self.is_draining
+        let is_free = !self.is_draining()
             && !self.is_forced
             && !limits.external.needs_every_call
             && load.running <= limit
@@ -39,7 +39,7 @@ impl Engine {
     /// Calls may be only counted until then. A later one has to ask, so that a sweep follows even with no timer.
     pub(crate) fn counts_until(&self) -> Nanos {
         let is_soon = self.sweep_at <= self.now().saturating_add(SWEEP_EVERY);
-        if is_soon { self.sweep_at.saturating_add(SWEEP_EVERY) } else { 0 }
+        if is_soon { self.sweep_at.saturating_add(SWEEP_EVERY).min(self.drains_at) } else { 0 }
     }
 
     /// Whether the next `advance` sweeps, and so needs every cell to have been folded.

@@ -11,7 +11,7 @@ impl Engine {
     pub(crate) fn finish(&mut self, slot: &Slot, ending: &Ending, ended: Nanos) -> Option<GroupId> {
         let group = self.release(slot, ending, ended);
         if slot.spec.role == Role::Direct {
-            self.traffic.ledger.ended(group, ending);
+            self.traffic.ledger.ended(self.traffic.now, group, ending);
         }
         group
     }

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::engine::record::describe;
+use crate::engine::routes::RouteStats;
 use crate::snapshot::{Levels, LoadReport, RouteSnapshot, Snapshot, Totals};
 
 impl Engine {
@@ -21,7 +22,8 @@ impl Engine {
     /// `counted` calls run besides those that it knows of.
     pub(crate) fn load_report(&self, counted: usize) -> LoadReport {
         let limits = self.traffic.limits();
-        let (levels, failing) = (limits.fullest(self.levels_with(counted)), self.traffic.ledger.failing());
+        let (levels, failing) =
+            (limits.fullest(self.levels_with(counted)), self.traffic.ledger.failures().share());
         // A flood of quick calls lowers the mean, and must not make the replica look stronger.
         let calm_time = self.traffic.ledger.calm_time().filter(|_| !limits.bottlenecks.is_empty());
         LoadReport {
@@ -40,8 +42,11 @@ impl Engine {
         let layer = Levels { threshold: limits.layer.threshold(), ..self.levels_with(counted) };
         let mut routes = limits.bottlenecks.iter().filter_map(|(_, bottleneck)| bottleneck.lone_route());
         let is_paused = routes.any(|id| limits.routes.get(id).paused_until(limits.now).is_some());
-        let load = limits.fullest(layer).utilization() + if is_paused { PAUSED } else { 0.0 };
-        if self.is_draining { f64::INFINITY } else { load }
+        let fullest = limits.fullest(layer);
+        // Calls that fail at once leave nothing in flight, and would draw all the more.
+        let failures = self.traffic.ledger.failures().weight(limits.now) / fullest.threshold.max(1) as f64;
+        let load = fullest.utilization() + failures + if is_paused { PAUSED } else { 0.0 };
+        if !self.is_ready() { f64::INFINITY } else { load }
     }
 
     /// Without the jobs' figures.
@@ -49,7 +54,8 @@ impl Engine {
         let (limits, ledger) = (self.traffic.limits(), &self.traffic.ledger);
         let known = limits.routes.iter().filter(|(id, route)| {
             let calls = route.in_flight() + route.written_off() + limits.routes.waiters(*id);
-            route.successes() + route.stats.total.refused + route.stats.total.failed + calls as u64 > 0
+            let RouteStats { total, streak, .. } = &route.stats;
+            route.successes() + total.shed() + total.failed + streak.calls() + calls as u64 > 0
         });
         let routes = known.map(|(id, route)| {
             let stats = route.stats.at(limits.now);
@@ -60,7 +66,7 @@ impl Engine {
                 waiting: limits.routes.waiters(id),
                 usual_latency: route.latencies().usual_nanos(),
                 present_latency: route.latencies().present(),
-                rejected: stats.total.refused,
+                rejected: stats.total.shed(),
                 is_overloaded: limits.is_overloaded(id),
                 is_refusing: route.is_shedding(limits.now),
                 failure_share: stats.failure_share(),
@@ -71,6 +77,7 @@ impl Engine {
         });
         Snapshot {
             time: limits.wall_clock(limits.now),
+            started: limits.wall_clock(0),
             totals: Totals { running: limits.running() - limits.external.job_slots, ..ledger.totals() },
             signals: limits.signals.levels(limits.now).collect(),
             incidents: self.traffic.record.incidents.list(&limits),
@@ -80,7 +87,7 @@ impl Engine {
             time_since_arrival: ledger.time_since_arrival().mean_nanos(),
             job_time: None,
             tally: ledger.tally().clone(),
-            shadow_rejected: self.shadow.refused(),
+            shadow_rejected: ledger.shadow_rejected(),
             groups: ledger.groups(),
             bottlenecks: limits.holding().map(|bottleneck| describe(&limits, bottleneck)).collect(),
             routes: routes.collect(),

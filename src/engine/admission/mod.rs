@@ -34,7 +34,8 @@ pub(crate) struct Engine {
     pub(super) queue: Queue,
     hints: Hints,
     shadow: Shadow,
-    is_draining: bool,
+    /// When new calls begin to be refused for a shutdown.
+    drains_at: Nanos,
     is_forced: bool,
     sweep_at: Nanos,
     arrivals: u64,
@@ -52,7 +53,7 @@ impl Engine {
             queue: Queue::default(),
             hints: Hints::new(epoch),
             shadow: Shadow::default(),
-            is_draining: false,
+            drains_at: NEVER,
             is_forced: false,
             sweep_at: NEVER,
             arrivals: 0,
@@ -68,8 +69,9 @@ impl Engine {
         self.note_activity();
     }
 
-    pub(crate) fn drain(&mut self) {
-        self.is_draining = true;
+    /// Is not ready from now on, and refuses new calls after `notice`.
+    pub(crate) fn drain_after(&mut self, notice: Nanos) {
+        self.drains_at = self.drains_at.min(self.now().saturating_add(notice)).min(NEVER - 1);
     }
 
     pub(crate) fn force_overload(&mut self, is_forced: bool) {

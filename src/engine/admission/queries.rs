@@ -25,7 +25,12 @@ impl Engine {
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        self.is_draining
+        self.now() >= self.drains_at
+    }
+
+    /// Whether no shutdown has begun.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.drains_at == NEVER
     }
 
     #[inline]
@@ -71,6 +76,7 @@ impl Engine {
         let review = self.queue.first_review().map_or(NEVER, |(at, _)| at);
         let holds = self.queue.awake().map(|line| self.queue.next_change(line)).filter(|at| *at > limits.now);
         let changes = self.queue.awake().map(|line| limits.next_change(line));
-        holds.chain(changes).fold(review.min(self.sweep_at), Nanos::min)
+        let drain = Some(self.drains_at).filter(|at| *at > limits.now);
+        holds.chain(changes).chain(drain).fold(review.min(self.sweep_at), Nanos::min)
     }
 }

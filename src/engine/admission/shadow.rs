@@ -13,7 +13,6 @@ use crate::types::{Nanos, Reason};
 #[derive(Debug, Default)]
 pub(crate) struct Shadow {
     lines: BTreeMap<Option<BottleneckId>, Backlog>,
-    refused: u64,
 }
 
 #[derive(Debug, Default)]
@@ -28,14 +27,6 @@ struct Backlog {
 }
 
 impl Shadow {
-    pub(crate) fn refused(&self) -> u64 {
-        self.refused
-    }
-
-    pub(crate) fn count(&mut self) {
-        self.refused += 1;
-    }
-
     pub(crate) fn retain_lines(&mut self, exists: impl Fn(BottleneckId) -> bool) {
         self.lines.retain(|line, _| line.is_none_or(&exists));
     }

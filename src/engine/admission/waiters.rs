@@ -107,7 +107,7 @@ impl Engine {
             self.traffic.deserted(waiter.call.route, self.traffic.now - waiter.arrived);
         }
         let group = self.traffic.ledger.settle(waiter.call.group, None);
-        self.traffic.ledger.ended(group, &Outcome::Cancelled.into());
+        self.traffic.ledger.ended(self.traffic.now, group, &Outcome::Cancelled.into());
         group
     }
 

@@ -4,21 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::trouble::Trouble;
+use crate::engine::bottleneck::Bottleneck;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::limits::Limits;
 use crate::snapshot::{BottleneckFigures, Evidence, Figures};
+use crate::types::seconds;
 
 const OTHER: &str = "other";
 /// Bottlenecks whose routes have no label are numbered up to this. Any more have no series.
 const UNNAMED: usize = 16;
 /// Where hardly anything is answered, the ratio says no more than this.
 const MOST_SATURATION: f64 = 100.0;
+/// Demand beyond this multiple of capacity is a surplus. Below it, callers may be waiting for their answers.
+const SURPLUS: f64 = 1.2;
+
+/// What tells a trouble from the others: its bottleneck, or else its evidence.
+type Key = Result<BottleneckId, usize>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Exporter {
     /// The routes' names that have been given out as labels.
     names: BTreeSet<Arc<str>>,
-    labels: BTreeMap<Option<BottleneckId>, Arc<str>>,
+    labels: BTreeMap<Key, Arc<str>>,
     refused: u64,
     saturation: f64,
 }
@@ -39,9 +46,9 @@ impl Exporter {
         let mut figures = Figures::default();
         self.labels.retain(|line, label| {
             figures.bottlenecks.insert(label.clone(), BottleneckFigures::default());
-            troubles.iter().any(|trouble| trouble.line == *line)
+            troubles.iter().any(|trouble| key(trouble) == *line)
         });
-        for trouble in troubles {
+        for trouble in troubles.iter().filter(|trouble| trouble.evidence != Evidence::Failures) {
             figures
                 .bottlenecks
                 .extend(self.label_of(limits, trouble).map(|label| (label, measure(limits, trouble))));
@@ -49,7 +56,7 @@ impl Exporter {
         let mut unlabelled = refused - std::mem::replace(&mut self.refused, refused);
         for (id, route) in limits.routes.iter() {
             // A series begins at zero while calls only wait, so that `rate` sees its first step.
-            let new = route.stats.total.since(route.stats.swept).refused;
+            let new = route.stats.total.since(route.stats.swept).shed();
             if new > 0 || route.bottleneck().is_some() {
                 let label = self.route_label(limits, id);
                 unlabelled = unlabelled.saturating_sub(new);
@@ -73,7 +80,7 @@ impl Exporter {
 
     /// Its pool's name, or that of its busiest route when it was first seen, for as long as it lasts.
     fn label_of(&mut self, limits: &Limits<'_>, trouble: &Trouble) -> Option<Arc<str>> {
-        if let Some(label) = self.labels.get(&trouble.line) {
+        if let Some(label) = self.labels.get(&key(trouble)) {
             return Some(label.clone());
         }
         let demand = |id: &RouteId| limits.routes.get(*id).demand();
@@ -82,8 +89,12 @@ impl Exporter {
         let mut labels =
             trouble.pool.clone().or_else(|| self.route_label(limits, busiest)).into_iter().chain(numbered);
         let label = labels.find(|label| self.labels.values().all(|taken| taken != label))?;
-        Some(self.labels.entry(trouble.line).or_insert(label).clone())
+        Some(self.labels.entry(key(trouble)).or_insert(label).clone())
     }
+}
+
+fn key(trouble: &Trouble) -> Key {
+    trouble.line.ok_or(trouble.evidence as usize)
 }
 
 fn measure(limits: &Limits<'_>, trouble: &Trouble) -> BottleneckFigures {
@@ -103,10 +114,23 @@ fn measure(limits: &Limits<'_>, trouble: &Trouble) -> BottleneckFigures {
 
 /// Each call counts by its route's usual latency. More replicas are no cure for what hangs or refuses.
 fn saturation(limits: &Limits<'_>, trouble: &Trouble) -> f64 {
-    let (demand, capacity) = trouble.routes.iter().fold((0.0, 0.0), |sums, id| {
-        let (stats, cost) = (limits.routes.get(*id).stats.at(limits.now), limits.cost_of(*id) as f64);
-        (sums.0 + cost * stats.demand(), sums.1 + cost * stats.answer_rate())
-    });
-    let counts = matches!(trouble.evidence, Evidence::Queue | Evidence::Limit) && capacity > 0.0;
-    if counts { (demand / capacity).min(MOST_SATURATION) } else { 0.0 }
+    let (mut demand, mut capacity, mut inside, mut is_shed) = (0.0, 0.0, 0, false);
+    for id in &trouble.routes {
+        let route = limits.routes.get(*id);
+        let (stats, cost) = (route.stats.at(limits.now), seconds(limits.cost_of(*id)));
+        demand += cost * stats.demand();
+        capacity += cost * stats.answer_rate();
+        inside += route.in_flight() + route.waiters;
+        is_shed |= stats.refused_for(limits.now).is_some();
+    }
+    if !matches!(trouble.evidence, Evidence::Queue | Evidence::Limit | Evidence::Memory) || capacity <= 0.0 {
+        return 0.0;
+    }
+    // Callers in a loop send only as fast as they are answered, so their number is their demand.
+    if !is_shed && demand < SURPLUS * capacity {
+        let slower =
+            trouble.line.and_then(|line| limits.bottlenecks.get(Some(line))).map_or(1.0, Bottleneck::slower);
+        demand = demand.max(inside as f64 / slower);
+    }
+    (demand / capacity).min(MOST_SATURATION)
 }

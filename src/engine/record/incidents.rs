@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::advice::{Adviser, Finding};
 use super::open_incident::OpenIncident;
 use super::trouble::Trouble;
 use crate::engine::ids::RouteId;
@@ -19,27 +20,36 @@ pub(crate) struct Incidents {
     /// By number: those under way, and those that may yet go on. A route is in one at most.
     open: BTreeMap<u64, OpenIncident>,
     of_route: BTreeMap<RouteId, u64>,
-    ended: VecDeque<Incident>,
+    ended: VecDeque<(Incident, Option<Finding>)>,
     last_number: u64,
 }
 
 impl Incidents {
     /// The newest first.
     pub(crate) fn list(&self, limits: &Limits<'_>) -> Vec<Incident> {
-        let open = self.open.iter().map(|(number, story)| story.tell(limits, *number));
-        let (mut all, mut over) = (Vec::from_iter(open.chain(self.ended.iter().cloned())), 0);
-        all.sort_by_key(|incident| std::cmp::Reverse(incident.number));
-        all.retain(|incident| {
+        let found = Vec::from_iter(self.open.values().map(OpenIncident::finding));
+        let open = self.open.iter().map(|(number, incident)| incident.tell(limits, *number)).zip(&found);
+        let mut all =
+            Vec::from_iter(open.chain(self.ended.iter().map(|(incident, found)| (incident.clone(), found))));
+        all.sort_by_key(|(incident, _)| std::cmp::Reverse(incident.number));
+        let (mut listed, mut over, mut adviser) = (Vec::new(), 0, Adviser::default());
+        for (mut incident, finding) in all {
+            // The settings may have changed since it ended, so its advice is not kept.
+            if let Some(finding) = finding {
+                adviser.advise(limits, finding, &mut incident);
+            }
             over += usize::from(incident.is_over);
-            !incident.is_over || over <= KEPT
-        });
-        all
+            if !incident.is_over || over <= KEPT {
+                listed.push(incident);
+            }
+        }
+        listed
     }
 
     pub(crate) fn count_sender(&mut self, route: RouteId, tenant: &Tenant) {
-        let story = self.of_route.get(&route).and_then(|number| self.open.get_mut(number));
-        if let Some(story) = story.filter(|story| !story.is_over) {
-            story.senders.count(tenant, 1);
+        let incident = self.of_route.get(&route).and_then(|number| self.open.get_mut(number));
+        if let Some(incident) = incident.filter(|incident| !incident.is_over) {
+            incident.senders.count(tenant, 1);
         }
     }
 
@@ -55,8 +65,8 @@ impl Incidents {
             .rev()
             .filter_map(|trouble| Some((number_of(trouble)?, trouble.evidence)))
             .collect();
-        for (number, story) in &mut self.open {
-            story.advance(limits, evidence.get(number).copied());
+        for (number, incident) in &mut self.open {
+            incident.advance(limits, evidence.get(number).copied());
         }
         news
     }
@@ -76,26 +86,25 @@ impl Incidents {
         if !later.is_empty() {
             self.of_route.values_mut().filter(|own| numbers.contains(own)).for_each(|own| *own = number);
         }
-        let story = self.open.entry(number).or_insert_with(|| OpenIncident::begin(limits));
+        let incident = self.open.entry(number).or_insert_with(|| OpenIncident::begin(limits));
         for later in later {
-            story.merge(later);
+            incident.merge(later);
         }
-        story.pool = trouble.pool.clone().or(story.pool.take());
+        incident.include(limits, trouble);
         for id in &trouble.routes {
-            story.include(limits, *id);
             self.of_route.insert(*id, number);
         }
     }
 
     fn close(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
         let mut news = Vec::new();
-        self.open.retain(|number, story| {
-            let goes_on = !story.is_over || limits.now - story.until < BRIEF_GAP;
+        self.open.retain(|number, incident| {
+            let goes_on = !incident.is_over || limits.now - incident.until < BRIEF_GAP;
             if !goes_on {
-                let incident = story.tell(limits, *number);
-                news.push(Notice::Ended(Box::new(incident.clone())));
+                let told = incident.tell(limits, *number);
+                news.push(Notice::Ended(Box::new(told.clone())));
                 self.ended.truncate(KEPT - 1);
-                self.ended.push_front(incident);
+                self.ended.push_front((told, incident.finding()));
             }
             goes_on
         });

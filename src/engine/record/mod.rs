@@ -5,6 +5,7 @@ mod decisions;
 mod figures;
 mod incidents;
 mod open_incident;
+mod part;
 mod senders;
 mod trouble;
 

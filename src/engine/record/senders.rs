@@ -39,6 +39,7 @@ impl Senders {
         sure.sort_by_key(|sender| std::cmp::Reverse(sender.calls));
         let named = |sender: &Sender| IncidentTenant {
             name: label(sender.tenant.as_str()).into(),
+            digest: sender.tenant.digest(),
             calls: sender.calls,
         };
         sure.into_iter().take(NAMED).map(named)

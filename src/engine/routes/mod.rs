@@ -14,6 +14,7 @@ mod refusals;
 mod route;
 mod segments;
 mod stats;
+mod streak;
 mod table;
 
 pub(super) use cursors::{CacheSettings, Cursors};
@@ -21,6 +22,6 @@ pub(super) use latencies::{Answer, Ended, Latencies};
 pub(crate) use naming::{Address, Parameters, Source};
 pub(crate) use route::{CellBudget, Counted};
 pub(super) use route::{Route, SURGE};
-pub(super) use stats::Counts;
+pub(super) use stats::{Counts, LimitCut, RouteStats};
 pub(super) use table::MOST_ROUTES;
 pub(super) use table::Routes;

@@ -1,6 +1,7 @@
 //! What a route's calls have come to, for an operator. No decision depends on it.
 
-use crate::types::{Nanos, SECOND, seconds};
+use super::streak::Streak;
+use crate::types::{Nanos, Reason, SECOND, seconds};
 
 /// A rate is the mean of about this many calls, within this range of seconds.
 const CALLS_IN_A_MEAN: f64 = 300.0;
@@ -8,6 +9,8 @@ const MEMORY: (f64, f64) = (3.0, 20.0);
 /// A route is failing while this share of its answers are failures, and the last was this recent.
 const FAILING: f64 = 0.1;
 const FAILED_LATELY: Nanos = 5 * SECOND;
+/// Calls that go wrong in a row for less than this are chance.
+const SHORTEST_STREAK: Nanos = 2 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
@@ -28,6 +31,16 @@ impl Counts {
 
     pub(crate) fn add(&mut self, more: Self) {
         *self = self.combine(more, u64::saturating_add);
+    }
+
+    /// The calls that were refused, or that shadow mode would have refused.
+    pub(crate) fn shed(self) -> u64 {
+        self.refused + self.spared
+    }
+
+    /// The answers that an enforcing layer gets. Unguarded, a flooded service gives fewer.
+    pub(crate) fn served(self) -> u64 {
+        if self.spared > 0 { self.arrived.saturating_sub(self.spared) } else { self.answered }
     }
 
     fn combine(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
@@ -64,19 +77,32 @@ impl Steady {
     }
 }
 
+/// A stated limit that has been lowered, or set where there was none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LimitCut {
+    pub(crate) at: Nanos,
+    pub(crate) from: Option<usize>,
+    pub(crate) to: usize,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RouteStats {
     pub(crate) total: Counts,
     /// As of the last sweep.
     pub(crate) swept: Counts,
-    /// Until when its last refusal, real or in shadow, is a sign of trouble.
-    pub(crate) troubled_until: Nanos,
+    /// The reason for its last refusal, real or in shadow, and until when that is a sign of trouble.
+    refusal: Option<(Reason, Nanos)>,
+    pub(crate) streak: Streak,
+    /// Its tightest stated limit when it was last swept, and the last cut of that.
+    limit: Option<Option<usize>>,
+    pub(crate) cut: Option<LimitCut>,
     rolled: Counts,
     rolled_at: Nanos,
     arrivals: Steady,
     answers: Steady,
     failures: Steady,
-    calm_demand: Option<f64>,
+    /// In the last calm second and the one before. Trouble may have begun in the last.
+    calm_demand: [Option<f64>; 2],
     last_failure: Nanos,
     failing_since: Option<Nanos>,
 }
@@ -90,8 +116,25 @@ impl RouteStats {
     pub(super) fn roll(&mut self, now: Nanos, is_calm: bool) {
         if now.saturating_sub(self.rolled_at) >= SECOND {
             self.close(now);
-            self.calm_demand = is_calm.then_some(self.arrivals.mean).or(self.calm_demand);
+            if is_calm && self.refused_for(now).is_none() {
+                self.calm_demand = [Some(self.arrivals.mean), self.calm_demand[0]];
+            }
         }
+    }
+
+    pub(super) fn note_limit(&mut self, now: Nanos, limit: Option<usize>) {
+        let Some(from) = self.limit.replace(limit).filter(|from| *from != limit) else { return };
+        let lower = limit.filter(|to| from.is_none_or(|from| *to < from));
+        self.cut = lower.map(|to| LimitCut { at: now, from, to });
+    }
+
+    pub(crate) fn note_refusal(&mut self, now: Nanos, reason: Reason) {
+        self.refusal = Some((reason, now.saturating_add(SECOND)));
+    }
+
+    /// Why its calls are being refused, if one has been within the last second.
+    pub(crate) fn refused_for(&self, now: Nanos) -> Option<Reason> {
+        self.refusal.filter(|(_, until)| now < *until).map(|(reason, _)| reason)
     }
 
     /// A copy with the rates up to date, for a reader who wants a new route's first second too.
@@ -109,7 +152,7 @@ impl RouteStats {
     }
 
     pub(crate) fn calm_demand(&self) -> Option<f64> {
-        self.calm_demand
+        self.calm_demand[1]
     }
 
     pub(crate) fn answer_rate(&self) -> f64 {
@@ -117,11 +160,23 @@ impl RouteStats {
     }
 
     pub(crate) fn failure_share(&self) -> f64 {
+        if self.streak.lasting(self.rolled_at, SHORTEST_STREAK).is_some_and(|streak| streak.is_of_failures())
+        {
+            return 1.0;
+        }
         if self.answers.mean > 0.0 { (self.failures.mean / self.answers.mean).min(1.0) } else { 0.0 }
     }
 
     pub(crate) fn failing_for(&self, now: Nanos) -> Option<Nanos> {
-        self.failing_since.map(|since| now.saturating_sub(since))
+        let streak = self.streak.lasting(now, SHORTEST_STREAK).filter(Streak::is_of_failures);
+        let since = streak.map(|streak| streak.since).into_iter().chain(self.failing_since).min();
+        since.map(|since| now.saturating_sub(since))
+    }
+
+    /// For how long all its callers have given up.
+    pub(super) fn timing_out_for(&self, now: Nanos) -> Option<Nanos> {
+        let streak = self.streak.lasting(now, SHORTEST_STREAK).filter(|streak| !streak.is_of_failures());
+        streak.map(|streak| now.saturating_sub(streak.since))
     }
 
     pub(crate) fn failed(&mut self, now: Nanos) {
@@ -133,7 +188,7 @@ impl RouteStats {
         let (new, span) =
             (self.total.since(self.rolled), seconds(now.saturating_sub(self.rolled_at)).max(1.0));
         self.arrivals.add(new.arrived, span);
-        self.answers.add(new.answered, span);
+        self.answers.add(new.served(), span);
         self.failures.add(new.failed, span);
         let is_failing =
             self.failure_share() >= FAILING && now.saturating_sub(self.last_failure) < FAILED_LATELY;

@@ -41,6 +41,11 @@ impl Signals {
         memory.into_iter().chain(self.own_levels(now))
     }
 
+    /// The name of the user's own signal that is nearest its limit.
+    pub(crate) fn highest(&self, now: Nanos) -> Option<&'static str> {
+        self.own_levels(now).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, _)| name)
+    }
+
     /// Why a call would be refused beside this load.
     pub(crate) fn bar(&self, now: Nanos, load: Load, priority: Priority) -> Option<Reason> {
         if self.memory_at(now).is_some_and(|memory| memory.bars(load, MARKS[priority as usize])) {

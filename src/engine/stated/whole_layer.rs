@@ -82,6 +82,15 @@ impl WholeLayer {
         if self.policy == Policy::Adaptive { NOMINAL.min(self.max) } else { self.threshold() }
     }
 
+    /// The most calls that the settings let run, if they say.
+    pub(crate) fn stated_bound(&self) -> Option<usize> {
+        if let Policy::Fixed(calls) = self.policy {
+            Some(calls)
+        } else {
+            self.has_stated_max.then_some(self.max)
+        }
+    }
+
     /// With fewer calls in flight, no bottleneck holds any back.
     #[inline]
     pub(crate) fn least(&self) -> usize {

@@ -177,9 +177,9 @@ impl Traffic {
         self.routes.edit(id, |route| route.refused(until));
         if is_shed && reason != Reason::Forced {
             self.shedding_until = until;
-            self.routes.stats_mut(id).troubled_until = until;
+            self.routes.stats_mut(id).note_refusal(self.now, reason);
         }
-        self.ledger.rejected(group, reason);
+        self.ledger.rejected(self.now, group, reason);
     }
 
     #[cold]

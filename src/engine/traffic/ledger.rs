@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::failures::Failures;
 use crate::config::IssConfig;
 use crate::engine::call::{Ending, Grouping};
 use crate::engine::ids::GroupId;
@@ -12,8 +13,6 @@ use crate::snapshot::{GroupSnapshot, Tally, Totals};
 use crate::types::{Nanos, Outcome, Reason, label, seconds};
 
 const OTHER: &str = "other";
-/// The calls that the share of failures covers.
-const LATEST: f64 = 100.0;
 
 #[derive(Debug)]
 struct Group {
@@ -26,7 +25,9 @@ struct Group {
 pub(crate) struct Ledger {
     tally: Tally,
     totals: Totals,
-    failing: f64,
+    failures: Failures,
+    /// The calls that shadow mode would have refused.
+    spared: u64,
     /// The mean service time before any bottleneck began.
     calm_time: Option<Nanos>,
     service_time: ServiceStatistics,
@@ -89,9 +90,21 @@ impl Ledger {
         self.calm_time = time;
     }
 
-    /// The share of the latest calls that were refused or failed, through no fault of their own.
-    pub(crate) fn failing(&self) -> f64 {
-        self.failing
+    pub(crate) fn failures(&self) -> &Failures {
+        &self.failures
+    }
+
+    pub(crate) fn spared(&mut self) {
+        self.spared += 1;
+    }
+
+    pub(crate) fn shadow_rejected(&self) -> u64 {
+        self.spared
+    }
+
+    /// All calls that were refused, or that shadow mode would have refused.
+    pub(crate) fn shed(&self) -> u64 {
+        self.tally.rejected.iter().sum::<u64>() + self.spared
     }
 
     pub(crate) fn time_since_arrival(&self) -> &ServiceStatistics {
@@ -141,8 +154,8 @@ impl Ledger {
     }
 
     #[inline]
-    pub(crate) fn ended(&mut self, group: Option<GroupId>, ending: &Ending) {
-        self.note_failure(ending.is_fault());
+    pub(crate) fn ended(&mut self, now: Nanos, group: Option<GroupId>, ending: &Ending) {
+        self.note_failure(now, ending.is_fault());
         self.totals.failed += u64::from(ending.is_fault());
         self.count(group, |tally| tally.ended[ending.outcome as usize] += 1);
     }
@@ -150,7 +163,7 @@ impl Ledger {
     /// Counts and times successes that did not wait, and tells whether that closed a group of samples.
     pub(crate) fn succeeded(&mut self, group: Option<GroupId>, successes: Sums) -> bool {
         self.took(successes.mean().unwrap_or(0).saturating_mul(successes.count()));
-        self.failing *= (1.0 - 1.0 / LATEST).powf(successes.count() as f64);
+        self.failures.passed(successes.count());
         self.count(group, |tally| tally.ended[Outcome::Success as usize] += successes.count());
         if let Some(group) = self.group_mut(group) {
             group.service_time.record_many(successes);
@@ -159,8 +172,8 @@ impl Ledger {
         self.service_time.record_many(successes)
     }
 
-    pub(crate) fn rejected(&mut self, group: Option<GroupId>, reason: Reason) {
-        self.note_failure(reason != Reason::Deadline);
+    pub(crate) fn rejected(&mut self, now: Nanos, group: Option<GroupId>, reason: Reason) {
+        self.note_failure(now, reason != Reason::Deadline);
         self.count(group, |tally| tally.rejected[reason as usize] += 1);
     }
 
@@ -173,10 +186,8 @@ impl Ledger {
     }
 
     #[inline]
-    fn note_failure(&mut self, has_failed: bool) {
-        let share = self.failing + (f64::from(u8::from(has_failed)) - self.failing) / LATEST;
-        // Cut off, since arithmetic on subnormal numbers is slow.
-        self.failing = if share < 1e-6 { 0.0 } else { share };
+    fn note_failure(&mut self, now: Nanos, has_failed: bool) {
+        if has_failed { self.failures.failed(now) } else { self.failures.passed(1) }
     }
 
     #[inline]

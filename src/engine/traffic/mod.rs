@@ -21,6 +21,7 @@ macro_rules! limits {
 
 mod backlog;
 mod calls;
+mod failures;
 mod ledger;
 mod report;
 mod upkeep;

@@ -36,7 +36,7 @@ impl Traffic {
 
     /// Brings every route and bottleneck up to date, and says when time may next change one.
     pub(crate) fn sweep(&mut self) -> Nanos {
-        let routes = self.routes.sweep(self.now);
+        let routes = self.routes.sweep(self.now, self.layer.stated_bound());
         self.accounts.sweep(self.now);
         self.find_pressure();
         if self.bottlenecks.is_empty() {
@@ -45,7 +45,7 @@ impl Traffic {
         let bottlenecks = self.bottlenecks.end_idle(self.now, &mut self.routes);
         self.pass_on_causes();
         self.announce();
-        let (news, record) = self.record.sweep(&limits!(self), self.ledger.tally().rejected.iter().sum());
+        let (news, record) = self.record.sweep(&limits!(self), self.ledger.shed());
         self.notices().extend(news);
         self.routes.mark_swept();
         // An exporter may drop a gauge that is not set again, and an alert depends on this one.

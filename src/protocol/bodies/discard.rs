@@ -1,5 +1,7 @@
-//! Reading a refused HTTP/1 request's body to its end. A socket that is closed with unread data is
-//! reset, and the client then loses the refusal.
+//! Reading a refused request's body to its end.
+//!
+//! Over HTTP/1 that comes first: a socket that is closed with unread data is reset, and the client then
+//! loses the refusal. Over HTTP/2 the answer comes first, but many streams that are reset end their connection.
 #![cfg_attr(
     not(any(feature = "axum-0_8", feature = "tonic-0_14", feature = "respond-async")),
     allow(dead_code)
@@ -8,6 +10,7 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -16,19 +19,22 @@ use bytes::Buf;
 use http::header::EXPECT;
 use http::{HeaderMap, Version};
 use http_body::Body;
+use tokio::runtime::Handle;
 
 use crate::runtime::{Alarm, yield_once};
 use crate::types::Deadline;
 
-/// A larger or slower body is not worth what the layer spends on it.
-const MOST_BYTES: u64 = 64 << 20;
-const LONGEST: Duration = Duration::from_secs(10);
+/// A larger or slower body is not worth what the layer spends on it. An open stream takes one of its connection's places.
+const BEFORE_ANSWERING: (u64, Duration) = (64 << 20, Duration::from_secs(10));
+const AFTER_ANSWERING: (u64, Duration) = (8 << 20, Duration::from_secs(2));
+/// The most bodies that the process reads after answering, at one time.
+const MOST_IN_BACKGROUND: usize = 4_096;
 const FRAMES_PER_POLL: usize = 64;
 
 /// Ends when the body has, or at one of the bounds. Sealed.
 pub struct Discard {
     body: Box<dyn Frames>,
-    bytes: u64,
+    bytes_left: u64,
     until: Deadline,
     alarm: Alarm,
 }
@@ -47,20 +53,49 @@ impl<B: Body + Send> Frames for Mutex<Pin<Box<B>>> {
 }
 
 impl Discard {
-    /// A client that expects `100 Continue` sends nothing until its body is read.
-    pub(crate) fn is_needed(version: Version, fields: &HeaderMap) -> bool {
+    /// Gives what must be read before the answer. An HTTP/2 body is left to a task of its own.
+    pub(crate) fn begin<B: Body + Send + 'static>(
+        version: Version,
+        fields: &HeaderMap,
+        body: Pin<Box<B>>,
+    ) -> Option<Self> {
+        if version == Version::HTTP_2 {
+            Self::within(AFTER_ANSWERING, body)?.spawn();
+            return None;
+        }
+        // A client that expects `100 Continue` sends nothing until its body is read.
         let holds_back =
             fields.get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
-        version < Version::HTTP_11 || version == Version::HTTP_11 && !holds_back
+        let is_needed = version < Version::HTTP_11 || version == Version::HTTP_11 && !holds_back;
+        Self::within(BEFORE_ANSWERING, body).filter(|_| is_needed)
     }
 
-    pub(crate) fn of<B: Body + Send + 'static>(body: Pin<Box<B>>) -> Option<Self> {
-        (!body.is_end_stream() && body.size_hint().lower() <= MOST_BYTES).then(|| Self {
+    fn within<B: Body + Send + 'static>((bytes, time): (u64, Duration), body: Pin<Box<B>>) -> Option<Self> {
+        (!body.is_end_stream() && body.size_hint().lower() <= bytes).then(|| Self {
             body: Box::new(Mutex::new(body)),
-            bytes: 0,
-            until: Deadline::after(LONGEST),
+            bytes_left: bytes,
+            until: Deadline::after(time),
             alarm: Alarm::default(),
         })
+    }
+
+    fn spawn(self) {
+        static RUNNING: AtomicUsize = AtomicUsize::new(0);
+        struct Place;
+        impl Drop for Place {
+            fn drop(&mut self) {
+                RUNNING.fetch_sub(1, Relaxed);
+            }
+        }
+        let (others, place) = (RUNNING.fetch_add(1, Relaxed), Place);
+        if others < MOST_IN_BACKGROUND
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(async move {
+                self.await;
+                drop(place);
+            });
+        }
     }
 }
 
@@ -74,7 +109,9 @@ impl Future for Discard {
         }
         for _ in 0..FRAMES_PER_POLL {
             match this.body.poll_length(cx) {
-                Poll::Ready(Some(length)) if this.bytes <= MOST_BYTES => this.bytes += length as u64,
+                Poll::Ready(Some(length)) if length as u64 <= this.bytes_left => {
+                    this.bytes_left -= length as u64
+                }
                 Poll::Ready(_) => return Poll::Ready(()),
                 Poll::Pending => {
                     this.alarm.set(this.until.0, cx);

@@ -57,9 +57,17 @@ pub(crate) fn keep_cap<B: 'static>(body: &mut B, _permit: &Permit) -> Option<()>
     })
 }
 
+pub(crate) fn unmark_trailers<B: 'static>(body: &mut B) -> Option<()> {
+    if_known!(body: Known, Known => {
+        *body = Known::new(super::unmarked::UnmarkedBody(std::mem::take(body)));
+        Some(())
+    })
+}
+
 pub(crate) fn discard<B: 'static>(request: &mut Request<B>) -> Option<Discard> {
     if_known!(request: Request<Known>, Known => {
-        let is_needed = Discard::is_needed(request.version(), request.headers());
-        is_needed.then(|| Discard::of(Box::pin(std::mem::replace(request.body_mut(), Known::empty())))).flatten()
+        let body = std::mem::replace(request.body_mut(), Known::empty());
+        let has_more = !http_body::Body::is_end_stream(&body);
+        has_more.then(|| Discard::begin(request.version(), request.headers(), Box::pin(body))).flatten()
     })
 }

@@ -2,3 +2,5 @@
 
 pub(crate) mod attempts;
 pub(crate) mod context;
+#[cfg(feature = "reqwest-0_13")]
+pub(crate) mod redirects;

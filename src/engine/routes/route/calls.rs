@@ -5,6 +5,7 @@ use crate::engine::call::{Cursor, Ending, Slot};
 use crate::engine::notice::Cause;
 use crate::engine::routes::cap::Attempt;
 use crate::engine::routes::latencies::{Answer, Ended, FIRST_CALLS};
+use crate::engine::routes::streak::Streak;
 use crate::types::{Nanos, Outcome, SECOND};
 
 /// What a route's end of a call means for the rest of the engine.
@@ -68,6 +69,11 @@ impl Route {
         self.stats.total.answered += u64::from(ending.outcome != Outcome::Cancelled);
         if ending.is_fault() {
             self.stats.failed(now);
+        }
+        if ending.is_fault() || ended == Ended::GaveUp {
+            self.stats.streak.add(*started, now, ending.is_fault());
+        } else if ending.outcome != Outcome::Cancelled {
+            self.stats.streak = Streak::default();
         }
         if counted {
             self.rates.answered(self.share_of_a_call(ended, latency));

@@ -1,6 +1,7 @@
 //! A healthy route's calls, of which it hears only the sums.
 
 use super::Route;
+use crate::engine::routes::streak::Streak;
 use crate::mechanisms::Sums;
 use crate::types::{NEVER, Nanos};
 
@@ -65,6 +66,7 @@ impl Route {
         let few = u32::try_from(calls).unwrap_or(u32::MAX);
         self.arrived(few);
         self.stats.total.answered += calls;
+        self.stats.streak = Streak::default();
         self.rates.answered(calls as f64);
         self.successes += calls;
         self.worked += calls;

@@ -101,6 +101,18 @@ impl Route {
         self.rule.as_ref()?.pool.as_ref()
     }
 
+    /// The smaller of its entry's cap and its pool's size.
+    pub(super) fn stated_limit(&self) -> Option<usize> {
+        let rule = self.rule.as_ref()?;
+        rule.max_in_flight.into_iter().chain(self.pool().and_then(|pool| pool.size)).min()
+    }
+
+    /// Whether nothing holds its calls back, but for chance. A pool with a size is always a bottleneck.
+    pub(super) fn is_calm(&self) -> bool {
+        let has_size = self.pool().is_some_and(|pool| pool.size.is_some());
+        (self.bottleneck.is_none() || has_size) && self.waiters <= self.stated_limit().unwrap_or(0)
+    }
+
     pub(crate) fn successes(&self) -> u64 {
         self.successes
     }
@@ -110,10 +122,11 @@ impl Route {
         self.cursors.silence(now)
     }
 
-    /// How long it has answered none of its running calls, if an operator should know.
+    /// How long it has answered none of its calls, if an operator should know.
     pub(crate) fn stuck_for(&self, now: Nanos) -> Option<Nanos> {
         let least = if self.in_flight() >= 10 { 2 * SECOND } else { 10 * SECOND };
-        Some(self.silence(now)).filter(|silence| *silence > least.max(10 * self.latencies.usual() as Nanos))
+        let is_long = |silence: &Nanos| *silence > least.max(10 * self.latencies.usual() as Nanos);
+        Some(self.silence(now)).filter(is_long).max(self.stats.timing_out_for(now))
     }
 
     /// Whether a caller has given up since the last answer.

@@ -11,7 +11,8 @@ const CANDIDATES: usize = 16;
 
 impl Routes {
     /// Brings every route up to date, forgets the unused ones, and says when time may next change one.
-    pub(crate) fn sweep(&mut self, now: Nanos) -> Nanos {
+    /// `layer_limit` is a threshold that is stated for them all.
+    pub(crate) fn sweep(&mut self, now: Nanos, layer_limit: Option<usize>) -> Nanos {
         let mut next = NEVER;
         for index in 0..self.entries.capacity() {
             let (id, Some(entry)) = (RouteId(index as u16), self.entries.get(index)) else { continue };
@@ -24,10 +25,8 @@ impl Routes {
             self.edit(id, |route| {
                 route.advance(now, has_waiters);
                 route.sweep(now);
-                route.stats.roll(
-                    now,
-                    route.bottleneck().is_none() && !has_waiters && now >= route.stats.troubled_until,
-                );
+                route.stats.roll(now, route.is_calm());
+                route.stats.note_limit(now, route.stated_limit().into_iter().chain(layer_limit).min());
                 next = next.min(route.next_change(now));
             });
             self.publish(now, id);

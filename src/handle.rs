@@ -16,7 +16,7 @@ pub use self::ticket::{JobError, JobState, Ticket};
 use crate::config::{ConfigError, IssConfig};
 use crate::jobs::JobOptions;
 use crate::runtime::{Drain, Shared};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Learned, Snapshot};
 use crate::types::{Priority, Rejection, nanos};
 
 /// Watches and controls an [`IssLayer`](crate::IssLayer). It is cheap to clone, and outlives the layer.
@@ -110,9 +110,19 @@ impl IssHandle {
         Drain::begin(self.shared.clone(), nanos(notice))
     }
 
+    /// Each well-known route's usual latency and calm rate, to keep for the next start.
+    pub fn learned(&self) -> Learned {
+        self.shared.learned()
+    }
+
+    /// Starts each route that is not yet well known from what another layer has learned. Its own calm calls replace that.
+    pub fn learn_from(&self, learned: &Learned) {
+        self.shared.learn_from(learned);
+    }
+
     #[cfg(feature = "status-page")]
-    pub(crate) fn is_draining(&self) -> bool {
-        self.shared.read(|engine| engine.is_draining())
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     /// Queues a background job, which runs on the current tokio runtime when there is a slot for it.

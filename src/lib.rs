@@ -35,6 +35,7 @@
 //! | `retry` | `RetryPolicy`, which retries only refusals |
 //! | `memory` | refusals as the process nears a limit on its memory |
 //! | `status-page` | `StatusPage`, which shows what is being shed and why |
+//! | `redis-1` | `Fleet`, which makes replicas act as one through Valkey or Redis |
 //! | `respond-async` | 202 and a ticket for requests with `Prefer: respond-async` |
 
 #![forbid(unsafe_code)]
@@ -47,6 +48,8 @@
 mod config;
 mod engine;
 mod events;
+#[cfg(feature = "redis-1")]
+mod fleet;
 mod future;
 mod handle;
 mod jobs;
@@ -67,6 +70,8 @@ mod types;
 
 pub use config::{ConfigError, IssConfig, IssConfigBuilder, RouteEntry};
 pub use events::{CallRecord, Event, Gap, Missed};
+#[cfg(feature = "redis-1")]
+pub use fleet::Fleet;
 pub use future::ResponseFuture;
 pub use handle::{
     Backup, Batches, Events, IssHandle, JobError, JobState, ListenerBuilder, Ticket, TooManyListeners,
@@ -85,7 +90,7 @@ pub use runtime::{Carried, Drain, carry};
 pub use service::IssService;
 pub use snapshot::{
     BottleneckSnapshot, Decision, Evidence, GroupSnapshot, Incident, IncidentKind, IncidentRoute,
-    IncidentTenant, RouteSnapshot, Snapshot,
+    IncidentTenant, Learned, RouteSnapshot, Snapshot,
 };
 #[cfg(feature = "status-page")]
 pub use status::StatusPage;
@@ -96,7 +101,8 @@ pub use types::{CallInfo, Class, Deadline, Outcome, Priority, Reason, Rejection,
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/getting-started.md")]
-#[doc = include_str!("../docs/jobs-and-events.md")]
+#[doc = include_str!("../docs/rarely-needed.md")]
+#[doc = include_str!("../docs/replicas.md")]
 #[doc = include_str!("../docs/metrics.md")]
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/operating.md")]

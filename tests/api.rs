@@ -140,6 +140,9 @@ signatures! {
         as_str: fn(Evidence) -> &'static str;
     }
     StatusPage { new: fn(IssHandle) -> StatusPage; show_tenant_names: fn(StatusPage) -> StatusPage; }
+    Fleet { new: fn(IssHandle, redis::Client) -> Fleet; }
+    Learned { is_empty: fn(&Learned) -> bool; }
+    IssLayer { redirect_policy: fn(&IssLayer) -> reqwest::redirect::Policy; }
     RetryPolicy {
         attempts: fn(RetryPolicy, u32) -> RetryPolicy;
         budget: fn(RetryPolicy, std::sync::Arc<tower::retry::budget::TpsBudget>) -> RetryPolicy;
@@ -162,6 +165,8 @@ signatures! {
         reconfigure: fn(&IssHandle, IssConfig) -> Result<(), ConfigError>;
         is_ready: fn(&IssHandle) -> bool;
         report_load: fn(&IssHandle, &'static str, f64) -> Result<(), ConfigError>;
+        learned: fn(&IssHandle) -> Learned;
+        learn_from: fn(&IssHandle, &Learned);
         drain: fn(&IssHandle) -> Drain;
         drain_after: fn(&IssHandle, Duration) -> Drain;
         submit: fn(&IssHandle, Ready<u8>) -> Result<Ticket<u8>, Rejection>;
@@ -181,7 +186,7 @@ signatures! {
         bottlenecks: fn(&Snapshot) -> &[BottleneckSnapshot];
     }
     Snapshot {
-        time: fn(&Snapshot) -> std::time::SystemTime;
+        time, started: fn(&Snapshot) -> std::time::SystemTime;
         signal: fn(&Snapshot, &str) -> Option<f64>;
         saturation: fn(&Snapshot) -> f64;
         incidents: fn(&Snapshot) -> &[Incident];
@@ -213,9 +218,9 @@ signatures! {
     }
     Builder {
         route: fn(Builder, RouteEntry) -> Builder;
-        pool_size: fn(Builder, String, usize) -> Builder;
+        pool_size, pool_fleet_size: fn(Builder, String, usize) -> Builder;
         tenant_weight: fn(Builder, String, f64) -> Builder;
-        tenant_max_in_flight: fn(Builder, usize) -> Builder;
+        tenant_max_in_flight, tenant_fleet_max_in_flight: fn(Builder, usize) -> Builder;
         memory_limit: fn(Builder, u64) -> Builder;
         memory_limit_percent: fn(Builder, f64) -> Builder;
     }
@@ -367,6 +372,8 @@ implement! {
     [BufferedBody<Body>] (http_body::Body + Debug + Send + Unpin);
     [IssConfig, Snapshot, BottleneckSnapshot, RouteSnapshot, GroupSnapshot, Decision, Evidence] (Serialize);
     [CallInfo, StatusPage, RetryPolicy, BottleneckSnapshot, RouteSnapshot, Decision] (Clone + Debug + Send + Sync + 'static);
+    [Learned] (Clone + Debug + Default + PartialEq + Send + Sync + Serialize + serde::de::DeserializeOwned);
+    [Fleet] (Debug + Send + 'static);
     [Evidence] (Copy + Eq + Hash + Display);
     [StatusPage] (Service<Request<Body>, Response = Response<String>, Error = Infallible>);
     [IssService<Http, WithBodies>] (Service<Request<Body>, Response = Response<Body>, Error = Infallible>);

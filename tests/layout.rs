@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const SRC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 /// Each module may import only those before it.
 const ORDER: &str = "types config mechanisms snapshot engine telemetry events jobs runtime protocol future service \
-    handle layer retry respond_async status";
+    handle layer retry respond_async status fleet";
 
 fn files(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {

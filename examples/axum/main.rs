@@ -1,9 +1,11 @@
-//! An axum server as it would run in production: metrics, probes, a status page, a settings file and a drain.
+//! An axum server as it would run in production: metrics, probes, a status page, a settings file, a warm
+//! start and a drain.
 //!
-//! `cargo run --example axum [-- address [settings.toml]]`
+//! `cargo run --example axum [-- address [settings.toml [learned.json]]]`
 //! Open `/status`, and then `curl -X POST http://127.0.0.1:3000/flood` to see an overload.
 //! Calls of `/broken` fail, and those of `/hang` never end.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +25,7 @@ const DEFAULT_SETTINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/ax
 /// Longer than a balancer takes to see that `/ready` fails.
 const NOTICE: Duration = Duration::from_secs(5);
 const DRAIN_TIME: Duration = Duration::from_secs(30);
+const SAVE_EVERY: Duration = Duration::from_secs(60);
 
 #[tokio::main]
 async fn main() {
@@ -37,12 +40,18 @@ async fn run() -> Result<(), BoxError> {
     let mut args = std::env::args().skip(1);
     let address = args.next().unwrap_or("127.0.0.1:3000".into());
     let settings = args.next().unwrap_or(DEFAULT_SETTINGS.into());
+    let learned = args.next().map_or(std::env::current_exe()?.with_extension("learned.json"), PathBuf::from);
     let layer = IssLayer::new(read_settings(&settings)?)
         .problem_details()
         .group_by_route()
         .exempt(|request: &Request| ["/health", "/ready", "/metrics"].contains(&request.uri().path()));
     let (handle, prometheus) = (layer.handle(), install_prometheus()?);
     tokio::spawn(reload_on(signal(SignalKind::hangup())?, settings, handle.clone()));
+    if let Err(error) = recall(&learned, &handle) {
+        tracing::info!("starting cold: {}: {error}", learned.display());
+    }
+    // Also while it runs, since a process that is killed has no last word.
+    let saver = tokio::spawn(save_often(learned.clone(), handle.clone()));
 
     let (pool, probe) = (Arc::new(Semaphore::new(4)), handle.clone());
     let ready = async move || if probe.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
@@ -76,6 +85,8 @@ async fn run() -> Result<(), BoxError> {
         (stop.send(()), server.await)
     };
     timeout(DRAIN_TIME, shutdown).await.map_err(|_| "some calls did not end in time")?.1??;
+    saver.abort();
+    save(&learned, &handle);
     tracing::info!("drained");
     Ok(())
 }
@@ -110,6 +121,29 @@ async fn reload_on(mut hangup: Signal, path: String, handle: IssHandle) {
             Ok(()) => tracing::info!("reloaded {path}"),
             Err(error) => tracing::error!("keeping the old settings: {error}"),
         }
+    }
+}
+
+fn recall(path: &Path, handle: &IssHandle) -> Result<(), BoxError> {
+    handle.learn_from(&serde_json::from_slice(&std::fs::read(path)?)?);
+    Ok(())
+}
+
+fn save(path: &Path, handle: &IssHandle) {
+    // A rename leaves the old file whole if the process ends half way.
+    let draft = path.with_extension("draft");
+    let written = serde_json::to_vec(&handle.learned())
+        .map_err(Into::into)
+        .and_then(|json| std::fs::write(&draft, json));
+    if let Err(error) = written.and_then(|()| std::fs::rename(draft, path)) {
+        tracing::error!("cannot save {}: {error}", path.display());
+    }
+}
+
+async fn save_often(path: PathBuf, handle: IssHandle) {
+    loop {
+        sleep(SAVE_EVERY).await;
+        save(&path, &handle);
     }
 }
 

@@ -1,36 +1,70 @@
-//! One replica of the fleet: an axum server with a small pool of PostgreSQL connections.
+//! One replica of a fleet: an axum server with a pool of PostgreSQL connections.
 //!
-//! `examples/fleet/run` starts three of these, the database, HAProxy and the load.
+//! `examples/fleet/run` starts several, with the database, the store, HAProxy and the load.
 
 #[path = "../support/pool.rs"]
 mod pool;
 
+use std::env::var;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::Request;
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::routing::get;
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tower::BoxError;
-use tower_iss::{IssConfig, IssLayer};
+use tower_iss::{Fleet, IssLayer, StatusPage};
 
 use pool::Pool;
 
+/// Enough for one replica to take all of the fleet's slots.
+const CONNECTIONS: usize = 24;
+/// Longer than HAProxy takes to see that `/ready` fails: two checks, 2 s apart.
+const NOTICE: Duration = Duration::from_secs(5);
+const DRAIN_TIME: Duration = Duration::from_secs(30);
+const CUSTOMER: HeaderName = HeaderName::from_static("x-customer");
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
-    let [mode, address, database] = <[String; 3]>::try_from(Vec::from_iter(std::env::args().skip(1)))
-        .map_err(|_| "run examples/fleet/run, which starts this as: fleet bare|guarded ADDRESS DATABASE")?;
-    // A status that no handler gives, so that haproxy.cfg retries only the layer's own refusals.
-    let config = IssConfig::builder().http_status(425).build()?;
-    let layer = IssLayer::new(config).exempt(|request: &Request| request.uri().path() == "/health");
-    let handle = layer.handle();
-    let pool = Pool::connect(&database).await?;
-    let order = move || pool.answer("SELECT place_order()");
-    let app = Router::new().route("/", get(order)).route("/health", get(async || "ok"));
-    let app = if mode == "guarded" { app.layer(layer) } else { app };
-    let shutdown = async move {
-        drop(tokio::signal::ctrl_c().await);
-        drop(tokio::time::timeout(Duration::from_secs(30), handle.drain()).await);
+    tracing_subscriber::fmt().with_ansi(false).init();
+    let (Ok(address), Ok(database)) = (var("ADDRESS"), var("DATABASE")) else {
+        return Err("run examples/fleet/run, which sets ADDRESS, DATABASE, SETTINGS and STORE".into());
     };
-    Ok(axum::serve(TcpListener::bind(address).await?, app).with_graceful_shutdown(shutdown).await?)
+    let mut terminate = signal(SignalKind::terminate())?;
+    let pool = Pool::connect(&database, CONNECTIONS).await?;
+    let app = Router::new().route("/orders", get(order)).route("/returns", get(order)).with_state(pool);
+    let listener = TcpListener::bind(address).await?;
+
+    // For comparison, a replica with no settings has no layer.
+    let Ok(settings) = var("SETTINGS") else {
+        let shutdown = async move { _ = terminate.recv().await };
+        return Ok(axum::serve(listener, app.route("/ready", get(())))
+            .with_graceful_shutdown(shutdown)
+            .await?);
+    };
+    let layer = IssLayer::new(toml::from_str(&settings)?).tenant_header(CUSTOMER);
+    let (handle, probe) = (layer.handle(), layer.handle());
+    if let Ok(store) = var("STORE") {
+        tokio::spawn(Fleet::new(layer.handle(), redis::Client::open(store)?).run());
+    }
+    let ready = async move || if probe.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let app = app
+        .layer(layer)
+        .route("/ready", get(ready))
+        .route_service("/status", StatusPage::new(handle.clone()));
+    let shutdown = async move {
+        terminate.recv().await;
+        drop(tokio::time::timeout(DRAIN_TIME, handle.drain_after(NOTICE)).await);
+    };
+    Ok(axum::serve(listener, app).with_graceful_shutdown(shutdown).await?)
+}
+
+async fn order(State(pool): State<Arc<Pool>>, headers: HeaderMap) -> StatusCode {
+    match headers.get(CUSTOMER).and_then(|name| name.to_str().ok()?.parse::<u32>().ok()) {
+        Some(customer) => pool.answer(format!("SELECT place_order({customer})")).await,
+        None => StatusCode::BAD_REQUEST,
+    }
 }

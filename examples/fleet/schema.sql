@@ -1,15 +1,13 @@
 -- An order locks one of six shelves for 10 to 30 ms. So the database, and no one replica's pool,
 -- is what runs out: it serves about 300 orders a second, however many connections ask.
-CREATE TABLE shelves (id int PRIMARY KEY, orders bigint NOT NULL DEFAULT 0);
-INSERT INTO shelves (id) SELECT generate_series(0, 5);
 CREATE SEQUENCE turn;
+-- When each order was in the database, which shows how many ran at once.
+CREATE TABLE orders (customer bigint NOT NULL, began timestamptz NOT NULL, ended timestamptz NOT NULL);
 
-CREATE FUNCTION place_order() RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-  shelf int := nextval('turn') % 6;
+CREATE FUNCTION place_order(customer bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-  PERFORM pg_advisory_xact_lock(shelf);
-  UPDATE shelves SET orders = orders + 1 WHERE id = shelf;
+  PERFORM pg_advisory_xact_lock(nextval('turn') % 6);
   PERFORM pg_sleep(0.01 + 0.02 * random());
+  INSERT INTO orders VALUES (customer, statement_timestamp(), clock_timestamp());
 END
 $$;

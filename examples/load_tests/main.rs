@@ -112,7 +112,7 @@ async fn flood_after_a_load_test(database: &str) -> Passes {
 }
 
 async fn stall_during_a_load_test(database: &str) -> Passes {
-    let ((bare, guarded), pool) = try_join!(both(database), Pool::connect(database))?;
+    let ((bare, guarded), pool) = try_join!(both(database), Pool::connect(database, 1))?;
     guarded.flood([("/query", CALM)], 1).await;
     let refused_soon_after = async {
         sleep(Duration::from_secs(4)).await;

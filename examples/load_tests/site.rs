@@ -53,7 +53,7 @@ pub(crate) struct Wrk {
 
 impl Site {
     pub(crate) async fn start(database: &str, is_guarded: bool) -> Result<Self, BoxError> {
-        let pool = Pool::connect(database).await?;
+        let pool = Pool::connect(database, 8).await?;
         let query = |query| {
             let pool = pool.clone();
             get(move || pool.answer(query))

@@ -67,6 +67,6 @@ start_database() {
   fi
   as+=(env -C "$scratch/db")
   "${as[@]}" "$postgres_bin/initdb" -D . -U example --auth trust --no-sync >"$scratch/initdb.log"
-  start postgres "${as[@]}" "$postgres_bin/postgres" -D . -h 127.0.0.1 -p "$port" -k '' -c fsync=off
+  start postgres "${as[@]}" "$postgres_bin/postgres" -D . -h 127.0.0.1 -p "$port" -k '' -c fsync=off -c max_connections=300
   wait_for "$postgres_bin/psql" -qd "$database" -c 'SELECT 1'
 }

@@ -200,6 +200,22 @@ impl IssConfigBuilder {
         self.with(|config| _ = config.pools.insert(name.into(), Some(slots)))
     }
 
+    /// The slots of a pool for all replicas together, which a `Fleet` divides by their demand. Until this
+    /// replica has its share, they are found as usual. Default: none.
+    pub fn pool_fleet_size(self, name: impl Into<String>, slots: usize) -> Self {
+        let name = name.into();
+        self.with(|config| {
+            config.pools.entry(name.clone()).or_default();
+            config.fleet_sizes.insert(name, slots);
+        })
+    }
+
+    /// The most calls of any one tenant that run on all replicas together, which a `Fleet` divides by their
+    /// demand. Until this replica has its share, it may run them all. Default: no cap.
+    pub fn tenant_fleet_max_in_flight(self, calls: usize) -> Self {
+        self.with(|config| config.tenant_fleet_max_in_flight = Some(calls))
+    }
+
     /// A tenant's share of a bottleneck, from 0.001 to 1,000, for up to 10,000 tenants. Default: 1.
     pub fn tenant_weight(self, tenant: impl Into<String>, weight: f64) -> Self {
         self.with(|config| _ = config.tenant_weights.insert(tenant.into(), weight))

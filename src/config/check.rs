@@ -134,13 +134,15 @@ fn pools(config: &IssConfig) -> Result<(), ConfigError> {
             ));
         }
         size.map_or(Ok(()), |size| positive("size", size))
+            .and(config.fleet_sizes.get(name).map_or(Ok(()), |size| positive("fleet_size", *size)))
             .map_err(|error| error.inside(format_args!("the pool {name:?}")))
     })
 }
 
 fn tenants(config: &IssConfig) -> Result<(), ConfigError> {
     let cap = config.tenant_max_in_flight.map_or(Ok(()), |calls| positive("max_in_flight", calls));
-    cap.and(at_most("weights", config.tenant_weights.len(), MOST_WEIGHTS))
+    cap.and(config.tenant_fleet_max_in_flight.map_or(Ok(()), |calls| positive("fleet_max_in_flight", calls)))
+        .and(at_most("weights", config.tenant_weights.len(), MOST_WEIGHTS))
         .map_err(|error| error.inside("[tenants]"))?;
     config.tenant_weights.iter().try_for_each(|(name, weight)| {
         within("weights", *weight, 0.001..=1_000.0)

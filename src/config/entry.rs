@@ -40,7 +40,7 @@ impl RouteEntry {
         Self { pool: Some(name.into()), ..self }
     }
 
-    /// Their priority, unless a classifier gives one.
+    /// The priority of the entry's calls, unless a classifier gives one.
     pub fn priority(self, priority: Priority) -> Self {
         Self { priority: Some(priority), ..self }
     }
@@ -50,7 +50,7 @@ impl RouteEntry {
         Self { max_in_flight: Some(calls), ..self }
     }
 
-    /// Their longest wait, in place of the layer's.
+    /// The longest wait of the entry's calls, in place of the layer's.
     pub fn max_wait(self, wait: Duration) -> Self {
         Self { max_wait: Some(wait), ..self }
     }

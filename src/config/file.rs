@@ -64,7 +64,7 @@ macro_rules! settings_file {
                     threshold_range: Some(vec![self.threshold_min, self.threshold_max]),
                     $($key: Option::<$value>::from(self.$key).map(Into::into),)*
                     routes: self.routes.iter().map(Route::of).collect(),
-                    pools: self.pools.iter().map(|(name, size)| (name.clone(), Pool { size: *size })).collect(),
+                    pools: self.pools.iter().map(|(name, size)| (name.clone(), Pool { size: *size, fleet_size: self.fleet_sizes.get(name).copied() })).collect(),
                     tenants: Tenants::of(self),
                     memory: self.memory_limit.map(Memory::of),
                 }
@@ -149,7 +149,10 @@ impl File {
             .map(|(index, route)| route.read(index))
             .collect::<Result<_, _>>()?;
         config.pools = self.pools.iter().map(|(name, pool)| (name.clone(), pool.size)).collect();
-        if let Some(Tenants { max_in_flight, weights }) = &self.tenants {
+        config.fleet_sizes =
+            self.pools.iter().filter_map(|(name, pool)| Some((name.clone(), pool.fleet_size?))).collect();
+        if let Some(Tenants { max_in_flight, fleet_max_in_flight, weights }) = &self.tenants {
+            config.tenant_fleet_max_in_flight = *fleet_max_in_flight;
             config.tenant_max_in_flight = *max_in_flight;
             config.tenant_weights = weights.clone();
         }

@@ -76,6 +76,8 @@ pub struct IssConfig {
     pub(crate) routes: Vec<RouteEntry>,
     /// With their sizes.
     pub(crate) pools: BTreeMap<String, Option<usize>>,
+    pub(crate) fleet_sizes: BTreeMap<String, usize>,
+    pub(crate) tenant_fleet_max_in_flight: Option<usize>,
     pub(crate) tenant_weights: BTreeMap<String, f64>,
     pub(crate) tenant_max_in_flight: Option<usize>,
     pub(crate) memory_limit: Option<MemoryLimit>,
@@ -135,6 +137,8 @@ impl Default for IssConfig {
             shadow: false,
             routes: Vec::new(),
             pools: BTreeMap::new(),
+            fleet_sizes: BTreeMap::new(),
+            tenant_fleet_max_in_flight: None,
             tenant_weights: BTreeMap::new(),
             tenant_max_in_flight: None,
             memory_limit: None,
@@ -192,9 +196,14 @@ impl IssConfig {
         self.name.as_deref().unwrap_or(DEFAULT_NAME)
     }
 
-    /// Whether it states anything that a call must look up.
+    /// The most calls of one tenant that may run here, whatever other replicas do.
+    pub(crate) fn tenant_cap(&self) -> Option<usize> {
+        self.tenant_max_in_flight.into_iter().chain(self.tenant_fleet_max_in_flight).min()
+    }
+
+    /// Whether the settings state anything that a call must look up.
     pub(crate) fn has_rules(&self) -> bool {
-        !self.routes.is_empty() || self.tenant_max_in_flight.is_some()
+        !self.routes.is_empty() || self.tenant_cap().is_some()
     }
 
     pub(crate) fn queue_capacity(&self) -> usize {

@@ -58,7 +58,7 @@ impl Pattern {
         self.method.as_ref().is_none_or(|own| own == method || own == Method::GET && method == Method::HEAD)
     }
 
-    /// Whether it matches every request that `other` does.
+    /// Whether this pattern matches every request that `other` does.
     pub(crate) fn hides(&self, other: &Self) -> bool {
         let (own, others) = (self.segments.len(), other.segments.len());
         other.method.as_ref().map_or(self.method.is_none(), |method| self.takes(method))

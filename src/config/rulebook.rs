@@ -1,6 +1,7 @@
 //! The routes' entries, ready to be matched against each request.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    /// Whether its routes' calls are counted together. All else that it says is about single calls.
+    /// Whether the rule's routes have their calls counted together. All else in a rule is about single calls.
     #[inline]
     pub(crate) fn binds_routes(&self) -> bool {
         self.max_in_flight.is_some() || self.pool.is_some()
@@ -64,7 +65,12 @@ pub(crate) struct Rulebook {
 
 impl Rulebook {
     pub(crate) fn new(config: &IssConfig) -> Self {
-        let mut this = Self { caps_tenants: config.tenant_max_in_flight.is_some(), ..Self::default() };
+        Self::with_sizes(config, &BTreeMap::new())
+    }
+
+    /// Each pool in `sizes` has at most so many slots, whatever the settings say.
+    pub(crate) fn with_sizes(config: &IssConfig, sizes: &BTreeMap<String, usize>) -> Self {
+        let mut this = Self { caps_tenants: config.tenant_cap().is_some(), ..Self::default() };
         for entry in &config.routes {
             let Ok(pattern) = Pattern::parse(&entry.pattern) else { continue };
             let end = pattern.segments.iter().fold(&mut this.root, |node, segment| match segment {
@@ -75,7 +81,7 @@ impl Rulebook {
             let pool = |name: &String| Pool {
                 key: FixedState::default().hash_one(name),
                 name: name.as_str().into(),
-                size: config.pools.get(name).copied().flatten(),
+                size: config.pools.get(name).into_iter().flatten().chain(sizes.get(name)).min().copied(),
             };
             this.rules.push(Arc::new(Rule {
                 key: FixedState::default().hash_one(&entry.pattern),

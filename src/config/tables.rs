@@ -34,6 +34,8 @@ pub(super) struct Route {
 pub(super) struct Pool {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) size: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) fleet_size: Option<usize>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -41,6 +43,8 @@ pub(super) struct Pool {
 pub(super) struct Tenants {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_in_flight: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) fleet_max_in_flight: Option<usize>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) weights: BTreeMap<String, f64>,
 }
@@ -86,8 +90,11 @@ impl Route {
 
 impl Tenants {
     pub(super) fn of(config: &IssConfig) -> Option<Self> {
-        let (max_in_flight, weights) = (config.tenant_max_in_flight, config.tenant_weights.clone());
-        (max_in_flight.is_some() || !weights.is_empty()).then_some(Self { max_in_flight, weights })
+        (config.tenant_cap().is_some() || !config.tenant_weights.is_empty()).then(|| Self {
+            max_in_flight: config.tenant_max_in_flight,
+            fleet_max_in_flight: config.tenant_fleet_max_in_flight,
+            weights: config.tenant_weights.clone(),
+        })
     }
 }
 

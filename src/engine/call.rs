@@ -16,12 +16,12 @@ pub(crate) struct Call {
     pub(crate) tenant: Option<TenantId>,
     pub(crate) terms: Terms,
     pub(crate) deadline: Option<Nanos>,
-    /// Its deadline has passed, and the layer has been asked not to start such a call.
+    /// The call's deadline has passed, and the layer has been asked not to start such a call.
     pub(crate) is_expired: bool,
     pub(crate) is_retry: bool,
-    /// It is a health check or a scrape, which memory and signals never refuse.
+    /// The call is a health check or a scrape, which memory and signals never refuse.
     pub(crate) is_probe: bool,
-    /// Its unread body would hold up the other calls of its connection.
+    /// The call's unread body would hold up the other calls of its connection.
     pub(crate) cannot_wait: bool,
     /// How long recent calls have held their threads. Zero unless that is long.
     pub(crate) computes_for: Nanos,
@@ -44,14 +44,14 @@ pub(crate) struct Slot {
     pub(crate) sequence: u64,
     pub(crate) arrived: Nanos,
     pub(crate) started: Nanos,
-    /// Whether its route was overloaded when it began.
+    /// Whether the call's route was overloaded when the call began.
     pub(crate) is_overloaded: bool,
     pub(super) deadline: Nanos,
     pub(super) group: Grouping,
     /// Unlike `sequence`, it also numbers jobs and nested calls.
     pub(super) serial: u64,
     pub(super) spec: CallSpec,
-    /// Its route's bottleneck when it began.
+    /// The bottleneck of the call's route when the call began.
     pub(super) bottleneck: Option<BottleneckId>,
     /// `None` for a nested call, whose work its parent's route times.
     pub(super) cursor: Option<Cursor>,
@@ -87,7 +87,7 @@ pub(crate) struct Cursor {
     pub(super) bucket: BucketId,
     /// The route's calls that were running already.
     pub(super) beside: u32,
-    /// Whether it is one of the route's first calls, which give its usual latency.
+    /// Whether the call is one of its route's first, which give the usual latency.
     pub(super) is_early: bool,
 }
 
@@ -110,7 +110,7 @@ pub(crate) struct Charge {
 #[expect(clippy::large_enum_variant, reason = "a box would allocate for each call")]
 pub(crate) enum Arrival {
     Admitted(Slot),
-    /// It is nested, and needs nothing that its parent lacks.
+    /// The call is nested, and needs nothing that its parent lacks.
     Covered,
     /// With what stands in its way.
     Queued(Reason),
@@ -145,7 +145,7 @@ impl Ending {
         matches!(self.outcome, Outcome::Failure | Outcome::Overload) && !self.blames_caller
     }
 
-    /// Whether it can restrict nothing, and so need not reach the engine at once.
+    /// Whether this ending can restrict nothing, and so need not reach the engine at once.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         !self.is_refused

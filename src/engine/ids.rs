@@ -41,7 +41,7 @@ pub(crate) enum LimitId {
     Pool(u64),
     /// The whole layer's threshold.
     Layer,
-    /// It comes last, since it is the only limit that a call may pass at the end of its wait.
+    /// A bottleneck comes last, since it is the only limit that a call may pass at the end of its wait.
     Bottleneck(BottleneckId),
 }
 
@@ -68,7 +68,7 @@ impl PartialOrd for JobId {
 pub(crate) struct TenantId(pub(super) u64);
 
 impl TenantId {
-    /// Its place in a table of this length.
+    /// This id's place in a table of this length.
     #[inline]
     pub(crate) fn place_among(self, len: usize) -> usize {
         self.0 as usize % len

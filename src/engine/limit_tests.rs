@@ -153,7 +153,7 @@ impl Model {
                     self.ended.push(key);
                 }
             }
-            _ => engine.configure(self.settings(rng)),
+            _ => drop(engine.configure(self.settings(rng))),
         }
     }
 

@@ -29,4 +29,6 @@ pub(crate) use limits::ExternalLoad;
 pub(crate) use notice::{Cause, Notice, Report};
 pub(crate) use routes::{Address, CellBudget, Counted, Parameters, Source};
 pub(crate) use spec::Terms;
+#[cfg(feature = "redis-1")]
+pub(crate) use stated::{Allotment, Need, Needs};
 pub(crate) use traffic::Resolved;

@@ -32,7 +32,7 @@ pub(crate) struct Patience {
     reviewed: Nanos,
     /// Recent windows' surplus of arrivals, in standard errors.
     growth: f64,
-    /// Their work that arrived and that was done in a unit of time, and their share of calls that were held.
+    /// Recent windows' work that arrived and that was done in a unit of time, and their share of calls that were held.
     demand: f64,
     done: f64,
     held: f64,
@@ -67,9 +67,9 @@ pub(crate) enum CallEvent {
     Answered {
         work: f64,
     },
-    /// It found no room.
+    /// The call found no room.
     Held,
-    /// It has been delayed for longer than a burst lasts.
+    /// The call has been delayed for longer than a burst lasts.
     Overdue,
     GaveUp,
 }
@@ -99,9 +99,15 @@ impl Patience {
         now < self.sheds_until
     }
 
-    /// Whether it sheds, and is not holding its refusals for a moment to see if arrivals fall.
+    /// Whether calls are shed, and refusals are not being held for a moment to see if arrivals fall.
     pub(super) fn refuses(&self, now: Nanos) -> bool {
         self.sheds(now) && !self.is_listening
+    }
+
+    /// The work that has lately arrived in a unit of time.
+    #[cfg(feature = "redis-1")]
+    pub(super) fn demand(&self) -> f64 {
+        self.demand
     }
 
     /// The work that has lately been done in a unit of time.
@@ -201,7 +207,7 @@ impl Window {
         }
     }
 
-    /// Of arrivals over answers, in standard errors.
+    /// The surplus of arrivals over answers, in standard errors.
     fn surplus(&self) -> f64 {
         (self.arrived - self.answered) / self.variance.sqrt().max(1.0)
     }

@@ -7,7 +7,7 @@ use crate::types::Nanos;
 /// What an entry or a classifier states for one call.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Terms {
-    /// The slots that it takes besides its first.
+    /// The slots that the call takes besides its first.
     pub(crate) extra_slots: u32,
     pub(crate) max_wait: Option<Nanos>,
     /// The keys of its entry if that has a cap, and of its pool if that has a size.
@@ -47,7 +47,7 @@ pub(crate) struct CallSpec {
 pub(super) enum Role {
     #[default]
     Direct,
-    /// It stands for a request. The jobs' own schedule has given it a slot of the whole layer.
+    /// A job that stands for a request. The jobs' own schedule has given it a slot of the whole layer.
     Job,
     /// The handler of another call of this layer has made it.
     Nested(Nesting),
@@ -82,7 +82,7 @@ pub(super) struct Claim {
 }
 
 impl CallSpec {
-    /// Its limits in order, given the bottleneck that its route is in.
+    /// The call's limits in order, given the bottleneck that its route is in.
     #[inline]
     pub(super) fn claims(&self, bottleneck: Option<BottleneckId>) -> impl Iterator<Item = Claim> + use<> {
         let (is_direct, slots) = (self.role == Role::Direct, self.terms.slots());

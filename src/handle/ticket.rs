@@ -30,15 +30,15 @@ pub struct Ticket<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JobState {
-    /// It waits for its turn.
+    /// The job waits for its turn.
     Waiting,
-    /// It runs.
+    /// The job runs.
     Running,
-    /// It has ended with a result.
+    /// The job has ended with a result.
     Finished,
-    /// It was cancelled, or its runtime shut down.
+    /// The job was cancelled, or its runtime shut down.
     Cancelled,
-    /// It panicked.
+    /// The job panicked.
     Panicked,
 }
 
@@ -46,9 +46,9 @@ pub enum JobState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JobError {
-    /// It was cancelled, or its runtime shut down.
+    /// The job was cancelled, or its runtime shut down.
     Cancelled,
-    /// It panicked.
+    /// The job panicked.
     Panicked,
 }
 

@@ -10,7 +10,7 @@ use crate::types::Priority;
 #[derive(Debug, Default)]
 pub(crate) struct JobOptions {
     pub(crate) priority: Priority,
-    /// The call that it stands for, whose limits it takes, and the key of that call's route.
+    /// The call that the job stands for, whose limits it takes, and the key of that call's route.
     pub(crate) request: Option<(Call, u64)>,
     /// While this is set there is no room for the job's result, so it starts only for a drain.
     pub(crate) store_is_full: Option<Arc<AtomicBool>>,

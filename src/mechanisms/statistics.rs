@@ -124,7 +124,7 @@ impl Default for ServiceStatistics {
 pub(crate) struct Sums {
     count: u64,
     sum: u128,
-    /// It wraps, and so is exact again once a sample of many years has gone.
+    /// The sum of squares wraps, and so is exact again once a sample of many years has gone.
     squares: u128,
 }
 

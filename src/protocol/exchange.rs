@@ -26,7 +26,7 @@ pub struct Exchange {
     /// The layer's refusal is a response with `Retry-After`, unless the call is gRPC.
     pub(crate) refuses_by_response: bool,
     pub(crate) times_wait: bool,
-    /// Its answer gets a load report, whatever the settings say.
+    /// The call's answer gets a load report, whatever the settings say.
     pub(crate) reports_load: bool,
     /// A server's handler runs in the call's context, and a client writes it into headers.
     pub(crate) keeps_context: bool,

@@ -27,7 +27,7 @@ pub struct Facts<'a> {
     caps_tenants: bool,
     /// The method and the path of an HTTP request.
     pub(crate) target: Option<(&'a Method, &'a str)>,
-    /// Its extensions, which may hold its path as it was before a router stripped a prefix.
+    /// The request's extensions, which may hold its path as it was before a router stripped a prefix.
     pub(crate) extensions: Option<&'a Extensions>,
     pub(crate) is_expired: bool,
     pub(crate) address: Address<'a>,
@@ -87,7 +87,7 @@ impl Facts<'_> {
         self.deadline = Some(self.deadline.map_or(deadline, |other| other.min(deadline)));
     }
 
-    /// Of several timeouts, the shortest holds.
+    /// Notes a timeout. Of several, the shortest holds.
     pub(crate) fn set_timeout(&mut self, timeout: Duration) {
         let deadline = Deadline::after(timeout);
         if self.deadline.is_none_or(|earlier| deadline < earlier) {

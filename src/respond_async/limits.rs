@@ -6,7 +6,7 @@ const MIB: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Limits {
-    /// With a slash at its end.
+    /// How tickets' paths begin, with a slash at the end.
     pub(super) prefix: String,
     pub(super) request_bytes: usize,
     pub(super) response_bytes: usize,

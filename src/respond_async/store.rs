@@ -35,11 +35,11 @@ struct Contents {
 struct StoredJob {
     tenant: Option<Tenant>,
     ticket: Option<Ticket<()>>,
-    /// Of the request that made the job, while that waits for the result.
+    /// Wakes the request that made the job, while that waits for the result.
     waker: Option<Waker>,
     /// With the task that removes it at the end of its lifetime.
     result: Option<(Reply, Option<AbortHandle>)>,
-    /// It takes the layer's lock, which wakes tasks, so it is dropped only after unlocking the store.
+    /// Keeps a drain waiting. Dropping it takes the layer's lock and wakes tasks, so the store is unlocked first.
     unfetched: Option<Unfetched>,
 }
 

@@ -24,7 +24,7 @@ pub trait Retriable<Res, E>: Sized {
     /// A copy, unless its body cannot be sent twice.
     fn copy(&self) -> Option<Self>;
 
-    /// Its own deadline, if it is sent now.
+    /// The request's own deadline, if it is sent now.
     fn deadline(&self) -> Option<Deadline> {
         None
     }

@@ -6,7 +6,7 @@ use std::task::Context;
 use tokio::runtime::{Handle, Id};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-/// It is made only when needed, and does nothing outside a runtime.
+/// A tokio timer that is made only when needed, and does nothing outside a runtime.
 #[derive(Debug, Default)]
 pub(crate) struct Alarm(Option<(Id, Pin<Box<Sleep>>)>);
 

@@ -24,7 +24,7 @@ pub(crate) struct CallRequest<'a> {
     pub(crate) is_counted: bool,
     pub(crate) side: Side,
     pub(crate) deadline: Option<Deadline>,
-    /// Its deadline has passed, and it is not to start.
+    /// The call's deadline has passed, and it is not to start.
     pub(crate) is_expired: bool,
     /// The rest is found out only for a call that needs a decision.
     pub(crate) is_probe: bool,

@@ -35,9 +35,9 @@ pub struct Permit {
     /// Whether the call is being timed, and how long it has held its thread so far.
     is_timed: bool,
     held: u32,
-    /// How long it had held its thread before its latest step.
+    /// How long the call had held its thread before its latest step.
     held_before: u32,
-    /// Whether it has yet to give the thread back before its first poll.
+    /// Whether the call has yet to give the thread back before its first poll.
     owes_yield: bool,
     side: Side,
     is_overloaded: bool,
@@ -109,12 +109,12 @@ impl Permit {
         &self.shared
     }
 
-    /// Whether it began in its thread's cell, with no decision.
+    /// Whether the call began in its thread's cell, with no decision.
     pub(crate) fn is_unasked(&self) -> bool {
         self.is_in_cell
     }
 
-    /// Whether its route was overloaded when it began.
+    /// Whether the call's route was overloaded when the call began.
     pub(crate) fn is_overloaded(&self) -> bool {
         self.is_overloaded
     }

@@ -29,7 +29,7 @@ pub(crate) struct Holder {
 pub(crate) enum HolderName {
     /// A call that began without asking, and so holds no stated limit.
     Unasked,
-    /// Its start tells it from a later call that has the same key.
+    /// A running call. Its start tells it from a later call that has the same key.
     Call {
         key: u32,
         started: Nanos,

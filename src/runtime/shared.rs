@@ -20,7 +20,7 @@ use crate::config::{ConfigError, IssConfig, Rulebook};
 use crate::engine::Engine;
 use crate::events::Hub;
 use crate::jobs::Jobs;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Learned, Snapshot};
 use crate::telemetry::{Telemetry, contain};
 use crate::types::{NEVER, Nanos, nanos};
 
@@ -37,6 +37,8 @@ pub(crate) struct Shared {
     rulebook: ArcSwap<Rulebook>,
     #[cfg(feature = "memory")]
     memory: super::memory::Watch,
+    #[cfg(feature = "status-page")]
+    fleet: arc_swap::ArcSwapOption<crate::snapshot::fleet::FleetView>,
     telemetry: Telemetry,
     clock: Clock,
     /// The bytes of the bodies that have been read ahead.
@@ -60,6 +62,8 @@ impl Shared {
             rulebook: ArcSwap::from_pointee(Rulebook::new(&config)),
             #[cfg(feature = "memory")]
             memory: Default::default(),
+            #[cfg(feature = "status-page")]
+            fleet: Default::default(),
             stripes: Stripes::new(),
             switches: Switches::new(&config),
             telemetry,
@@ -190,16 +194,42 @@ impl Shared {
                 config.name(),
             ));
         }
-        let rulebook = Arc::new(Rulebook::new(&config));
         self.update(|state| {
             state.fold_all(&self.stripes);
-            self.rulebook.store(rulebook);
             self.switches.configure(&config);
             state.events.configure(&config);
-            state.engine.configure(config);
+            self.rulebook.store(Arc::new(state.engine.configure(config)));
         });
         self.watch_memory();
         Ok(())
+    }
+
+    /// Applies sizes that are set from outside.
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn allot(&self, allotment: crate::engine::Allotment) {
+        self.update(|state| self.rulebook.store(Arc::new(state.engine.allot(allotment))));
+    }
+
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn hear_of_shedding(&self, routes: &[Arc<str>]) {
+        self.update(|state| state.engine.traffic.hear_of_shedding(routes));
+    }
+
+    /// What is known of the other replicas, if anything.
+    #[cfg(feature = "status-page")]
+    pub(crate) fn fleet(&self) -> &arc_swap::ArcSwapOption<crate::snapshot::fleet::FleetView> {
+        &self.fleet
+    }
+
+    pub(crate) fn learned(&self) -> Learned {
+        self.update(|state| {
+            self.catch_up(state);
+            state.engine.traffic.learned()
+        })
+    }
+
+    pub(crate) fn learn_from(&self, learned: &Learned) {
+        self.update(|state| state.engine.traffic.learn_from(learned));
     }
 
     /// Registers the metrics at the first request, by when the recorder has been installed.

@@ -181,11 +181,15 @@ impl State {
         if let Some(tenant) = &labels.tenant {
             self.engine.traffic.count_sender(call.route, tenant);
         }
+        let tenant = labels.tenant.clone().filter(|_| self.engine.config().tenant_cap().is_some());
         let key = self.calls.open(labels);
         let arrival = match parent {
             Some(holder) => self.engine.arrive_within(&Call { key, ..call }, &self.parent(holder)),
             None => self.engine.arrive(&Call { key, ..call }),
         };
+        if let Some(tenant) = &tenant {
+            self.engine.traffic.name_tenant(tenant);
+        }
         self.read_notices(unlocked);
         match &arrival {
             Arrival::Queued(_) => {}

@@ -11,7 +11,7 @@ pub enum Evidence {
     Suspected,
     /// More calls in flight brought later answers, and no more of them.
     Queue,
-    /// Its running calls are not being answered.
+    /// The route's running calls are not being answered.
     Unanswered,
     /// The service refuses calls above a certain number in flight.
     Refusals,
@@ -42,7 +42,7 @@ impl Evidence {
         Self::Signal,
         Self::Failures,
     ];
-    /// Those that a bottleneck can have, which come first.
+    /// The kinds of evidence that a bottleneck can have, which come first.
     pub(crate) const OF_BOTTLENECKS: [Self; 6] =
         [Self::Suspected, Self::Queue, Self::Unanswered, Self::Refusals, Self::Pause, Self::Limit];
 

@@ -56,17 +56,17 @@ pub enum IncidentKind {
 }
 
 impl Incident {
-    /// When its bottleneck was shown, or its answers stopped.
+    /// When the incident's bottleneck was shown, or its answers stopped.
     pub fn start(&self) -> SystemTime {
         self.start
     }
 
-    /// How long it lasted, or has so far.
+    /// How long the incident lasted, or has so far.
     pub fn duration(&self) -> Duration {
         Duration::try_from_secs_f64(self.seconds).unwrap_or_default()
     }
 
-    /// Whether it has ended. If its routes are in trouble again within 5 s, it goes on.
+    /// Whether the incident has ended. If its routes are in trouble again within 5 s, it goes on.
     pub fn is_over(&self) -> bool {
         self.is_over
     }
@@ -96,7 +96,7 @@ impl Incident {
         &self.advice
     }
 
-    /// That advice as lines to append to the settings file. Empty unless they fit the settings in force,
+    /// The incident's advice as lines to append to the settings file. Empty unless they fit the settings in force,
     /// and match no other route.
     pub fn settings(&self) -> &str {
         &self.settings
@@ -190,12 +190,12 @@ impl IncidentRoute {
         self.unanswered
     }
 
-    /// Its calls a second before the trouble. `None` if it had never been calm.
+    /// The route's calls a second before the trouble. `None` if it had never been calm.
     pub fn demand_before(&self) -> Option<f64> {
         self.demand_before
     }
 
-    /// Its calls a second at the incident's peak.
+    /// The route's calls a second at the incident's peak.
     pub fn peak_demand(&self) -> f64 {
         self.peak_demand
     }
@@ -213,12 +213,12 @@ pub struct IncidentTenant {
 }
 
 impl IncidentTenant {
-    /// Its name, made safe for a log as a group's is.
+    /// The tenant's name, made safe for a log as a group's is.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// It sent at least this many. Among up to 32 tenants the count is exact.
+    /// The tenant sent at least this many calls. Among up to 32 tenants the count is exact.
     pub fn calls(&self) -> u64 {
         self.calls
     }

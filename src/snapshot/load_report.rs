@@ -11,7 +11,7 @@ use crate::types::{Nanos, seconds};
 /// so the weight is `slots` over the service time until calls wait or fail. Then it falls.
 #[derive(Debug)]
 pub(crate) struct LoadReport {
-    /// Of the fullest bottleneck, or of the whole layer.
+    /// The levels of the fullest bottleneck, or of the whole layer.
     pub(crate) levels: Levels,
     pub(crate) slots: usize,
     pub(crate) service_time: Option<Nanos>,

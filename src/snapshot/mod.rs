@@ -3,7 +3,10 @@
 mod counts;
 mod evidence;
 mod figures;
+#[cfg(feature = "status-page")]
+pub(crate) mod fleet;
 mod incident;
+mod learned;
 mod load_report;
 mod parts;
 #[cfg(feature = "status-page")]
@@ -17,6 +20,8 @@ pub(crate) use counts::{Levels, Tally, Totals};
 pub use evidence::Evidence;
 pub(crate) use figures::{BottleneckFigures, Figures};
 pub use incident::{Incident, IncidentKind, IncidentRoute, IncidentTenant};
+pub use learned::Learned;
+pub(crate) use learned::LearnedRoute;
 pub(crate) use load_report::LoadReport;
 pub use parts::{BottleneckSnapshot, Decision, GroupSnapshot, RouteSnapshot};
 pub(crate) use sentence::Circumstances;

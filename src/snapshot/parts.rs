@@ -35,7 +35,7 @@ impl BottleneckSnapshot {
         &self.routes
     }
 
-    /// Its name, if it is a pool that the settings state.
+    /// The bottleneck's name, if it is a pool that the settings state.
     pub fn pool(&self) -> Option<&str> {
         self.pool.as_deref()
     }
@@ -103,12 +103,12 @@ pub struct RouteSnapshot {
 }
 
 impl RouteSnapshot {
-    /// Its name, such as `GET /users/{}`. Part of it may be a client's own text.
+    /// The route's name, such as `GET /users/{}`. Part of it may be a client's own text.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its arrivals a second, refused ones too: the mean of up to 20 s since they last changed.
+    /// The route's arrivals a second, refused ones too: the mean of up to 20 s since they last changed.
     pub fn rate(&self) -> f64 {
         self.rate
     }
@@ -138,7 +138,7 @@ impl RouteSnapshot {
         self.rejected
     }
 
-    /// Whether its calls are being refused, or wait and may be.
+    /// Whether the route's calls are being refused, or wait and may be.
     pub fn is_overloaded(&self) -> bool {
         self.is_overloaded
     }
@@ -166,12 +166,12 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// When it was made.
+    /// When the decision was made.
     pub fn time(&self) -> SystemTime {
         self.time
     }
 
-    /// Its reason, as in `iss_threshold_decisions_total`.
+    /// The decision's reason, as in `iss_threshold_decisions_total`.
     pub fn reason(&self) -> &'static str {
         self.reason
     }

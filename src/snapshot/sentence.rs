@@ -102,7 +102,7 @@ pub(crate) fn span(seconds: f64) -> String {
     }
 }
 
-/// With a decimal if it is small, and its thousands set apart.
+/// A number for a reader: with a decimal if it is small, and its thousands set apart.
 pub(crate) fn figure(value: f64) -> String {
     match value.round() as u64 {
         ..10 => format!("{}", (value.abs() * 10.0).round() / 10.0),

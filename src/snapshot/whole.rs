@@ -46,7 +46,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// When it was taken.
+    /// When the snapshot was taken.
     pub fn time(&self) -> SystemTime {
         self.time
     }

@@ -1,5 +1,6 @@
 //! A page that says whether anything is wrong, since when, and what happened earlier.
 
+mod fleet;
 mod incidents;
 mod page;
 mod plot;
@@ -11,3 +12,5 @@ mod stated;
 mod window;
 
 pub use service::StatusPage;
+#[cfg(feature = "redis-1")]
+pub(crate) use state::State;

@@ -6,7 +6,7 @@ use super::incidents::{ago, card, date};
 use super::plot::{Chart, Series};
 use super::state::{State, Status};
 use super::window::{Choice, Window};
-use super::{routes, stated};
+use super::{fleet, routes, stated};
 use crate::snapshot::sentence::{figure, time_of_day};
 use crate::snapshot::{Incident, RouteSnapshot};
 
@@ -48,6 +48,7 @@ pub(super) fn render(status: &Status, choice: Choice) -> Markup {
                         @for incident in under_way { (card(incident, snapshot.time(), true)) }
                         (routes::problems(snapshot))
                     }
+                    section #fleet { @if let Some(view) = &status.fleet { (fleet::section(view)) } }
                     section #earlier { (history(&earlier, status)) }
                     section #plots {
                         h2 { (window.title) }
@@ -70,7 +71,7 @@ pub(super) fn render(status: &Status, choice: Choice) -> Markup {
 }
 
 fn header(
-    Status { name, process, state, settings, snapshot, samples }: &Status,
+    Status { name, process, state, settings, snapshot, samples, .. }: &Status,
     last: Option<&Incident>,
 ) -> Markup {
     let count = |calls: usize| figure(calls as f64);

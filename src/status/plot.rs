@@ -103,7 +103,7 @@ impl<'a> Chart<'a> {
         })
     }
 
-    /// With a gap for each missing value, and a dot for one that stands alone.
+    /// An SVG path, with a gap for each missing value, and a dot for one that stands alone.
     fn line(&self, value: fn(&Sample) -> Option<f64>, top: f64) -> String {
         let (mut path, mut is_down) = (String::new(), false);
         for (x, mean) in self.means(value) {

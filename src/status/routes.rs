@@ -18,7 +18,7 @@ pub(super) fn heading(columns: &[&str]) -> Markup {
     html! { thead { tr { th scope="col" { "Route" } @for title in columns { th scope="col" { (title) } } } } }
 }
 
-/// It carries its column's title, which a narrow screen shows beside it.
+/// A table's cell. It carries its column's title, which a narrow screen shows beside it.
 pub(super) fn cell(title: &str, value: Option<f64>, unit: &str) -> Markup {
     html! { td data-title=(title) { @if let Some(value) = value { (figure(value)) (unit) } @else { "–" } } }
 }

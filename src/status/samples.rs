@@ -17,7 +17,7 @@ const MOST_SAMPLES: usize = 1_800;
 
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub(super) struct Sample {
-    /// Its end, and its length: more than a second if the process stood still.
+    /// The sample's end, and its length: more than a second if the process stood still.
     #[serde(serialize_with = "crate::snapshot::units::date")]
     pub(super) time: SystemTime,
     seconds: f64,
@@ -28,7 +28,7 @@ pub(super) struct Sample {
     pub(super) failed: f64,
     /// With those that shadow mode would have refused.
     pub(super) rejected: f64,
-    /// Of its successes, with their waits.
+    /// The mean latency of the sample's successes, with their waits.
     pub(super) latency_ms: Option<f64>,
     pub(super) in_flight: usize,
     pub(super) waiting: usize,

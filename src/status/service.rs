@@ -46,7 +46,7 @@ pub struct StatusPage {
 }
 
 impl StatusPage {
-    /// Its plots begin now, or outside a tokio runtime with its first request.
+    /// A page for the layer of `handle`. Its plots begin now, or outside a tokio runtime with its first request.
     pub fn new(handle: IssHandle) -> Self {
         let samples = Arc::<Samples>::default();
         samples.keep_taking(&handle);
@@ -74,6 +74,7 @@ impl StatusPage {
             settings: config,
             snapshot,
             samples: self.samples.latest(),
+            fleet: self.handle.shared().fleet().load_full(),
         }
     }
 }

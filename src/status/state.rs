@@ -1,8 +1,12 @@
 //! What is wrong now, as far as the layer knows.
 
+use std::sync::Arc;
+
 use super::samples::Sample;
 use crate::config::IssConfig;
+use crate::engine::Engine;
 use crate::handle::IssHandle;
+use crate::snapshot::fleet::FleetView;
 use crate::snapshot::process::Process;
 use crate::snapshot::{RouteSnapshot, Snapshot};
 
@@ -18,12 +22,14 @@ pub(super) struct Status {
     pub(super) settings: IssConfig,
     pub(super) snapshot: Snapshot,
     pub(super) samples: Vec<Sample>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) fleet: Option<Arc<FleetView>>,
 }
 
-/// Of the layer or of one route, the worst first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+/// The state of the layer or of one route, the worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum State {
+pub(crate) enum State {
     Draining,
     Leaving,
     Overloaded,
@@ -48,10 +54,10 @@ impl State {
         states.into_iter().filter_map(|(state, applies)| applies.then_some(state))
     }
 
-    pub(super) fn of_layer(snapshot: &Snapshot, handle: &IssHandle, is_shadow: bool) -> Self {
+    pub(crate) fn of_layer(snapshot: &Snapshot, handle: &IssHandle, is_shadow: bool) -> Self {
         let under_way = || snapshot.incidents.iter().filter(|incident| !incident.is_over);
         let own = [
-            (Self::Draining, handle.is_draining()),
+            (Self::Draining, handle.shared().read(Engine::is_draining)),
             (Self::Leaving, !handle.is_ready()),
             (Self::WouldRefuse, under_way().any(|incident| incident.is_shadow && incident.refused > 0)),
             (Self::Shadow, is_shadow),
@@ -64,7 +70,7 @@ impl State {
         snapshot.routes.iter().flat_map(Self::of).chain(own).min().unwrap_or(Self::Well)
     }
 
-    /// Its class in the style sheet.
+    /// The state's class in the style sheet.
     pub(super) fn tone(self) -> &'static str {
         match self {
             Self::Well => "good",
@@ -87,7 +93,7 @@ impl State {
         }
     }
 
-    /// What it does to a route's calls.
+    /// What the state does to a route's calls.
     pub(super) fn word(self) -> &'static str {
         match self {
             Self::Draining | Self::Overloaded => "refused",

@@ -16,6 +16,8 @@ pub(super) fn list(config: &IssConfig, snapshot: &Snapshot) -> Markup {
         @for (pool, size) in &config.pools {
             @if let Some(size) = size { li { "The pool " (name(pool)) " has " (size) " slots." } }
         }
+        @for (pool, size) in &config.fleet_sizes { li { "The pool " (name(pool)) " has " (size) " slots for all replicas together." } }
+        @if let Some(calls) = config.tenant_fleet_max_in_flight { li { "Each tenant runs at most " (calls) " calls on all replicas together." } }
         @if let Some(calls) = config.tenant_max_in_flight { li { "Each tenant runs at most " (calls) " calls." } }
         @if !config.tenant_weights.is_empty() {
             li { "Tenants' weights:" @for (tenant, weight) in config.tenant_weights.iter().take(WEIGHTS_SHOWN) { " " (name(tenant)) " " (weight) } }

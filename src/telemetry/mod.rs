@@ -154,6 +154,21 @@ impl Telemetry {
         }
     }
 
+    /// Sets the fleet's gauges. That happens once a second, so no handle is kept.
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn fleet(&self, store_is_up: bool, replicas: usize) {
+        let gauges = [
+            (
+                ("iss_fleet_store_up", "1 unless the fleet's store is away, or has only just come back."),
+                u8::from(store_is_up).into(),
+            ),
+            (("iss_fleet_replicas", "Replicas that are known to be live."), replicas as f64),
+        ];
+        for (gauge, value) in gauges {
+            contain(|| instruments::Gauge::new(gauge, &[("name", self.name())]).set(value));
+        }
+    }
+
     pub(crate) fn job_ended(&self, outcome: Outcome) {
         self.record(|metrics| metrics.jobs[outcome as usize].increment(1));
     }

@@ -172,7 +172,7 @@ pub struct Class {
     pub(crate) deadline: Option<Deadline>,
     pub(crate) exempt: bool,
     pub(crate) cost: Option<u32>,
-    /// Its slot is held until its response body ends.
+    /// The call's slot is held until its response body ends.
     pub(crate) holds_stream: bool,
 }
 

@@ -16,7 +16,7 @@ pub(crate) struct CallContext {
     pub(crate) deadline: Option<Deadline>,
     /// A call made for this one was refused, and its retries are over.
     has_given_up: AtomicBool,
-    /// That of a layer further out, which must learn of it too.
+    /// The context that a layer further out has made, which must learn of a final refusal too.
     #[cfg_attr(not(feature = "retry"), expect(dead_code))]
     outer: Option<Arc<Self>>,
 }
@@ -31,7 +31,7 @@ impl CallContext {
         Arc::new(Self { priority, tenant, deadline, has_given_up: AtomicBool::new(false), outer })
     }
 
-    /// That of the call whose handler is running.
+    /// The context of the call whose handler is running.
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
     }
@@ -82,7 +82,7 @@ impl CallInfo {
         self.wait
     }
 
-    /// The priority that it was admitted with.
+    /// The priority that the call was admitted with.
     pub fn priority(&self) -> Priority {
         self.context.priority
     }

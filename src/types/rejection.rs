@@ -85,9 +85,9 @@ pub enum Reason {
     NoRuntime,
     /// [`IssHandle::force_overload`](crate::IssHandle::force_overload) is on.
     Forced,
-    /// Its route's entry has reached its `max_in_flight`.
+    /// The route's entry has reached its `max_in_flight`.
     RouteCap,
-    /// Its tenant has reached the tenants' `max_in_flight`.
+    /// The call's tenant has reached the tenants' `max_in_flight`.
     TenantCap,
     /// The process is near its limit on memory.
     Memory,

@@ -304,6 +304,12 @@ impl Site {
         self.layers.lock().unwrap()[replica] = fresh;
     }
 
+    /// The same, but it starts from what was learned.
+    pub(crate) fn restart_from(&self, replica: usize, learned: &tower_iss::Learned) {
+        self.restart(replica);
+        self.layers.lock().unwrap()[replica].handle().learn_from(learned);
+    }
+
     pub(crate) fn server() -> Self {
         Self::new(IssConfig::default())
     }

@@ -12,7 +12,7 @@ pub(crate) struct JobRoom {
     pub(crate) threshold: usize,
     /// The highest priority among the calls that wait for it.
     pub(crate) waiting: Option<Priority>,
-    /// Whether it and the ceiling leave room for one more.
+    /// Whether the layer's threshold and the ceiling leave room for one more job.
     pub(crate) has_slot: bool,
 }
 
@@ -20,7 +20,7 @@ pub(crate) struct JobRoom {
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(crate) enum JobTurn {
-    /// It stands for no request.
+    /// The job stands for no request.
     Unlimited,
     Admitted(Slot),
     Waits,

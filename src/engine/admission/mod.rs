@@ -21,7 +21,7 @@ use super::ids::RouteId;
 use super::patience::CallEvent;
 use super::queue::{Queue, Waiter};
 use super::traffic::Traffic;
-use crate::config::IssConfig;
+use crate::config::{IssConfig, Rulebook};
 use crate::types::{MILLISECOND, NEVER, Nanos};
 
 /// While calls come, every route is brought up to date this often, and never more often than the second.
@@ -62,11 +62,18 @@ impl Engine {
         }
     }
 
-    /// Applies new settings. Running calls keep their slots, and waiters their places and waits.
-    pub(crate) fn configure(&mut self, config: IssConfig) {
-        self.traffic.configure(config);
+    /// Applies new settings, and gives their rules. Running calls keep their slots, and waiters their places and waits.
+    pub(crate) fn configure(&mut self, config: IssConfig) -> Rulebook {
         self.queue.wake_all();
         self.note_activity();
+        self.traffic.configure(config)
+    }
+
+    /// Applies sizes that are set from outside, in the same way.
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn allot(&mut self, allotment: super::stated::Allotment) -> Rulebook {
+        self.queue.wake_all();
+        self.traffic.allot(allotment)
     }
 
     /// Is not ready from now on, and refuses new calls after `notice`.

@@ -10,7 +10,7 @@ const KEPT: f64 = 0.95;
 /// Calls that pass by count in full if they are more than this share. Fewer count by the time that
 /// they take, so that a few cache hits cannot keep a resource drowning.
 const MOST: f64 = 0.6;
-/// That time counts this many times, since it is known only roughly, and harm is the worse mistake.
+/// The time of calls that pass a queue by counts this many times: it is known only roughly, and harm is the worse mistake.
 const CAUTION: f64 = 1.5;
 /// A verdict against a cut stands until the loss is under this share of the gain, so that chance does not end it.
 const RELENTS: f64 = 0.85;

@@ -5,9 +5,9 @@ use super::reading::{APART, Demand, FLAT, Reading, SURE, keep};
 use crate::engine::notice::Cause;
 use crate::types::SECOND;
 
-/// The latency that it aims at, over the baseline, until calls are shed.
+/// The target latency, over the baseline, until calls are shed.
 const LOOSE: f64 = 3.0;
-/// From then on: this, and the next over the root of the threshold. A small pool needs more spare
+/// The target once calls are shed is `TIGHT + SPARE / √threshold`. A small pool needs more spare
 /// calls, and a replica that has lost its share to others wins it back.
 const TIGHT: f64 = 1.15;
 const SPARE: f64 = 1.2;
@@ -57,7 +57,7 @@ impl Holding {
         self.baseline
     }
 
-    /// The latency that it aims at. A probe has no aim.
+    /// The latency that the threshold aims at. A probe has no aim.
     pub(super) fn target(&self, threshold: f64) -> f64 {
         match self.phase {
             Phase::Probing(_) => f64::INFINITY,
@@ -90,7 +90,7 @@ impl Holding {
     /// The next threshold. With the cause `NoQueue`, the queue has been refuted.
     pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> (f64, Cause) {
         self.since_probe = self.since_probe.saturating_add(1);
-        if demand.is_shed && !std::mem::replace(&mut self.has_shed, true) {
+        if (demand.is_shed || demand.is_shed_elsewhere) && !std::mem::replace(&mut self.has_shed, true) {
             self.baseline = 1.0;
         }
         let phase = std::mem::replace(&mut self.phase, Phase::Steady);
@@ -189,6 +189,11 @@ impl Holding {
         } else if self.has_shed && span < seconds * SECOND as f64 {
             self.phase = Phase::Doubting { latency, span };
             Some((threshold, Cause::Probe))
+        } else if demand.is_shed_elsewhere {
+            // Replicas that each aimed above the others' queue would lengthen it without end. So the
+            // target only meets the latency, and the rest is left to the probe that they make together.
+            self.baseline *= now.latency() / self.target(threshold);
+            Some((threshold, Cause::Baseline))
         } else {
             let work = self.most(now, |reading| reading.work);
             self.baseline = now.latency();

@@ -15,7 +15,7 @@ const ALIKE_FOR: Nanos = 400 * MILLISECOND;
 const MEMORY: Nanos = 4 * SECOND;
 const ANSWERS: f64 = 200.0;
 const FEWEST: f64 = 16.0;
-/// Its own part of its latency is known after this many answers.
+/// A member's own part of its latency is known after this many answers.
 const WITNESSED: u32 = 4;
 
 /// The delays of routes that are late, as sums. Quick, busy routes show a delay most exactly, and weigh most.
@@ -27,7 +27,7 @@ pub(super) struct Delays {
 }
 
 impl Delays {
-    /// That of one route, which answers at this rate.
+    /// The delay of one route, which answers at this rate.
     pub(super) fn of(route: &Latencies, rate: f64) -> Self {
         let weight = rate / route.usual().powi(2);
         if route.is_late() && weight > 0.0 {
@@ -76,7 +76,7 @@ pub(super) struct Member {
     /// The route whose delay that was, if it was in another bottleneck. The record counts once they share one.
     pub(super) witness: Option<RouteId>,
     is_delayed: bool,
-    /// How long it has shown another bottleneck's delay, less how long it has not.
+    /// How long the member has shown another bottleneck's delay, less how long it has not.
     alike_for: Nanos,
 }
 
@@ -136,7 +136,7 @@ impl Member {
         (self.witnessed >= WITNESSED).then(|| self.unqueued / self.weights)
     }
 
-    /// Whether its own answers have shown the queue. If not, it is never refused.
+    /// Whether the member's own answers have shown the queue. If not, it is never refused.
     pub(super) fn is_delayed(&self) -> bool {
         self.is_delayed
     }
@@ -145,7 +145,7 @@ impl Member {
         self.alike_for >= ALIKE_FOR
     }
 
-    /// Whether it plainly lacks the others' delay, over longer than their calls take.
+    /// Whether the member plainly lacks the others' delay, over longer than their calls take.
     pub(super) fn is_apart(&self, route: &Latencies, pace: f64) -> bool {
         let most = (self.own / self.answers - route.usual()).max(0.0) + SURE * route.error_of(self.answers);
         let is_judged = self.answers > FEWEST && (self.last_answer - self.joined) as f64 > 2.0 * pace;

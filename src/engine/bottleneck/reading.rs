@@ -27,7 +27,7 @@ pub(super) struct Reading {
     pub(super) error: f64,
     /// The latency of the calls that succeeded.
     pub(super) taken: f64,
-    /// That of the quickest of them.
+    /// The latency of the quickest call that succeeded.
     pub(super) least: f64,
     /// The shares of the latest successes that were on time, and of the work whose callers gave up.
     pub(super) on_time: f64,
@@ -74,6 +74,9 @@ pub(super) struct Demand {
     /// One route asks for far more than before, since its own calls have become slow.
     pub(super) has_slowed_route: bool,
     pub(super) is_shed: bool,
+    /// Demand surges, and another replica sheds the same route. On a queue that they share, each gets more done
+    /// with more calls, so that its own steps show little.
+    pub(super) is_shed_elsewhere: bool,
 }
 
 impl Reading {
@@ -101,7 +104,7 @@ impl Reading {
         self.least > 2.0
     }
 
-    /// Whether it took so long that no call can have passed a queue by.
+    /// Whether even the quickest call took so long that none can have passed a queue by.
     pub(super) fn has_no_bypass(&self) -> bool {
         self.least > SPLIT
     }

@@ -20,7 +20,7 @@ pub(super) enum Step {
     Halve,
     /// More calls took longer, and got no more done than this many did.
     Flat(f64),
-    /// The calls are late, and their callers leave or their surge delays other routes.
+    /// The calls are late, and their callers leave or their surge delays other routes or replicas.
     Queued,
 }
 
@@ -79,7 +79,8 @@ impl Search {
             self.first = Some(now);
         }
         let is_deserted = now.loses_callers_beyond(self.lost_anyway) && (now.is_all_late() || self.was_flat);
-        let spills_over = demand.delays_a_bystander && now.is_all_late() && now.latency() > SLOW.1;
+        let has_witness = demand.delays_a_bystander || demand.is_shed_elsewhere;
+        let spills_over = has_witness && now.is_all_late() && now.latency() > SLOW.1;
         match flat {
             _ if forbids_a_cut => {}
             Some(calls) if now.is_all_late() => return Step::Flat(calls),
@@ -173,6 +174,7 @@ mod tests {
         delays_a_bystander: false,
         has_slowed_route: false,
         is_shed: false,
+        is_shed_elsewhere: false,
     };
 
     fn last_step(readings: &[Reading], demand: Demand) -> Step {
@@ -218,6 +220,13 @@ mod tests {
             last_step(&[Reading::steady(32.0, 8.0)], Demand { surges: true, delays_a_bystander, ..BACKLOG })
         };
         assert_eq!([true, false].map(first_step), [Step::Queued, Step::Double]);
+    }
+
+    #[test]
+    fn so_does_one_that_another_replica_sheds_unless_the_calls_here_are_prompt() {
+        let demand = Demand { surges: true, is_shed_elsewhere: true, ..BACKLOG };
+        let steps = [8.0, 30.0].map(|work| last_step(&[Reading::steady(32.0, work)], demand));
+        assert_eq!(steps, [Step::Queued, Step::Double]);
     }
 
     #[test]

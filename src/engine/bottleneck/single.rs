@@ -40,6 +40,8 @@ pub(crate) struct Bottleneck {
     survey: Survey,
     /// Whether callers are leaving while a suspected queue holds their calls.
     loses_waiters: bool,
+    /// Whether demand surges, and another replica sheds one of the members.
+    is_shed_elsewhere: bool,
     began: Nanos,
     last_held: Nanos,
     /// The wall clock at the last answer.
@@ -62,7 +64,7 @@ impl Bottleneck {
         self.id
     }
 
-    /// Its route, if it has only one.
+    /// The bottleneck's route, if it has only one.
     pub(crate) fn lone_route(&self) -> Option<RouteId> {
         self.routes().next().filter(|_| self.members.len() == 1)
     }
@@ -129,7 +131,7 @@ impl Bottleneck {
         self.threshold.as_ref().is_some_and(Threshold::is_shown)
     }
 
-    /// Whether that queue is so long that all calls take about the same time, whatever they cost.
+    /// Whether the queue is so long that all calls take about the same time, whatever they cost.
     pub(crate) fn has_long_queue(&self) -> bool {
         self.last_reading.taken > 3.0 * self.slower()
     }
@@ -145,9 +147,10 @@ impl Bottleneck {
         self.survey.is_light(id)
     }
 
-    /// Whether the callers of its oldest waiters are leaving, while no queue has been shown.
+    /// Whether the oldest waiters are likely to be served in vain: their callers are leaving while no queue has
+    /// been shown, or one has and other replicas already shed.
     pub(crate) fn is_stale(&self) -> bool {
-        self.loses_waiters && !self.has_queue()
+        if self.has_queue() { self.is_shed_elsewhere } else { self.loses_waiters }
     }
 
     /// How many times slower than usual the service has been shown to be.
@@ -155,7 +158,7 @@ impl Bottleneck {
         self.threshold.as_ref().map_or(1.0, Threshold::baseline)
     }
 
-    /// Its calls' latency with no queue.
+    /// The latency of the bottleneck's calls with no queue.
     pub(crate) fn usual_latency(&self) -> Nanos {
         (self.survey.usual * self.slower()) as Nanos
     }
@@ -181,6 +184,8 @@ impl Bottleneck {
         self.survey.take(now, self.members.keys().copied(), routes);
         let loses_waiters = |route: &Route| route.longest_stay().is_some() && self.suspects_queue(route);
         self.loses_waiters = self.members.keys().copied().any(|id| loses_waiters(routes.get(id)));
+        self.is_shed_elsewhere =
+            self.routes().any(|id| routes.get(id).is_shed_elsewhere(now)) && self.surges(routes);
     }
 
     pub(crate) fn patience(&self) -> &Patience {
@@ -215,7 +220,7 @@ impl Bottleneck {
             && running > 8.0 * self.sum(routes, Route::need)
     }
 
-    /// When it ends, if no further call is held back.
+    /// When the bottleneck ends, if no further call is held back.
     pub(super) fn idle_at(&self) -> Nanos {
         // While calls are slow and no queue has been shown, a backlog may still be on its way to the threshold.
         let is_pending = !self.has_queue() && self.is_slow();
@@ -309,6 +314,7 @@ impl Bottleneck {
                 delays_a_bystander: self.delays_a_bystander(routes),
                 has_slowed_route: self.has_slowed_member(routes),
                 is_shed,
+                is_shed_elsewhere: self.is_shed_elsewhere,
             };
             self.threshold.as_mut()?.read(self.last_reading, &demand)
         };

@@ -29,11 +29,11 @@ pub(super) struct Survey {
     calls_since: usize,
     /// In the order of their ids.
     routes: Vec<Surveyed>,
-    /// Their demands, the smallest first. It is kept so that a survey allocates nothing.
+    /// The routes' demands, the smallest first. The list is kept so that a survey allocates nothing.
     demands: Vec<f64>,
     /// A route is light if its demand is below this.
     least_heavy: f64,
-    /// Of the routes whose usual latency is a guess, and of the others, whose number follows.
+    /// The delays of the routes whose usual latency is a guess, and of the others, whose number follows.
     guessed: Delays,
     sure: Delays,
     sure_routes: usize,

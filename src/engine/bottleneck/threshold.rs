@@ -22,7 +22,7 @@ impl Threshold {
         Self { calls, state: State::Searching(Box::default()) }
     }
 
-    /// It rounds up more often than down, since a call too few costs more than one too many.
+    /// The threshold in whole calls. It is mostly rounded up, since a call too few costs more than one too many.
     pub(super) fn calls(&self) -> usize {
         ((self.calls + 0.7) as usize).max(1)
     }
@@ -31,7 +31,7 @@ impl Threshold {
         matches!(self.state, State::Holding(_))
     }
 
-    /// Whether it is searching, and calls may wait for its next step.
+    /// Whether the search is under way, and calls may wait for its next step.
     pub(super) fn is_undecided(&self) -> bool {
         matches!(&self.state, State::Searching(search) if !search.has_tried)
     }
@@ -123,6 +123,7 @@ mod tests {
         delays_a_bystander: false,
         has_slowed_route: false,
         is_shed: false,
+        is_shed_elsewhere: false,
     };
     const SHED: Demand = Demand { is_shed: true, ..WAITING };
 
@@ -180,6 +181,16 @@ mod tests {
             (threshold.baseline() - 6.0).abs() < 0.1 && (45..60).contains(&threshold.calls()),
             "{threshold:?}"
         );
+    }
+
+    #[test]
+    fn beside_replicas_that_shed_only_a_probe_finds_a_slower_service() {
+        let (mut threshold, demand) =
+            (shedding(40.0), Demand { surges: true, is_shed_elsewhere: true, ..SHED });
+        let least = run(&mut threshold, 40, (40.0, 4.0), demand);
+        assert!(threshold.calls() <= least + 1 && least < 40 && threshold.probe(), "{threshold:?}");
+        run(&mut threshold, 12, (40.0, 4.0), demand);
+        assert!((40..60).contains(&threshold.calls()), "{threshold:?}");
     }
 
     #[test]

@@ -14,15 +14,15 @@ pub(crate) struct Limit<'a> {
     pub(crate) running: usize,
     /// Whether a costly call takes several slots.
     pub(crate) counts_cost: bool,
-    /// Whether it can gain room while none of its calls ends. If not, its line sleeps until one does.
+    /// Whether the limit can gain room while none of its calls ends. If not, its line sleeps until one does.
     pub(crate) is_polled: bool,
-    /// Whether its being full says something of the service, and not only of one entry, tenant or parent.
+    /// Whether a full limit says something of the service, and not only of one entry, tenant or parent.
     pub(crate) shows_load: bool,
     /// Whether one call may pass it now, to see whether a service under pressure is back.
     pub(crate) trial_is_due: bool,
     pub(crate) basis: Basis,
     pub(crate) reason: Reason,
-    /// Whether its patience has run out, and whether it is refusing calls for that just now.
+    /// Whether the limit's patience has run out, and whether it is refusing calls for that just now.
     pub(crate) sheds: bool,
     pub(crate) refuses: bool,
     /// Whether the callers of its oldest waiters are leaving, though nothing is shed.
@@ -31,7 +31,7 @@ pub(crate) struct Limit<'a> {
     pub(crate) grants_stated_wait: bool,
     /// The most waiters of one route, if that is less than the whole queue.
     pub(crate) most_waiters: Option<usize>,
-    /// It has no room before this time.
+    /// The limit has no room before this time.
     pub(crate) opens_at: Nanos,
     /// The routes that share it, of which only the flood pays.
     pub(crate) shared_by: Option<&'a Bottleneck>,
@@ -55,9 +55,9 @@ pub(crate) enum Basis {
 pub(crate) enum WaitPolicy {
     /// No queue has been shown, so it soon goes in.
     Doubt,
-    /// It is no part of the flood, and goes in sooner still.
+    /// The call is no part of the flood, and goes in sooner than one in doubt.
     Spared,
-    /// It waits its turn, and goes in at the end of its full wait.
+    /// The call waits its turn, and goes in at the end of its full wait.
     Queue,
     /// A stated limit, pressure or a pause keeps it out, and it is refused at the end of its full wait.
     Barred(Reason),

@@ -21,9 +21,9 @@ pub(crate) struct Waiter {
     pub(crate) call: Call,
     pub(crate) spec: CallSpec,
     pub(crate) line: LimitId,
-    /// Its place in the order of arrival, which it keeps in any line.
+    /// The waiter's place in the order of arrival, which it keeps in any line.
     pub(crate) number: u64,
-    /// Its route has had no success yet.
+    /// The waiter's route has had no success yet.
     pub(crate) is_newcomer: bool,
     pub(crate) arrived: Nanos,
     /// The last moment at which the call can start and still meet its deadline.

@@ -44,7 +44,7 @@ struct Flow {
     tenant: Option<TenantId>,
     /// Each waiter's key.
     waiters: BTreeMap<Position, usize>,
-    /// Its routes by their clocks and their oldest waiters. Both only grow, so an entry is corrected when it comes first.
+    /// The tenant's routes by their clocks and oldest waiters. Both only grow, so an entry is corrected when it comes first.
     turns: BTreeSet<(u128, u64, RouteId)>,
     /// The number of the call that found the flow empty.
     since: u64,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::config::{MOST_ENTRIES, MOST_POOLS, PROBES, Pattern};
+use crate::config::{MOST_ENTRIES, MOST_POOLS, PROBES, Pattern, Pool};
 use crate::engine::limits::Limits;
 use crate::snapshot::Incident;
 
@@ -47,7 +47,9 @@ impl Adviser {
         let mut present = limits.routes.iter().filter(|(id, _)| finding.has(limits.routes.name(*id)));
         let is_in_use =
             |pool: &&Arc<str>| limits.config.routes.iter().any(|entry| entry.pool.as_deref() == Some(pool));
-        if present.any(|(_, route)| route.pool().is_some_and(|pool| pool.size.is_some())) {
+        let has_size =
+            |pool: &Pool| pool.size.is_some() || limits.config.fleet_sizes.contains_key(&*pool.name);
+        if present.any(|(_, route)| route.pool().is_some_and(has_size)) {
             return;
         } else if let Some(pool) = finding.delayed_pool.as_ref().filter(is_in_use) {
             let advice =

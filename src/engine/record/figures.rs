@@ -78,7 +78,7 @@ impl Exporter {
         self.names.get(name).cloned()
     }
 
-    /// Its pool's name, or that of its busiest route when it was first seen, for as long as it lasts.
+    /// A bottleneck's label for as long as it lasts: its pool's name, or that of its busiest route when it was first seen.
     fn label_of(&mut self, limits: &Limits<'_>, trouble: &Trouble) -> Option<Arc<str>> {
         if let Some(label) = self.labels.get(&key(trouble)) {
             return Some(label.clone());

@@ -24,7 +24,7 @@ const LARGEST_ERROR: f64 = 0.15;
 #[derive(Debug, Default)]
 pub(super) struct OpenIncident {
     began: Nanos,
-    /// When it was last seen under way, or was first seen not to be.
+    /// When the incident was last seen under way, or was first seen not to be.
     pub(super) until: Nanos,
     pub(super) is_over: bool,
     is_shadow: bool,
@@ -39,7 +39,7 @@ pub(super) struct OpenIncident {
     /// The time that its counts have covered while it was full, and in the open window.
     full: Nanos,
     window: Nanos,
-    /// When its routes were last looked at.
+    /// When the incident's routes were last looked at.
     looked: Nanos,
 }
 
@@ -183,7 +183,7 @@ impl OpenIncident {
         rise.is_finite() && rise >= SAME_DEMAND
     }
 
-    /// What it has shown of a resource, if it is a queue. By Little's law, that has the slots that were used.
+    /// What the incident has shown of a resource, if it is a queue. By Little's law, that has the slots that were used.
     pub(super) fn finding(&self) -> Option<Finding> {
         if self.longest_evidence() != Evidence::Queue {
             return None;

@@ -13,17 +13,17 @@ pub(super) struct Part {
     pub(super) id: RouteId,
     /// The route's counts when it was last looked at.
     seen: Counts,
-    /// Its calls in all, and while the bottleneck was full.
+    /// The route's calls in all, and while the bottleneck was full.
     pub(super) all: Counts,
     pub(super) full: Counts,
-    /// Its arrivals in the open window, and its rate in the busiest one.
+    /// The route's arrivals in the open window, and its rate in the busiest one.
     pub(super) window: u64,
     pub(super) peak: f64,
     pub(super) before: Option<f64>,
-    /// Its usual latency at the start, by which its calls count as work, and the standard error of that.
+    /// The route's usual latency at the start, by which its calls count as work, and the standard error of that.
     pub(super) cost: f64,
     pub(super) error: f64,
-    /// Its usual latency as last seen. All three are in seconds.
+    /// The route's usual latency as last seen. Like `cost` and its error, it is in seconds.
     pub(super) latency: f64,
     pub(super) cut: Option<LimitCut>,
     /// What an entry for it would match.

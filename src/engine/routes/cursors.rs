@@ -140,7 +140,7 @@ impl Cursors {
             || self.pin.holds(now, self.held)
     }
 
-    /// The calls that it is safe to hear of late.
+    /// How many calls may run that the cache hears of only later.
     pub(crate) fn room(&self, now: Nanos) -> usize {
         if self.under_pressure(now) || self.bounds.capacity < LEAST_COUNTED {
             0

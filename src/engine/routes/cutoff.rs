@@ -18,7 +18,7 @@ const STEADY: std::ops::RangeInclusive<f64> = 0.8..=1.1;
 #[derive(Debug, Default)]
 pub(super) struct Cutoff {
     slow_end: f64,
-    /// Of about the last `MEMORY` successes, of which there have been this many.
+    /// The mean latency of about the last `MEMORY` successes, and how many there have been.
     mean: f64,
     seen: f64,
     /// The slow end when the cutoff last moved.

@@ -7,6 +7,8 @@ use crate::types::{MILLISECOND, Nanos, Outcome};
 /// The calls that make a route measured, and those after which its usual latency is well known.
 pub(super) const FIRST_CALLS: u32 = 8;
 const WELL_KNOWN: f64 = 100.0;
+/// What another process has learned counts as this many calls at first, and as none once the route is well known.
+const PRIOR_CALLS: f64 = 32.0;
 /// Even calls are still taken to vary by this share.
 const LEAST_DEVIATION: f64 = 0.2;
 /// Deviations above the usual, added up, that make a route late (a CUSUM).
@@ -31,30 +33,32 @@ pub(crate) struct Answer {
     pub(crate) waited: f64,
     pub(crate) latency: f64,
     pub(crate) usual: f64,
-    /// Of the usual latencies, as a share of their mean.
+    /// The standard deviation of the usual latencies, as a share of their mean.
     pub(crate) deviation: f64,
     pub(crate) slots: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Ended {
-    /// It succeeded, or failed after as long as real work takes, as a wrong password does.
+    /// The call succeeded, or failed after as long as real work takes, as a wrong password does.
     Worked,
-    /// It failed sooner, or was dropped within the usual time. That is no evidence.
+    /// The call failed quickly, or was dropped within the usual time. That is no evidence.
     Early,
-    /// Its caller left, or it timed out, after longer than that.
+    /// The caller left, or the call timed out, after longer than the usual time.
     GaveUp,
 }
 
 #[derive(Debug)]
 pub(crate) struct Latencies {
-    /// Of calls that met no queue, and of the last few.
+    /// The latencies of calls that met no queue, and of the last few calls.
     unqueued: ServiceStatistics,
     latest: ServiceStatistics,
     /// From `unqueued`.
     usual: f64,
     deviation: f64,
     known: f64,
+    /// The usual latency that another process has learned.
+    prior: Option<f64>,
     lateness: f64,
     /// The share of the latest callers who left after longer than usual.
     leaving: f64,
@@ -70,6 +74,7 @@ impl Default for Latencies {
             usual: 0.0,
             deviation: 0.0,
             known: 0.0,
+            prior: None,
             lateness: 0.0,
             leaving: 0.0,
             is_disowned: false,
@@ -194,14 +199,27 @@ impl Latencies {
         }
     }
 
-    /// Whether its usual latency rests on calls that began amid trouble, and may have met a queue.
+    /// Whether the usual latency rests on calls that began amid trouble, and may have met a queue.
     pub(crate) fn is_guess(&self) -> bool {
-        self.began_in_trouble && !self.is_well_known()
+        self.began_in_trouble && !self.is_well_known() && self.prior.is_none()
+    }
+
+    pub(super) fn has_prior(&self) -> bool {
+        self.prior.is_some()
+    }
+
+    /// Starts from a usual latency that another process has learned. The first few calls may have met a queue.
+    pub(super) fn start_from(&mut self, usual: f64) {
+        if self.prior.replace(usual).is_none() {
+            self.unqueued = Self::default().unqueued;
+        }
+        self.refit();
     }
 
     /// Starts again from this usual latency, as if the first calls had taken it.
     pub(super) fn revise(&mut self, usual: f64) {
         self.unqueued = Self::default().unqueued;
+        self.prior = None;
         (0..FIRST_CALLS).for_each(|_| self.learn(usual as Nanos));
     }
 
@@ -224,6 +242,12 @@ impl Latencies {
         // A paused clock gives calls of no length, which no ratio can be taken of.
         self.usual = recent.mean().unwrap_or(1).max(1) as f64;
         self.known = recent.count() as f64;
+        self.prior = self.prior.filter(|_| !self.is_well_known());
+        if let Some(prior) = self.prior {
+            let weight = PRIOR_CALLS * (1.0 - self.known / WELL_KNOWN);
+            self.usual = ((weight * prior + self.known * self.usual) / (weight + self.known)).max(1.0);
+            self.known = self.known.max(FIRST_CALLS.into());
+        }
         // With a margin for what few calls cannot show.
         self.deviation = (recent.relative_variance() + 2.0 / self.known).sqrt().max(LEAST_DEVIATION);
     }

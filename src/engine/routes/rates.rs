@@ -14,7 +14,7 @@ pub(crate) struct Rates {
     opened: Nanos,
     arrivals: u32,
     answers: f64,
-    /// For each nanosecond.
+    /// Arrivals and answers in a nanosecond.
     offered: f64,
     served: f64,
     /// The rate of answers over a longer time, and only while the route was calm.
@@ -24,6 +24,14 @@ pub(crate) struct Rates {
 impl Rates {
     pub(super) fn new(now: Nanos) -> Self {
         Self { opened: now, ..Self::default() }
+    }
+
+    /// Takes this for the calm rate, unless that is known.
+    pub(super) fn start_from(&mut self, calm: f64) {
+        if self.calm_spans < KNOWN_AFTER {
+            self.calm = calm;
+            self.calm_spans = KNOWN_AFTER;
+        }
     }
 
     #[inline]

@@ -93,7 +93,7 @@ pub(crate) struct RouteStats {
     /// The reason for its last refusal, real or in shadow, and until when that is a sign of trouble.
     refusal: Option<(Reason, Nanos)>,
     pub(crate) streak: Streak,
-    /// Its tightest stated limit when it was last swept, and the last cut of that.
+    /// The route's tightest stated limit when it was last swept, and the last cut of that.
     limit: Option<Option<usize>>,
     pub(crate) cut: Option<LimitCut>,
     rolled: Counts,

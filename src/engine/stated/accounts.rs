@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::allotment::Allotment;
 use crate::config::{IssConfig, Rulebook};
 use crate::engine::call::Slot;
 use crate::engine::ids::{BottleneckId, LimitId, TenantId};
@@ -13,7 +14,7 @@ use crate::types::{Nanos, SECOND, Tenant};
 const MOST_WATCHED: usize = 4_096;
 const WATCHED_FOR: Nanos = 5 * SECOND;
 
-/// It lasts while a call holds the limit or waits with a claim on it, even if a reload has removed that.
+/// A limit's counts. They last while a call holds the limit or waits for it, even if a reload has removed it.
 #[derive(Debug)]
 struct Account {
     size: usize,
@@ -21,8 +22,10 @@ struct Account {
     running: usize,
     jobs: usize,
     waiting: usize,
-    /// Of a loan whose lender has ended: the slots that stay taken for the borrowers.
+    /// If this is a loan whose lender has ended, the slots that stay taken for the borrowers.
     bequest: Option<Box<CallSpec>>,
+    /// If this is a tenant's cap, the hash of its name.
+    digest: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -31,19 +34,23 @@ pub(crate) struct Accounts {
     for_each_tenant: Option<usize>,
     weights: HashMap<TenantId, f64>,
     open: HashMap<LimitId, Account>,
-    /// Of each limit that has lately held a call back, and when that was.
+    /// The patience of each limit that has lately held a call back, and when that was.
     patience: HashMap<LimitId, (Patience, Nanos)>,
 }
 
 impl Accounts {
-    pub(crate) fn configure(&mut self, config: &IssConfig, book: &Rulebook) {
-        self.for_each_tenant = config.tenant_max_in_flight;
+    pub(crate) fn configure(&mut self, config: &IssConfig, book: &Rulebook, allotment: &Allotment) {
+        let cap = config.tenant_cap();
+        self.for_each_tenant = cap.map(|cap| allotment.other_tenants.map_or(cap, |size| size.min(cap)));
         self.weights = config
             .tenant_weights
             .iter()
             .map(|(name, weight)| (TenantId::from(&Tenant::new(name)), *weight))
             .collect();
         self.sizes.clear();
+        for (tenant, size) in &allotment.tenants {
+            self.sizes.extend(cap.map(|cap| (LimitId::Tenant(*tenant), cap.min(*size))));
+        }
         for rule in book.rules() {
             self.sizes.extend(rule.max_in_flight.map(|size| (LimitId::Entry(rule.key), size)));
             self.sizes
@@ -57,7 +64,31 @@ impl Accounts {
     }
 
     fn stated_size(&self, id: LimitId) -> Option<usize> {
-        if matches!(id, LimitId::Tenant(_)) { self.for_each_tenant } else { self.sizes.get(&id).copied() }
+        self.sizes.get(&id).copied().or(self.for_each_tenant.filter(|_| matches!(id, LimitId::Tenant(_))))
+    }
+
+    /// Notes who a tenant is, while its cap counts any call.
+    pub(crate) fn name(&mut self, tenant: &Tenant) {
+        if let Some(account) = self.open.get_mut(&LimitId::Tenant(tenant.into())) {
+            account.digest.get_or_insert_with(|| tenant.digest());
+        }
+    }
+
+    /// What each named tenant asks of its cap, with its digest.
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = (TenantId, u64, super::Need)> {
+        self.open.iter().filter_map(|(id, account)| {
+            let LimitId::Tenant(tenant) = *id else { return None };
+            let mut need =
+                super::Need { running: account.running, arriving: 0.0, waiting: account.waiting as f64 };
+            if let Some(patience) = self.patience(*id).filter(|patience| patience.done() > 0.0) {
+                // By Little's law, since a cap's patience counts calls.
+                let latency = account.running as f64 / patience.done();
+                need.arriving = latency * patience.demand();
+                need.waiting *= latency / SECOND as f64;
+            }
+            Some((tenant, account.digest?, need))
+        })
     }
 
     /// A limit's size and the slots that are taken. The size is 1 for a loan, and for a request that a
@@ -137,7 +168,7 @@ impl Accounts {
 
     fn edit(&mut self, id: LimitId, change: impl FnOnce(&mut Account)) {
         let size = self.stated_size(id).unwrap_or(1);
-        let new = Account { size, running: 0, jobs: 0, waiting: 0, bequest: None };
+        let new = Account { size, running: 0, jobs: 0, waiting: 0, bequest: None, digest: None };
         let account = self.open.entry(id).or_insert(new);
         change(account);
         if account.running + account.waiting == 0 && account.bequest.is_none() {

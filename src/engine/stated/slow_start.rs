@@ -25,7 +25,7 @@ pub(super) struct SlowStart {
     before_rise: u64,
     was_trying_one: bool,
     is_cause: bool,
-    /// How far it may grow in a round. `None` while memory is far from its limit.
+    /// How far the limit may grow in a round. `None` while memory is far from its limit.
     window: Option<u64>,
 }
 

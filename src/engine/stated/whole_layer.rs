@@ -24,7 +24,7 @@ pub(crate) struct WholeLayer {
     has_fresh_mean: bool,
     has_mean: bool,
     cache: Option<Cursors>,
-    /// Whether that cache applies. It is kept once made, since running calls hold its cursors.
+    /// Whether the whole layer's cache applies. It is kept once made, since running calls hold its cursors.
     cache_applies: bool,
     /// Whether `max` is below the default. The default only bounds the calls, whatever they cost.
     has_stated_max: bool,
@@ -122,7 +122,7 @@ impl WholeLayer {
         self.policy != Policy::Adaptive || self.cache_applies
     }
 
-    /// Whether its threshold is one that the settings state, or step.
+    /// Whether the layer's threshold is one that the settings state, or step.
     #[inline]
     pub(crate) fn is_stated(&self) -> bool {
         self.policy != Policy::Adaptive || self.has_stated_max || self.threshold() < self.max

@@ -15,7 +15,7 @@ pub(crate) struct Failures {
 }
 
 impl Failures {
-    /// Their share of the latest calls.
+    /// The failures' share of the latest calls.
     pub(crate) fn share(&self) -> f64 {
         self.share
     }

@@ -33,10 +33,11 @@ use super::limits::{ExternalLoad, Limits};
 use super::notice::{Cause, Notice};
 use super::record::Record;
 use super::routes::{Address, Routes, Source};
-use super::stated::{Accounts, Signals, WholeLayer};
+use super::stated::{Accounts, Allotment, Signals, WholeLayer};
 use super::traffic::ledger::Ledger;
 use super::traffic::report::Cadence;
 use crate::config::{IssConfig, Rulebook};
+use crate::snapshot::Learned;
 use crate::types::{Nanos, Tenant};
 
 /// A request's route and group.
@@ -54,6 +55,7 @@ pub(crate) struct Traffic {
     /// The wall clock at time zero.
     epoch: Nanos,
     config: IssConfig,
+    allotment: Allotment,
     layer: WholeLayer,
     pub(super) accounts: Accounts,
     signals: Signals,
@@ -79,6 +81,7 @@ impl Traffic {
             now: 0,
             epoch,
             layer: WholeLayer::new(&config),
+            allotment: Allotment::default(),
             accounts: Accounts::default(),
             signals: Signals::default(),
             routes: Routes::new(&config),
@@ -99,11 +102,52 @@ impl Traffic {
     }
 
     /// Applies what the settings state about routes, pools and tenants.
-    fn state_terms(&mut self) {
-        let book = Rulebook::new(&self.config);
-        self.accounts.configure(&self.config, &book);
+    fn state_terms(&mut self) -> Rulebook {
+        let book = Rulebook::with_sizes(&self.config, &self.allotment.pools);
+        self.accounts.configure(&self.config, &book, &self.allotment);
         self.routes.set_rules(self.now, &book);
         self.bottlenecks.regather(self.now, &mut self.routes);
+        book
+    }
+
+    /// Applies sizes that are set from outside, and gives the rules with them.
+    #[cfg(feature = "redis-1")]
+    pub(super) fn allot(&mut self, allotment: Allotment) -> Rulebook {
+        self.allotment = allotment;
+        self.state_terms()
+    }
+
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn needs(&self) -> super::Needs {
+        let mut needs = super::Needs { tenants: self.accounts.tenants().collect(), ..Default::default() };
+        for (_, route) in self.routes.iter() {
+            let Some(pool) = route.pool() else { continue };
+            let cost = f64::from(route.rule.as_ref().and_then(|rule| rule.cost).unwrap_or(1));
+            let slot_time = cost * (route.latencies().usual() + route.latencies().delay());
+            let need = needs.pools.entry(pool.name.clone()).or_default();
+            need.running += route.all_slots();
+            need.arriving += slot_time * route.rates().offered();
+            need.waiting += slot_time * route.waiters as f64 / crate::types::SECOND as f64;
+        }
+        needs
+    }
+
+    /// Takes in which routes other processes are shedding.
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn hear_of_shedding(&mut self, names: &[std::sync::Arc<str>]) {
+        self.routes.hear_of_shedding(self.now, names);
+    }
+
+    pub(crate) fn name_tenant(&mut self, tenant: &Tenant) {
+        self.accounts.name(tenant);
+    }
+
+    pub(crate) fn learned(&self) -> Learned {
+        self.routes.learned()
+    }
+
+    pub(crate) fn learn_from(&mut self, learned: &Learned) {
+        self.routes.learn_from(self.now, learned);
     }
 
     /// Takes in how near its limit the process's memory is, or with `None` that it is no longer watched.
@@ -142,7 +186,7 @@ impl Traffic {
     }
 
     /// Applies new settings. What has been learned is kept while the threshold stays adaptive.
-    pub(crate) fn configure(&mut self, config: IssConfig) {
+    pub(crate) fn configure(&mut self, config: IssConfig) -> Rulebook {
         if config.policy != self.config.policy || config.shadow != self.config.shadow {
             self.bottlenecks.end_all(self.now, &mut self.routes);
         }
@@ -150,8 +194,9 @@ impl Traffic {
         self.ledger.configure(&config);
         self.routes.configure(self.now, &config, !self.config.slow_start);
         self.config = config;
-        self.state_terms();
+        let book = self.state_terms();
         self.decided(Cause::Configured, None);
+        book
     }
 
     /// `rule` is the key of the entry that matches the request.

@@ -20,6 +20,8 @@ pub(crate) struct Release {
 
 /// A route that has been late for this long, at no more than its calm throughput, has become slower.
 const SLOWER_AFTER: Nanos = 10 * SECOND;
+/// One that is later than another process found it needs only this long, with no bottleneck.
+const PRIOR_DOUBTED_AFTER: Nanos = SECOND;
 const WATCHED_FOR: Nanos = SECOND;
 
 impl Route {
@@ -162,10 +164,16 @@ impl Route {
             now.saturating_sub(self.last_on_time) > SLOWER_AFTER
                 && self.rates.served() < 1.25 * self.rates.calm()
         };
+        let is_unsure = match self.latencies.has_prior() {
+            true => {
+                now.saturating_sub(self.last_on_time) > PRIOR_DOUBTED_AFTER && !self.is_shed_elsewhere(now)
+            }
+            false => !self.latencies.is_well_known(),
+        };
         let is_within_pool =
             self.pool().and_then(|pool| pool.size).is_some_and(|size| self.in_flight() < size);
         (self.bottleneck.is_none() && self.excess() <= 1 || is_within_pool)
-            && (!self.latencies.is_late() || !self.latencies.is_well_known() || is_slower())
+            && (!self.latencies.is_late() || is_unsure || is_slower())
     }
 
     fn failed(&mut self, call: &Attempt, is_refused: bool) -> Option<Cause> {

@@ -38,7 +38,7 @@ impl Counted {
 }
 
 impl Route {
-    /// Whether its calls can do without a decision. Trouble is seen call by call.
+    /// Whether the route's calls can do without a decision. Trouble is seen call by call.
     #[inline]
     pub(crate) fn is_healthy(&self, now: Nanos) -> bool {
         self.successes > 0

@@ -13,7 +13,7 @@ const FIRST_ALLOWANCE: f64 = 3.0;
 pub(crate) const SURGE: f64 = 1.5;
 
 impl Route {
-    /// Its running calls, but for those written off.
+    /// The route's running calls, but for those written off.
     #[inline]
     pub(crate) fn in_flight(&self) -> usize {
         self.cursors.held()
@@ -46,7 +46,7 @@ impl Route {
         if self.bottleneck.is_none() { self.allowance } else { 0 }
     }
 
-    /// The calls that it holds beyond its allowance.
+    /// The calls that the route holds beyond its allowance.
     #[inline]
     pub(crate) fn excess(&self) -> usize {
         if self.allowance() > 0 { self.in_flight().saturating_sub(self.allowance) } else { 0 }
@@ -57,7 +57,7 @@ impl Route {
         self.rates.served() * self.latencies.usual()
     }
 
-    /// Whether it holds far more calls than that. Those that have ended are then only the quick ones.
+    /// Whether the route holds far more calls than it needs. Those that have ended are then only the quick ones.
     pub(crate) fn piles_up(&self) -> bool {
         self.in_flight() as f64 > HEADROOM * (self.need() + 1.0)
     }
@@ -67,7 +67,11 @@ impl Route {
         self.rates.offered() > SURGE * self.rates.calm()
     }
 
-    /// What it needed before any trouble.
+    pub(crate) fn is_shed_elsewhere(&self, now: Nanos) -> bool {
+        now < self.shed_elsewhere_until
+    }
+
+    /// The calls in flight that the route needed before any trouble.
     pub(crate) fn calm_need(&self) -> f64 {
         self.rates.calm() * self.latencies.usual()
     }
@@ -90,6 +94,20 @@ impl Route {
             self.was_usual.get_or_insert(self.latencies.usual());
         }
         self.latencies.revise(usual);
+    }
+
+    /// Starts from what another process has learned, unless it knows better. `rate` is for each nanosecond.
+    pub(crate) fn start_from(&mut self, usual: f64, rate: f64) {
+        if self.latencies.is_well_known() {
+            return;
+        }
+        // It has had no answers yet to make an allowance of.
+        if !self.latencies.is_measured() {
+            self.tolerated = self.tolerated.max((HEADROOM * rate * usual).max(FIRST_ALLOWANCE));
+        }
+        self.latencies.start_from(usual);
+        self.rates.start_from(rate);
+        self.fit_allowance();
     }
 
     /// Keeps the rates current.

@@ -33,20 +33,22 @@ pub(crate) struct Route {
     rates: Rates,
     cap: RefusalCap,
     pause: Pause,
-    /// The calls that it may hold before they count towards the brake.
+    /// The calls that the route may hold before they count towards the brake.
     allowance: usize,
-    /// The calls that it may hold since its last bottleneck let it. It follows the calls in flight down.
+    /// The calls that the route may hold since its last bottleneck let it. This follows the calls in flight down.
     tolerated: f64,
     last_on_time: Nanos,
-    /// Its usual latency before its bottleneck found it to have become slow.
+    /// The route's usual latency before its bottleneck found it to have become slow.
     was_usual: Option<f64>,
+    /// Until when it counts that another replica sheds this route.
+    pub(super) shed_elsewhere_until: Nanos,
     /// Whether a caller has given up since the last answer.
     is_deserted: bool,
     /// The longest that a caller has stayed before giving up, during this trouble.
     longest_stay: Option<Nanos>,
     bottleneck: Option<BottleneckId>,
     left: Option<BottleneckId>,
-    /// Whether it was put out of a bottleneck for answering nothing, and has answered nothing since.
+    /// Whether the route was put out of a bottleneck for answering nothing, and has answered nothing since.
     is_expelled: bool,
     /// Places left among the first calls.
     early_places: u32,
@@ -117,12 +119,12 @@ impl Route {
         self.successes
     }
 
-    /// How long it has had calls running, and answered none.
+    /// How long the route has had calls running, and answered none.
     pub(crate) fn silence(&self, now: Nanos) -> Nanos {
         self.cursors.silence(now)
     }
 
-    /// How long it has answered none of its calls, if an operator should know.
+    /// How long the route has answered none of its calls, if an operator should know.
     pub(crate) fn stuck_for(&self, now: Nanos) -> Option<Nanos> {
         let least = if self.in_flight() >= 10 { 2 * SECOND } else { 10 * SECOND };
         let is_long = |silence: &Nanos| *silence > least.max(10 * self.latencies.usual() as Nanos);
@@ -152,7 +154,7 @@ impl Route {
         self.bottleneck
     }
 
-    /// Whether that is the last bottleneck that it was freed from.
+    /// Whether this is the last bottleneck that the route was freed from.
     pub(crate) fn has_left(&self, id: BottleneckId) -> bool {
         self.left == Some(id)
     }
@@ -181,12 +183,12 @@ impl Route {
         self.is_expelled = true;
     }
 
-    /// Whether it needs a bottleneck of its own, even if it has a pool.
+    /// Whether the route needs a bottleneck of its own, even if it has a pool.
     pub(crate) fn stands_apart(&self, now: Nanos) -> bool {
         self.is_expelled || self.is_restricted(now)
     }
 
-    /// Its waiters are about to run, which must not brake it again.
+    /// Frees the route from its bottleneck. Its waiters are about to run, which must not brake it again.
     pub(crate) fn leave(&mut self) {
         self.left = self.bottleneck.take();
         self.tolerated = (2 * self.in_flight() + self.waiters) as f64;

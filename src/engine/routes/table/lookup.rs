@@ -10,11 +10,11 @@ use crate::engine::routes::naming::{Address, Source};
 use crate::engine::routes::route::Route;
 use crate::types::Nanos;
 
-/// Of those, the paths that a client has sent and that have yet to succeed.
+/// The most routes for paths that a client has sent and that have yet to succeed.
 const MOST_UNPROVEN: usize = 256;
 /// While all of those are busy, there is room for this many routes that stand for paths with a common start.
 const MOST_STAND_INS: usize = 16;
-/// That start is found by comparing a path with this many of the latest.
+/// The start that a flood's paths share is found by comparing a path with this many of the latest.
 const COMPARED: usize = 8;
 
 impl Routes {
@@ -63,6 +63,8 @@ impl Routes {
         }
         let id = self.insert(now, key, address, config);
         self.by_key.insert(key, id);
+        self.apply_prior(id);
+        self.apply_shedding(id);
         self.unproven.extend(is_unproven.then_some(id));
         if let Some(until) = self.host_paused_until(now, address.host_key()) {
             self.edit(id, |route| route.pause(now, until));

@@ -1,9 +1,10 @@
 //! The routes that are known, bounded in number, and their totals.
 
 mod lookup;
+mod priors;
 mod upkeep;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -16,6 +17,7 @@ use super::stats::RouteStats;
 use crate::config::{IssConfig, Rule, Rulebook};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Notice;
+use crate::snapshot::LearnedRoute;
 use crate::types::{MILLISECOND, Nanos};
 
 pub(crate) const MOST_ROUTES: usize = 1_280;
@@ -41,7 +43,7 @@ struct RouteRecord {
     /// Whether the next call may change its rule.
     may_adopt: bool,
     is_unproven: bool,
-    /// Whether its calls may be in cells, and when all of those were last folded.
+    /// Whether the route's calls may be in cells, and when all of those were last folded.
     is_counted: bool,
     folded: Nanos,
 }
@@ -90,6 +92,9 @@ pub(crate) struct Routes {
     totals: Totals,
     of_bottlenecks: HashMap<BottleneckId, Totals>,
     rules: HashMap<u64, Arc<Rule>>,
+    priors: BTreeMap<Arc<str>, LearnedRoute>,
+    /// Routes that other processes shed, and until when that counts.
+    shed_elsewhere: (Vec<Arc<str>>, Nanos),
     notices: Vec<Notice>,
 }
 

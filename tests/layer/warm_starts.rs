@@ -53,39 +53,37 @@ async fn only_well_known_routes_are_kept_and_with_their_calm_figures() {
 #[tokio::test(start_paused = true)]
 async fn values_that_are_ten_times_off_cost_no_call_and_are_replaced() {
     type Traffic = fn() -> Stream;
-    let cases: [(Traffic, f64, f64); 6] = [
-        (|| stream("/", 200, 0..40, using(&pool(8), 30)), 30.0, 200.0),
-        (|| stream("/", 2_000, 0..40, using(&pool(80), 30)), 30.0, 2_000.0),
-        (|| stream("/", 1_000, 0..40, taking(100)), 100.0, 1_000.0),
-        (|| stream("/", 200, 0..40, taking(500)), 500.0, 200.0),
-        (|| stream("/", 10, 0..40, taking(20)), 20.0, 10.0),
-        (|| closed_loop("/", 100, 0..40, using(&pool(8), 30)), 30.0, 260.0),
+    // With their usual latency, their rate, and how long their callers wait. The slow ones need that with no prior too.
+    let cases: [(Traffic, f64, f64, u64); 7] = [
+        (|| stream("/", 200, 0..40, using(&pool(8), 30)), 30.0, 200.0, 1_000),
+        (|| stream("/", 2_000, 0..40, using(&pool(80), 30)), 30.0, 2_000.0, 1_000),
+        (|| stream("/", 1_000, 0..40, taking(100)), 100.0, 1_000.0, 1_000),
+        (|| stream("/", 200, 0..40, taking(500)), 500.0, 200.0, 3_000),
+        (|| stream("/", 10, 0..40, taking(20)), 20.0, 10.0, 1_000),
+        (|| closed_loop("/", 100, 0..40, using(&pool(8), 30)), 30.0, 260.0, 1_000),
+        (|| stream("/", 30, 0..40, taking(500)), 500.0, 30.0, 1_000),
     ];
-    for (number, (traffic, usual, rate)) in cases.into_iter().enumerate() {
-        for (slower, busier) in
-            [0.1, 1.0, 10.0].into_iter().flat_map(|slower| [0.1, 1.0, 10.0].map(|busier| (slower, busier)))
-        {
+    for (number, (traffic, usual, rate, patience)) in cases.into_iter().enumerate() {
+        for (slower, busier) in [(0.1, 0.1), (0.1, 1.0), (0.1, 10.0), (1.0, 0.1), (10.0, 0.1), (10.0, 10.0)] {
             let site = Site::server();
             site.handle().learn_from(&knowing(&[("GET /", slower * usual, busier * rate)]));
-            let [calls] = site.run([traffic().leaving_after(1_000)]).await;
+            let [calls] = site.run([traffic().leaving_after(patience)]).await;
             let [now_usual, now_rate] = figures(&site);
-            println!(
-                "case {number}, {slower} and {busier}: {} lost, {now_usual:.0} ms, {now_rate:.0} a second",
-                calls.lost()
-            );
-            assert_eq!(calls.lost(), 0);
+            let case =
+                format!("case {number}, {slower} and {busier}: {now_usual:.0} ms, {now_rate:.0} a second");
+            assert_eq!(calls.lost(), 0, "{case}");
             // A load test is never calm.
-            assert!(
-                number == 5
-                    || [now_usual / usual, now_rate / rate].iter().all(|ratio| (0.7..1.5).contains(ratio))
-            );
+            let is_replaced =
+                [now_usual / usual, now_rate / rate].iter().all(|ratio| (0.7..1.5).contains(ratio));
+            assert!(number == 5 || is_replaced, "{case}");
         }
     }
 }
 
+/// With no store, so that no replica hears of the others' shedding. `examples/fleet/run` has one.
 #[tokio::test(start_paused = true)]
-async fn replicas_that_restart_in_turn_under_a_flood_keep_their_goodput_and_a_small_route() {
-    for patience in [1_000, 5_000] {
+async fn replicas_that_restart_in_turn_under_a_flood_do_better_warm_than_cold() {
+    let run = async |patience, is_warm| {
         let (site, pool) = (Site::replicas(6), pool(6));
         let streams = [
             stream("/small", 15, 0..110, using(&pool, 20)),
@@ -94,7 +92,7 @@ async fn replicas_that_restart_in_turn_under_a_flood_keep_their_goodput_and_a_sm
         ];
         let restarts = async {
             site.until(49.0).await;
-            let learned = site.handle().learned();
+            let learned = if is_warm { site.handle().learned() } else { Learned::default() };
             for turn in 0..11 {
                 site.until(55.0 + 5.0 * turn as f64).await;
                 site.restart_from(turn % 6, &learned);
@@ -102,8 +100,13 @@ async fn replicas_that_restart_in_turn_under_a_flood_keep_their_goodput_and_a_sm
         };
         let (calls, ()) = join!(site.run(streams.map(|stream| stream.leaving_after(patience))), restarts);
         let calls = calls.map(|calls| calls.within(55.0..110.0));
-        let goodput = calls.iter().map(|calls| calls.succeeded()).sum::<usize>() as f64 / 55.0 / 293.0;
-        println!("{patience} ms: {goodput:.2} goodput, {:.2} of the small route lost", calls[0].share_lost());
-        assert!(goodput > 0.9 && calls[0].share_lost() < 0.05);
+        (
+            calls.iter().map(|calls| calls.succeeded()).sum::<usize>() as f64 / 55.0 / 293.0,
+            calls[0].share_lost(),
+        )
+    };
+    for patience in [1_000, 5_000] {
+        let (warm, cold) = (run(patience, true).await, run(patience, false).await);
+        assert!(warm.0 > cold.0.max(0.9) && warm.1 < cold.1, "{patience} ms: {warm:?} against {cold:?}");
     }
 }

@@ -172,7 +172,9 @@ impl Route {
         };
         let is_within_pool =
             self.pool().and_then(|pool| pool.size).is_some_and(|size| self.in_flight() < size);
-        (self.bottleneck.is_none() && self.excess() <= 1 || is_within_pool)
+        // A prior that is too low makes the allowance so too.
+        let holds_few = self.excess() <= 1 || self.latencies.has_prior();
+        (self.bottleneck.is_none() && holds_few || is_within_pool)
             && (!self.latencies.is_late() || is_unsure || is_slower())
     }
 

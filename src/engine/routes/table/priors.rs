@@ -7,6 +7,9 @@ use crate::engine::ids::RouteId;
 use crate::snapshot::{Learned, LearnedRoute};
 use crate::types::{MILLISECOND, Nanos, SECOND, millis};
 
+/// In bytes. No route has so long a name.
+const LONGEST_NAME: usize = 1_024;
+
 impl Routes {
     /// The routes that are well known, and then what it was given of others, so that a restart in trouble loses nothing.
     pub(crate) fn learned(&self) -> Learned {
@@ -30,7 +33,7 @@ impl Routes {
     }
 
     pub(crate) fn learn_from(&mut self, now: Nanos, learned: &Learned) {
-        for route in &learned.routes {
+        for route in learned.routes.iter().filter(|route| route.name.len() <= LONGEST_NAME) {
             if self.priors.len() < MOST_ROUTES || self.priors.contains_key(&route.name) {
                 self.priors.insert(route.name.clone(), route.clone());
             }

@@ -31,6 +31,8 @@ pub use drain::Drain;
 #[cfg(feature = "respond-async")]
 pub(crate) use drain::Unfetched;
 pub(crate) use local::{LocalArc, thread};
-pub(crate) use permit::{KeptCap, Permit, Step, run};
+#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+pub(crate) use permit::KeptCap;
+pub(crate) use permit::{Permit, Step, run};
 pub(crate) use shared::Shared;
 pub(crate) use waiter::Waiter;

@@ -130,6 +130,7 @@ impl Permit {
     }
 
     /// Keeps the call's place under its entry's cap beyond the end of the call.
+    #[cfg_attr(not(any(feature = "axum-0_8", feature = "tonic-0_14")), expect(dead_code))]
     pub(crate) fn keep_cap(&self) -> Option<KeptCap> {
         let cap = self.shared.update(|state| {
             let cap = state.calls.slot(self.key as usize)?.entry_cap()?;

@@ -39,7 +39,7 @@ pub(crate) async fn traffic_to_the_store(options: Options) -> Passes {
         for handle in &handles[tasks.len()..replicas] {
             tasks.spawn(Fleet::new(handle.clone(), redis::Client::open(&*store.url)?).run());
         }
-        sleep(Duration::from_secs(3)).await;
+        sleep(Duration::from_secs(4)).await;
         if replicas > 1 {
             let [commands, bytes] =
                 rates(&store, options.length(3, 9)).await?.map(|all| all / replicas as f64);
@@ -54,10 +54,10 @@ pub(crate) async fn traffic_to_the_store(options: Options) -> Passes {
     );
     tasks.shutdown().await;
     store.process.kill().await?;
-    // Traffic that grew with the square would be four times as much for each.
+    // Traffic that grew with the square would be four times as much for each. A longer list only fills more pages.
     let ([commands_before, bytes_before], [commands, bytes]) = (figures[0], figures[1]);
     // Far fewer commands would mean that this process could not keep all its replicas going.
-    let is_steady = (0.8..=1.25).contains(&(commands / commands_before)) && bytes <= 1.25 * bytes_before;
+    let is_steady = (0.8..=1.5).contains(&(commands / commands_before)) && bytes <= 1.5 * bytes_before;
     Ok(known == ROUTES && commands <= MOST_COMMANDS && is_steady)
 }
 

@@ -106,11 +106,11 @@ impl Traffic {
         let book = Rulebook::with_sizes(&self.config, &self.allotment.pools);
         self.accounts.configure(&self.config, &book, &self.allotment);
         self.routes.set_rules(self.now, &book);
-        self.bottlenecks.regather(self.now, &mut self.routes);
         book
     }
 
-    /// Applies sizes that are set from outside, and gives the rules with them.
+    /// Applies sizes that are set from outside, and gives the rules with them. That can happen each second, so
+    /// each route finds its pool's bottleneck only with its next call.
     #[cfg(feature = "redis-1")]
     pub(super) fn allot(&mut self, allotment: Allotment) -> Rulebook {
         self.allotment = allotment;
@@ -195,6 +195,7 @@ impl Traffic {
         self.routes.configure(self.now, &config, !self.config.slow_start);
         self.config = config;
         let book = self.state_terms();
+        self.bottlenecks.regather(self.now, &mut self.routes);
         self.decided(Cause::Configured, None);
         book
     }

@@ -1,13 +1,13 @@
 //! HAProxy and up to eight replicas, as processes that end when they are dropped.
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::process::Command;
 use std::time::Duration;
 
-use tokio::process::{Child, Command};
 use tokio::time::sleep;
 use tower::BoxError;
 
+use crate::process::Process;
 use crate::store::Store;
 use crate::{Options, setting};
 
@@ -19,8 +19,8 @@ pub(crate) struct Cluster {
     options: Options,
     settings: String,
     store_url: String,
-    replicas: RefCell<[Option<Child>; 8]>,
-    _haproxy: Child,
+    replicas: RefCell<[Option<Process>; 8]>,
+    _haproxy: Process,
 }
 
 impl Cluster {
@@ -39,7 +39,7 @@ impl Cluster {
             settings: format!("{COMMON_SETTINGS}{settings}"),
             store_url: store.url.clone(),
             replicas: RefCell::default(),
-            _haproxy: spawn(&mut haproxy, "haproxy")?,
+            _haproxy: Process::start(&mut haproxy, "haproxy")?,
         };
         (0..replicas).try_for_each(|number| cluster.start_replica(number))?;
         // By then HAProxy has checked each server since it began to listen.
@@ -52,16 +52,15 @@ impl Cluster {
         replica.env("ADDRESS", address(Some(number))?);
         replica.envs(self.options.has_layer.then_some(("SETTINGS", &self.settings)));
         replica.envs(self.options.has_store.then_some(("STORE", &self.store_url)));
-        self.replicas.borrow_mut()[number] = Some(spawn(&mut replica, &format!("replica-{number}"))?);
+        self.replicas.borrow_mut()[number] =
+            Some(Process::start(&mut replica, &format!("replica-{number}"))?);
         Ok(())
     }
 
     /// Sends a signal to a replica, and waits for its end.
     pub(crate) async fn stop_replica(&self, number: usize, name: &str) -> Result<(), BoxError> {
         let mut replica = self.replicas.borrow_mut()[number].take().ok_or("that replica is not running")?;
-        signal(&replica, name).await?;
-        replica.wait().await?;
-        Ok(())
+        replica.stop(name).await
     }
 }
 
@@ -78,15 +77,4 @@ pub(crate) async fn status_page(replica: usize, query: &str) -> Result<String, B
 /// What a replica has logged since it was last started.
 pub(crate) fn log(replica: usize) -> Result<String, BoxError> {
     Ok(std::fs::read_to_string(format!("{}/replica-{replica}.log", setting("LOGS")?))?)
-}
-
-pub(crate) async fn signal(process: &Child, name: &str) -> Result<(), BoxError> {
-    let id = process.id().ok_or("the process has ended")?;
-    Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status().await?;
-    Ok(())
-}
-
-fn spawn(command: &mut Command, name: &str) -> Result<Child, BoxError> {
-    let log = File::create(format!("{}/{name}.log", setting("LOGS")?))?;
-    Ok(command.stdout(log.try_clone()?).stderr(log).kill_on_drop(true).spawn()?)
 }

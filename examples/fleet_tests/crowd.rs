@@ -24,7 +24,7 @@ pub(crate) async fn traffic_to_the_store(options: Options) -> Passes {
     if !options.has_store {
         return Ok(true);
     }
-    let (mut store, mut tasks, mut handles) = (Store::start().await?, JoinSet::new(), Vec::new());
+    let (store, mut tasks, mut handles) = (Store::start().await?, JoinSet::new(), Vec::new());
     for _ in 0..200 {
         handles.push(replica().await?);
     }
@@ -53,7 +53,6 @@ pub(crate) async fn traffic_to_the_store(options: Options) -> Passes {
         handles[199].snapshot().routes().len()
     );
     tasks.shutdown().await;
-    store.process.kill().await?;
     // Traffic that grew with the square would be four times as much for each. A longer list only fills more pages.
     let ([commands_before, bytes_before], [commands, bytes]) = (figures[0], figures[1]);
     // Far fewer commands would mean that this process could not keep all its replicas going.

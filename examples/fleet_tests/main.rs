@@ -4,6 +4,7 @@ mod cluster;
 mod crowd;
 mod incidents;
 mod overloads;
+mod process;
 mod store;
 mod traffic;
 

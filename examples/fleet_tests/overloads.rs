@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use tokio::try_join;
 use tower::BoxError;
 
-use crate::cluster::{Cluster, log, signal, status_page};
+use crate::cluster::{Cluster, log, status_page};
 use crate::store::{PASSWORD, Store};
 use crate::traffic::{Stream, Traffic, lost};
 use crate::{Options, Passes, setting};
@@ -110,16 +110,16 @@ pub(crate) async fn store_stops(options: Options) -> Passes {
         async || Ok::<_, BoxError>(options.has_store && status_page(0, "").await?.contains("store is away"));
     let outages = async {
         traffic.until(3.0).await;
-        store.process.kill().await?;
+        store.process.stop("KILL").await?;
         traffic.until(3.0 + away).await;
         let while_killed = says_so().await?;
         store = Store::start().await?;
         traffic.until(flood + SETTLING).await;
         let between = says_so().await?;
-        signal(&store.process, "STOP").await?;
+        store.process.signal("STOP")?;
         traffic.until(flood + SETTLING + away).await;
         let while_hung = says_so().await?;
-        signal(&store.process, "CONT").await?;
+        store.process.signal("CONT")?;
         traffic.until(end).await;
         Ok([while_killed, between, while_hung, says_so().await?])
     };

@@ -1,13 +1,13 @@
 //! A Redis server that keeps nothing on disk.
 
-use std::process::Stdio;
+use std::process::Command;
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue};
-use tokio::process::{Child, Command};
 use tokio::time::sleep;
 use tower::BoxError;
 
+use crate::process::Process;
 use crate::setting;
 
 pub(crate) const PASSWORD: &str = "not-for-any-log";
@@ -15,18 +15,15 @@ pub(crate) const PASSWORD: &str = "not-for-any-log";
 /// Stops when it is dropped.
 pub(crate) struct Store {
     pub(crate) url: String,
-    pub(crate) process: Child,
+    pub(crate) process: Process,
 }
 
 impl Store {
     pub(crate) async fn start() -> Result<Self, BoxError> {
         let port = setting("STORE_PORT")?;
-        let process = Command::new("redis-server")
-            .args(["--bind", "127.0.0.1", "--port", &port, "--save", "", "--requirepass", PASSWORD])
-            .current_dir(setting("LOGS")?)
-            .stdout(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()?;
+        let mut server = Command::new("redis-server");
+        server.args(["--bind", "127.0.0.1", "--port", &port, "--save", "", "--requirepass", PASSWORD]);
+        let process = Process::start(server.current_dir(setting("LOGS")?), "store")?;
         let store = Self { url: format!("redis://:{PASSWORD}@127.0.0.1:{port}"), process };
         for _ in 0..100 {
             sleep(Duration::from_millis(50)).await;

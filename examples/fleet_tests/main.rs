@@ -9,6 +9,7 @@ mod store;
 mod traffic;
 
 use futures::future::LocalBoxFuture;
+use tokio::signal::unix::{SignalKind, signal};
 use tower::BoxError;
 
 /// Whether a check's figures meet its bars.
@@ -40,6 +41,15 @@ impl Options {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
+    // A check that is dropped stops its processes.
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        result = run() => result,
+        _ = terminate.recv() => Err("terminated".into()),
+    }
+}
+
+async fn run() -> Result<(), BoxError> {
     let mut names = Vec::from_iter(std::env::args().skip(1));
     let [is_short, is_alone, is_bare] =
         ["short", "alone", "bare"].map(|word| names.extract_if(.., |name| name == word).count() > 0);

@@ -25,7 +25,7 @@ const CONNECTIONS: usize = 24;
 /// Longer than HAProxy takes to see that `/ready` fails: two checks, 2 s apart.
 const NOTICE: Duration = Duration::from_secs(5);
 const DRAIN_TIME: Duration = Duration::from_secs(30);
-const CUSTOMER: HeaderName = HeaderName::from_static("x-customer");
+const CUSTOMER: &str = "x-customer";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
@@ -45,7 +45,7 @@ async fn main() -> Result<(), BoxError> {
             .with_graceful_shutdown(shutdown)
             .await?);
     };
-    let layer = IssLayer::new(toml::from_str(&settings)?).tenant_header(CUSTOMER);
+    let layer = IssLayer::new(toml::from_str(&settings)?).tenant_header(HeaderName::from_static(CUSTOMER));
     let (handle, probe) = (layer.handle(), layer.handle());
     if let Ok(store) = var("STORE") {
         tokio::spawn(Fleet::new(layer.handle(), redis::Client::open(store)?).run());
@@ -63,8 +63,9 @@ async fn main() -> Result<(), BoxError> {
 }
 
 async fn order(State(pool): State<Arc<Pool>>, headers: HeaderMap) -> StatusCode {
-    match headers.get(CUSTOMER).and_then(|name| name.to_str().ok()?.parse::<u32>().ok()) {
-        Some(customer) => pool.answer(format!("SELECT place_order({customer})")).await,
-        None => StatusCode::BAD_REQUEST,
+    let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
+    match (number(CUSTOMER), number("x-wanted-until").unwrap_or(0)) {
+        (Some(customer), until) => pool.answer(format!("SELECT place_order({customer}, {until})")).await,
+        (None, _) => StatusCode::BAD_REQUEST,
     }
 }

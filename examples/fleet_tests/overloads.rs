@@ -77,7 +77,7 @@ pub(crate) async fn one_pool_among_changing_replicas(options: Options) -> Passes
         let goodput = traffic.goodput(&[&usual, &spread, &aimed], &settled);
         let running = traffic.most_running(None, &settled).await?;
         println!("  {name}: at most {running} ran, with {goodput:.1}% goodput");
-        passes &= running <= POOL_SIZE + replicas && goodput >= 90.0;
+        passes &= running.calls <= POOL_SIZE + replicas && goodput >= 90.0;
     }
     let goodput = traffic.goodput(&[&usual, &spread, &aimed], &(flood..end));
     println!("  with the changes themselves, {goodput:.1}% goodput");
@@ -94,10 +94,8 @@ pub(crate) async fn flood_of_one_tenant(options: Options) -> Passes {
     let others = Vec::from_iter(others.into_iter().flatten());
     let (running, (lost, due)) = (traffic.most_running(Some(1), &all).await?, lost(&others, &all));
     let goodput = traffic.goodput(&[&flood, &others], &(5.0..all.end));
-    println!(
-        "  at most {running} of its calls ran, the others lost {lost} of {due}, and goodput was {goodput:.1}%"
-    );
-    Ok(running <= 18 && lost == 0)
+    println!("  it ran at most {running}, the others lost {lost} of {due}, and goodput was {goodput:.1}%");
+    Ok(running.calls <= 18 && lost == 0)
 }
 
 /// In calm traffic the store is killed, and comes back empty. In a flood it hangs, and then goes on.
@@ -143,7 +141,7 @@ pub(crate) async fn store_stops(options: Options) -> Passes {
     println!("  the page told of it {said:?}, and the log of going and coming {logged:?} times");
     let is_told = said == [true, false, true, false] && logged == [2, 2];
     let is_secret = !log.contains(PASSWORD) && !log.contains(&format!(":{}", setting("STORE_PORT")?));
-    Ok(in_calm + of_small == 0 && goodput >= 95.0 && running <= POOL_SIZE + 6 && is_told && is_secret)
+    Ok(in_calm + of_small == 0 && goodput >= 95.0 && running.calls <= POOL_SIZE + 6 && is_told && is_secret)
 }
 
 /// Each replica is stopped and started in turn, and HAProxy retries nothing.

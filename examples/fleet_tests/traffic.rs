@@ -34,6 +34,18 @@ impl Stream {
 /// When a call was due, and when it was answered, if it was.
 pub(crate) struct Call(f64, Option<f64>);
 
+/// A call ends, and frees its slot, when its caller leaves. The database finishes its query all the same.
+pub(crate) struct Running {
+    pub(crate) calls: i64,
+    queries: i64,
+}
+
+impl std::fmt::Display for Running {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} calls ({} queries)", self.calls, self.queries)
+    }
+}
+
 /// Counts seconds from the start of a check.
 pub(crate) struct Traffic {
     start: Instant,
@@ -63,7 +75,10 @@ impl Traffic {
         let (start, mut at, mut calls) = (self.start, stream.seconds.start, JoinSet::new());
         while at < stream.seconds.end {
             self.until(at).await;
-            let response = self.client.get(&url).header("x-customer", stream.customer).send();
+            let until =
+                (SystemTime::now() + PATIENCE).duration_since(SystemTime::UNIX_EPOCH)?.as_millis() as u64;
+            let request = self.client.get(&url).header("x-customer", stream.customer);
+            let response = request.header("x-wanted-until", until).send();
             calls.spawn(async move {
                 let is_answered = response.await.is_ok_and(|response| response.status().is_success());
                 Call(at, is_answered.then(|| start.elapsed().as_secs_f64()))
@@ -81,24 +96,28 @@ impl Traffic {
             / self.capacity
     }
 
-    /// The most orders that the database had at once within these seconds, of one customer or of all.
+    /// The most calls that ran at once within these seconds, of one customer or of all.
     pub(crate) async fn most_running(
         &self,
         customer: Option<i64>,
         seconds: &Range<f64>,
-    ) -> Result<i64, BoxError> {
+    ) -> Result<Running, BoxError> {
         const QUERY: &str = "
-            SELECT coalesce(max(running), 0) FROM (
-                SELECT at, sum(step) OVER (ORDER BY at, step) AS running
-                FROM orders, LATERAL (VALUES (began, 1), (ended, -1)) AS steps (at, step)
+            SELECT coalesce(max(calls), 0), coalesce(max(queries), 0) FROM (
+                SELECT at, sum(call) OVER so_far AS calls, sum(query) OVER so_far AS queries
+                FROM orders, LATERAL (VALUES
+                    (began, 1, 1), (greatest(began, least(ended, wanted_until)), -1, 0), (ended, 0, -1)
+                ) AS steps (at, call, query)
                 WHERE customer = coalesce($1, customer)
+                WINDOW so_far AS (ORDER BY at)
             ) AS counts WHERE at BETWEEN $2 AND $3";
         let (client, connection) =
             tokio_postgres::connect(&setting("DATABASE")?, tokio_postgres::NoTls).await?;
         tokio::spawn(connection);
         let [from, to] =
             [seconds.start, seconds.end].map(|second| self.date + Duration::from_secs_f64(second));
-        Ok(client.query_one(QUERY, &[&customer, &from, &to]).await?.get(0))
+        let row = client.query_one(QUERY, &[&customer, &from, &to]).await?;
+        Ok(Running { calls: row.get(0), queries: row.get(1) })
     }
 }
 

@@ -47,6 +47,11 @@ impl<S: Service<Req>, Req, M, O> ResponseFuture<S, Req, M, O> {
     ) -> Self {
         Self { stage, permit, exchange, context, rule, mode: PhantomData }
     }
+
+    #[cfg(feature = "respond-async")]
+    pub(crate) fn exchange(&self) -> Exchange {
+        self.exchange
+    }
 }
 
 impl<S, Req, M, O> Future for ResponseFuture<S, Req, M, O>
@@ -79,12 +84,9 @@ where
             yield_once(cx);
             return Poll::Pending;
         }
-        let mut step = this.permit.as_mut().map(Step::begin);
+        let step = Step::begin(this.permit.as_mut());
         let poll = future.poll(cx);
-        if let Some(step) = &mut step {
-            step.done();
-        }
-        drop(step);
+        step.done();
         if let Some(permit) = &mut this.permit {
             permit.polled();
         }
@@ -186,7 +188,7 @@ impl<S: Service<Req>, Req, M, O> fmt::Debug for ResponseFuture<S, Req, M, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture")
             .field("holds_slot", &self.permit.is_some())
-            .field("on_healthy_path", &self.permit.as_ref().is_some_and(Permit::is_unasked))
+            .field("on_healthy_path", &self.permit.as_ref().is_some_and(Permit::is_in_cell))
             .finish_non_exhaustive()
     }
 }

@@ -13,14 +13,14 @@ use tower::load::Load;
 use tower_service::Service;
 
 use self::readiness::Readiness;
-use crate::engine::Engine;
+use crate::engine::{Engine, TenantId};
 use crate::future::{Deferred, ResponseFuture, Stage};
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
-use crate::runtime::scope::{Holder, HolderName};
-use crate::runtime::{CallRequest, LocalArc, NoSlot, Permit, Shared, Step, ask, begin_unasked, thread};
-use crate::types::{CallContext, Entered, Nanos};
+use crate::runtime::scope::HolderName;
+use crate::runtime::{CallRequest, LocalArc, NoSlot, Permit, Shared, Step, ask, thread};
+use crate::types::{CallContext, Entered};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
 ///
@@ -85,9 +85,20 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         options.and_then(|options| facts.apply_options(options))
     }
 
-    /// Puts a call's slot in `permit`, unless it needs none: it is exempt, or the call that makes it covers it.
+    /// Begins a call in its thread's cell, if it needs no decision.
     #[inline(always)]
-    pub(crate) fn admit<Req>(
+    fn begin_in_cell(&self, facts: &Facts<'_>) -> Option<Permit> {
+        let side = facts.exchange.side();
+        if facts.exempt || facts.needs_decision() || self.shared.parent(side).is_some() {
+            return None;
+        }
+        let tenant = facts.tenant.as_deref().map(TenantId::from);
+        Permit::in_cell(&self.shared, thread(), self.shared.now(), &facts.route_address(), tenant, side)
+    }
+
+    /// Asks the engine about a call, and puts its slot in `permit`. A call needs none if it is exempt, or its parent covers it.
+    #[inline(never)]
+    pub(crate) fn ask<Req>(
         &self,
         request: &Req,
         facts: &Facts<'_>,
@@ -99,80 +110,25 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         C: Classify<Req>,
     {
         let parent = self.shared.parent(facts.exchange.side());
-        if facts.exempt
-            || parent.is_some_and(|parent| parent.name == HolderName::Unasked && !facts.is_counted())
-        {
+        let is_covered =
+            parent.is_some_and(|parent| parent.name == HolderName::InCell) && !facts.is_counted();
+        if facts.exempt || is_covered {
             self.shared.start_exporting();
             return Ok(());
         }
-        let (thread, now) = (thread(), self.shared.now());
-        if parent.is_none() {
-            *permit = begin_unasked(&self.shared, thread, now, &facts.call_request());
-        }
-        if permit.is_none() {
-            *permit = self.ask(request, facts, now, parent)?;
-        }
-        Ok(())
-    }
-
-    /// Asks the engine about a call, after reading what only a decision needs.
-    #[inline(never)]
-    fn ask<Req>(
-        &self,
-        request: &Req,
-        facts: &Facts<'_>,
-        now: Nanos,
-        parent: Option<Holder>,
-    ) -> Result<Option<Permit>, NoSlot>
-    where
-        S: Service<Req>,
-        M: Protocol<Req, S::Response, S::Error>,
-        C: Classify<Req>,
-    {
         let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
         let (is_retry, is_probe) = (M::is_retry(request), facts.is_probe());
         let call_request = CallRequest { is_retry, is_probe, cannot_wait, ..facts.call_request() };
-        ask(&self.shared, thread(), now, &call_request, parent)
+        *permit = ask(&self.shared, thread(), self.shared.now(), &call_request, parent)?;
+        Ok(())
     }
 
-    #[inline(always)]
-    pub(crate) fn start<Req>(
-        &mut self,
-        mut request: Req,
-        admission: Result<(), NoSlot>,
-        mut permit: Option<Permit>,
-        exchange: Exchange,
-        context: Option<Arc<CallContext>>,
-    ) -> ResponseFuture<S, Req, M, O>
-    where
-        S: Service<Req> + CloneService,
-        M: Protocol<Req, S::Response, S::Error>,
-        C: Classify<Req>,
-        O: Clone,
-    {
-        if admission.is_err() || permit.as_mut().is_some_and(Permit::plan_yield) {
-            let stage = self.hold_back(request, admission, exchange);
-            return ResponseFuture::new(stage, permit, exchange, context, self.rule.clone());
-        }
-        let _entered = context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
-        let mut step = permit.as_mut().map(Step::begin);
-        let stage = match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
-            readiness => self.unready(request, readiness, exchange),
-        };
-        if let Some(step) = &mut step {
-            step.done();
-        }
-        drop(step);
-        ResponseFuture::new(stage, permit, exchange, context, self.rule.clone())
-    }
-
-    /// The stage of a call that waits, is refused, or must yield before it starts.
+    /// The stage of a call that is refused, or reaches the inner service only when it is polled.
     #[inline(never)]
-    fn hold_back<Req>(
+    pub(crate) fn hold_back<Req>(
         &mut self,
         mut request: Req,
-        admission: Result<(), NoSlot>,
+        no_slot: Option<NoSlot>,
         exchange: Exchange,
     ) -> Stage<S, Req>
     where
@@ -180,10 +136,10 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         M: Protocol<Req, S::Response, S::Error>,
         C: Classify<Req>,
     {
-        match admission {
-            Ok(()) => self.deferred(request, exchange).into(),
-            Err(NoSlot::Queued(waiter)) => self.deferred(request, exchange).behind(waiter).into(),
-            Err(NoSlot::Refused(rejection)) => {
+        match no_slot {
+            None => self.deferred(request, exchange).into(),
+            Some(NoSlot::Queued(waiter)) => self.deferred(request, exchange).behind(waiter).into(),
+            Some(NoSlot::Refused(rejection)) => {
                 let unread = if exchange.outgoing { None } else { M::discard(&mut request) };
                 Stage::refused(rejection, &self.shared, self.options.clone(), exchange, 0, unread)
             }
@@ -203,10 +159,8 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         S: Service<Req>,
         M: Protocol<Req, S::Response, S::Error>,
     {
-        let (options, is_overloaded) = (
-            Options::or_default(self.options.as_deref()),
-            permit.as_ref().is_some_and(Permit::is_overloaded),
-        );
+        let options = Options::or_default(self.options.as_deref());
+        let is_overloaded = permit.as_ref().is_some_and(Permit::is_overloaded);
         M::prepare(
             request,
             &Departure { options, exchange, waited: Duration::ZERO, is_overloaded, context: Some(context) },
@@ -274,12 +228,27 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Req) -> Self::Future {
-        let (mut facts, mut permit) = (Facts::default(), None);
-        let context = self.read(&request, &mut facts);
-        let (admission, exchange) = (self.admit(&request, &facts, &mut permit), facts.exchange);
-        drop(facts);
-        self.start(request, admission, permit, exchange, context)
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let (mut permit, exchange, context);
+        let no_slot = {
+            let mut facts = Facts::default();
+            context = self.read(&request, &mut facts);
+            exchange = facts.exchange;
+            permit = self.begin_in_cell(&facts);
+            if permit.is_some() { None } else { self.ask(&request, &facts, &mut permit).err() }
+        };
+        if no_slot.is_some() || permit.as_mut().is_some_and(Permit::plan_yield) {
+            let stage = self.hold_back(request, no_slot, exchange);
+            return ResponseFuture::new(stage, permit, exchange, context, self.rule.clone());
+        }
+        let _entered = context.as_ref().map(|context| self.brief(&mut request, &permit, exchange, context));
+        let step = Step::begin(permit.as_mut());
+        let stage = match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Stage::Running { future: self.inner.call(request) },
+            readiness => self.unready(request, readiness, exchange),
+        };
+        step.done();
+        ResponseFuture::new(stage, permit, exchange, context, self.rule.clone())
     }
 }
 

@@ -11,7 +11,9 @@ use loom::thread::{Builder, JoinHandle};
 
 use super::listener::ListenerBuilder;
 use crate::config::{IssConfig, IssConfigBuilder};
-use crate::runtime::{self, CallRequest, Drain, LocalArc, NoSlot, Permit, Waiter, ask, begin_unasked};
+use crate::engine::Address;
+use crate::runtime::scope::Side;
+use crate::runtime::{self, CallRequest, Drain, LocalArc, NoSlot, Permit, Waiter, ask};
 use crate::types::{Outcome, Reason};
 
 type Shared = LocalArc<runtime::Shared>;
@@ -45,10 +47,15 @@ fn one_slot() -> IssConfigBuilder {
     IssConfig::builder().fixed_threshold(1).max_wait(Duration::MAX).cache_span(Duration::MAX)
 }
 
+fn begin_in_cell(thread: usize, shared: &Shared) -> Option<Permit> {
+    Permit::in_cell(shared, thread, 0, &Address::default(), None, Side::Server)
+}
+
 fn arrive_on(thread: usize, shared: &Shared) -> Result<Permit, NoSlot> {
-    let call_request = &CallRequest::default();
-    begin_unasked(shared, thread, 0, call_request)
-        .map_or_else(|| ask(shared, thread, 0, call_request, None).map(Option::unwrap), Ok)
+    match begin_in_cell(thread, shared) {
+        Some(permit) => Ok(permit),
+        None => ask(shared, thread, 0, &CallRequest::default(), None).map(Option::unwrap),
+    }
 }
 
 fn arrive(shared: &Shared) -> Result<Permit, NoSlot> {
@@ -70,8 +77,7 @@ fn model(config: fn() -> IssConfigBuilder, run: fn(&Shared)) {
     let check = move || {
         let shared = LocalArc::new(runtime::Shared::new(config().build().unwrap(), std::time::UNIX_EPOCH));
         // Two threads that made one stripe at once would block where loom cannot see it.
-        (0..2)
-            .for_each(|thread| assert!(begin_unasked(&shared, thread, 0, &CallRequest::default()).is_none()));
+        assert!((0..2).all(|thread| begin_in_cell(thread, &shared).is_none()));
         run(&shared);
         let now = shared.snapshot();
         assert_eq!((now.in_flight(), now.waiting()), (0, 0));
@@ -154,11 +160,11 @@ fn a_record_wakes_a_lossless_listener_and_its_reading_wakes_a_waiter() {
 }
 
 /// Has the route measured, and gives a call that has begun in a cell without the lock.
-fn unasked(shared: &Shared) -> Permit {
+fn in_cell(shared: &Shared) -> Permit {
     let begin = || arrive_on(1, shared).unwrap();
     (0..9).for_each(|_| succeed(begin()));
     let permit = begin();
-    assert!(permit.is_unasked());
+    assert!(permit.is_in_cell());
     permit
 }
 
@@ -169,7 +175,7 @@ fn succeed(mut permit: Permit) {
 #[test]
 fn a_call_that_ends_in_its_cell_as_the_layer_closes_frees_its_slot() {
     model(IssConfig::builder, |shared| {
-        let running = unasked(shared);
+        let running = in_cell(shared);
         let ending = spawn(move || succeed(running));
         shared.reconfigure(one_slot().build().unwrap()).unwrap();
         if let Err(NoSlot::Queued(mut waiter)) = arrive(shared) {
@@ -183,7 +189,7 @@ fn a_call_that_ends_in_its_cell_as_the_layer_closes_frees_its_slot() {
 #[test]
 fn calls_that_race_a_brake_are_all_counted() {
     model(IssConfig::builder, |shared| {
-        let running = unasked(shared);
+        let running = in_cell(shared);
         // With these the route is 16 beyond its allowance of 1, so the next call brakes it.
         let mut held = Vec::from_iter((0..17).map(|_| arrive(shared)));
         held.retain(Result::is_ok);
@@ -205,7 +211,7 @@ fn calls_that_race_a_brake_are_all_counted() {
 #[test]
 fn a_call_that_races_a_drain_is_refused_or_waited_for() {
     model(IssConfig::builder, |shared| {
-        succeed(unasked(shared));
+        succeed(in_cell(shared));
         let other = shared.clone();
         let racer = spawn(move || arrive_on(1, &other));
         let mut drain = Drain::begin(shared.arc().clone(), 0);

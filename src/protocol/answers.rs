@@ -192,10 +192,11 @@ impl<E: Into<BoxError>> Protocol<reqwest::Request, reqwest::Response, E> for Aut
 
     fn read<'a>(request: &'a reqwest::Request, options: &Options, facts: &mut Facts<'a>) {
         let (method, url, fields) = (request.method(), request.url(), request.headers());
+        let content_type = http::content_type(fields);
         facts.exchange.outgoing = true;
         facts.is_secure = url.scheme() == "https";
         http::read_head(
-            http::Head { method, authority: url.authority(), path: url.path(), fields },
+            http::Head { method, authority: url.authority(), path: url.path(), fields, content_type },
             options,
             facts,
         );

@@ -42,7 +42,7 @@ impl Exchange {
         self.timeout_ms.is_some_and(|timeout| age() / MILLISECOND >= timeout.get().into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn load_report(self, shared: &Shared) -> Option<Box<LoadReport>> {
         (self.reports_load || shared.reports_load())
             .then(|| Box::new(shared.read_beside_cells(Engine::load_report)))

@@ -17,19 +17,21 @@ use crate::types::{CallContext, Class, Deadline, Priority, Tenant};
 /// What a request says about itself.
 #[derive(Debug, Default)]
 pub struct Facts<'a> {
-    pub(crate) priority: Option<Priority>,
+    /// The priority that an entry or a classifier gives, and the one that a header or the caller's context does.
+    stated_priority: Option<Priority>,
+    pub(super) sent_priority: Option<Priority>,
     pub(crate) tenant: Option<Cow<'a, Tenant>>,
-    pub(crate) group: Option<Cow<'static, str>>,
-    pub(crate) deadline: Option<Deadline>,
+    group: Option<Cow<'static, str>>,
+    deadline: Option<Deadline>,
     pub(crate) exempt: bool,
     pub(crate) terms: Terms,
     rule: Option<u64>,
     caps_tenants: bool,
     /// The method and the path of an HTTP request.
     pub(crate) target: Option<(&'a Method, &'a str)>,
-    /// The request's extensions, which may hold its path as it was before a router stripped a prefix.
+    /// The request's extensions. What only a decision needs is looked up in them then.
     pub(crate) extensions: Option<&'a Extensions>,
-    pub(crate) is_expired: bool,
+    is_expired: bool,
     pub(crate) address: Address<'a>,
     /// On a client: whether the scheme is https, and whether the inner service sends all calls to one place.
     pub(crate) is_secure: bool,
@@ -45,7 +47,7 @@ impl Facts<'_> {
         let rule = self.target.and_then(|(method, path)| book.find(method, path, self.original_path(path)));
         let Some(rule) = rule else { return };
         self.terms = Terms::of(rule);
-        self.priority = rule.priority.or(self.priority);
+        self.stated_priority = rule.priority;
         self.exempt = self.exempt || rule.exempt;
         self.rule = rule.binds_routes().then_some(rule.key);
     }
@@ -62,6 +64,16 @@ impl Facts<'_> {
         None
     }
 
+    pub(crate) fn priority(&self) -> Priority {
+        let in_extensions = || self.extensions?.get().copied();
+        self.stated_priority.or_else(in_extensions).or(self.sent_priority).unwrap_or_default()
+    }
+
+    /// The earliest of the call's deadlines.
+    fn deadline(&self) -> Option<Deadline> {
+        self.extensions.and_then(Extensions::get).copied().into_iter().chain(self.deadline).min()
+    }
+
     pub(crate) fn is_probe(&self) -> bool {
         self.target.is_some_and(|(_, path)| PROBES.contains(&path))
     }
@@ -72,9 +84,24 @@ impl Facts<'_> {
         self.rule.is_some() || self.terms.extra_slots > 0 || self.caps_tenants && self.tenant.is_some()
     }
 
-    /// Puts what a classifier says before both.
+    /// Whether the engine must decide about the call, whatever its route's cell has room for.
+    #[inline]
+    pub(crate) fn needs_decision(&self) -> bool {
+        self.is_counted() || self.is_expired
+    }
+
+    /// What leads to the call's route: the classifier's group, or else the request's own address.
+    #[inline]
+    pub(crate) fn route_address(&self) -> Address<'_> {
+        match &self.group {
+            Some(text) => Address { source: Source::Named, method: "", text, is_group: true, ..self.address },
+            None => self.address,
+        }
+    }
+
+    /// Puts what a classifier says before what the request and the settings do.
     pub(crate) fn overrule(&mut self, class: Class) {
-        self.priority = class.priority.or(self.priority);
+        self.stated_priority = class.priority.or(self.stated_priority);
         self.tenant = class.tenant.map(Cow::Owned).or(self.tenant.take());
         self.deadline = class.deadline.into_iter().chain(self.deadline).min();
         self.group = class.group;
@@ -83,7 +110,7 @@ impl Facts<'_> {
         self.terms.extra_slots = class.cost.map_or(self.terms.extra_slots, |cost| cost - 1);
     }
 
-    pub(crate) fn set_deadline(&mut self, deadline: Deadline) {
+    fn set_deadline(&mut self, deadline: Deadline) {
         self.deadline = Some(self.deadline.map_or(deadline, |other| other.min(deadline)));
     }
 
@@ -101,7 +128,7 @@ impl Facts<'_> {
     pub(crate) fn apply_options(&mut self, options: &Options) -> Option<Arc<CallContext>> {
         let caller = options.propagates.then(CallContext::current).flatten();
         if let Some(caller) = &caller {
-            self.priority = self.priority.or(Some(caller.priority));
+            self.sent_priority = self.sent_priority.or(Some(caller.priority));
             self.tenant = self.tenant.take().or_else(|| caller.tenant.clone().map(Cow::Owned));
             if let Some(deadline) = caller.deadline {
                 self.set_deadline(deadline);
@@ -115,30 +142,21 @@ impl Facts<'_> {
         self.exchange.sends_context = options.propagates && self.exchange.outgoing && is_named != Some(false);
         self.exchange.sends_tenant = is_named.unwrap_or(self.has_one_destination);
         self.is_expired = (options.propagates || options.trusts_callers)
-            && self.deadline.is_some_and(|deadline| deadline.time_left().is_zero());
+            && self.deadline().is_some_and(|deadline| deadline.time_left().is_zero());
         (options.propagates || options.gives_call_info).then(|| {
-            CallContext::new(
-                self.priority.unwrap_or_default(),
-                self.tenant.as_deref().cloned(),
-                self.deadline,
-                caller,
-            )
+            CallContext::new(self.priority(), self.tenant.as_deref().cloned(), self.deadline(), caller)
         })
     }
 
-    #[inline(always)]
     pub(crate) fn call_request(&self) -> CallRequest<'_> {
-        let named =
-            |text| Address { source: Source::Named, method: "", text, is_group: true, ..self.address };
         CallRequest {
-            address: self.group.as_deref().map_or(self.address, named),
-            priority: self.priority.unwrap_or_default(),
+            address: self.route_address(),
+            priority: self.priority(),
             tenant: self.tenant.as_deref(),
             terms: self.terms,
             rule: self.rule,
-            is_counted: self.is_counted(),
             side: self.exchange.side(),
-            deadline: self.deadline,
+            deadline: self.deadline(),
             is_expired: self.is_expired,
             is_retry: false,
             is_probe: false,

@@ -130,7 +130,7 @@ impl<Res, E> Judge<Res, E> for OutcomeRule<Res, E> {
     }
 
     fn judge_in_step(&self, permit: &mut Permit, result: &Result<Res, E>) -> Option<Outcome> {
-        let mut step = Step::begin(permit);
+        let step = Step::begin(Some(permit));
         let outcome = self.judge(result);
         step.done();
         outcome

@@ -76,35 +76,43 @@ where
     }
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
+        let refusal = self.service.options.as_ref().and_then(|options| options.refusal.clone());
+        let ticket_id = request.uri().path().strip_prefix(&self.limits.prefix);
+        if ticket_id.is_none() && !request.headers().get_all("prefer").iter().any(prefers_async) {
+            let future = self.service.call(request);
+            return RespondAsyncFuture {
+                exchange: future.exchange(),
+                kind: Kind::Direct { future },
+                refusal,
+            };
+        }
         let mut facts = Facts::default();
         let context = self.service.read(&request, &mut facts);
         let (shared, headers, exchange) = (&self.service.shared, request.headers(), facts.exchange);
-        let refusal = self.service.options.as_ref().and_then(|options| options.refusal.clone());
         let future = |kind| RespondAsyncFuture { kind, exchange, refusal };
-        if let Some(id) = request.uri().path().strip_prefix(&self.limits.prefix) {
+        if let Some(id) = ticket_id {
             return future(Kind::own(std::future::ready(self.serve_ticket(
                 request.method(),
                 id,
                 facts.tenant.as_deref(),
             ))));
         }
-        let may_be_job = headers.get_all("prefer").iter().any(prefers_async)
-            && !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
+        let may_be_job = !(facts.exempt || exchange.grpc || exchange.head || headers.contains_key(UPGRADE))
             && request.method() != Method::CONNECT
             && shared.parent(exchange.side()).is_none();
         let deferred = may_be_job.then(|| would_defer(shared, &facts.call_request())).flatten();
         if deferred.is_none() {
             let mut permit = None;
-            let admission = self.service.admit(&request, &facts, &mut permit);
+            let no_slot = self.service.ask(&request, &facts, &mut permit).err();
             drop(facts);
-            return future(Kind::Direct {
-                future: self.service.start(request, admission, permit, exchange, context),
-            });
+            let stage = self.service.hold_back(request, no_slot, exchange);
+            let direct = ResponseFuture::new(stage, permit, exchange, context, self.service.rule.clone());
+            return future(Kind::Direct { future: direct });
         }
         let wait = headers.get_all("prefer").iter().find_map(|value| preference(value, "wait"));
         let terms = (
             JobOptions {
-                priority: facts.priority.unwrap_or_default(),
+                priority: facts.priority(),
                 request: deferred,
                 store_is_full: Some(self.store.full_flag()),
             },

@@ -1,4 +1,4 @@
-//! A call's arrival: in its thread's cell if it needs no decision, and otherwise under the lock.
+//! The arrival of a call that needs a decision, and so takes the lock.
 
 use super::calls::RecordLabels;
 use super::local::LocalArc;
@@ -11,7 +11,7 @@ use crate::engine::{Address, Arrival, Call, Resolved, TenantId, Terms};
 use crate::telemetry::Observation;
 use crate::types::{Deadline, Nanos, Priority, Rejection, Tenant};
 
-/// All that admission needs to know about a request.
+/// All that the engine needs to know about a request.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CallRequest<'a> {
     pub(crate) address: Address<'a>,
@@ -20,13 +20,10 @@ pub(crate) struct CallRequest<'a> {
     pub(crate) terms: Terms,
     /// The key of the entry that caps it or gives it a pool.
     pub(crate) rule: Option<u64>,
-    /// A stated limit must count it, however healthy its route is.
-    pub(crate) is_counted: bool,
     pub(crate) side: Side,
     pub(crate) deadline: Option<Deadline>,
     /// The call's deadline has passed, and it is not to start.
     pub(crate) is_expired: bool,
-    /// The rest is found out only for a call that needs a decision.
     pub(crate) is_probe: bool,
     pub(crate) is_retry: bool,
     pub(crate) cannot_wait: bool,
@@ -54,22 +51,6 @@ impl CallRequest<'_> {
 pub(crate) enum NoSlot {
     Queued(Waiter),
     Refused(Rejection),
-}
-
-/// Starts a call that needs no decision.
-#[inline(always)]
-pub(crate) fn begin_unasked(
-    shared: &LocalArc<Shared>,
-    thread: usize,
-    now: Nanos,
-    call_request: &CallRequest<'_>,
-) -> Option<Permit> {
-    if call_request.is_counted || call_request.is_expired {
-        return None;
-    }
-    let stripe = shared.unlocked().stripes.get(thread);
-    let begun = stripe.begin(now, &call_request.address, call_request.tenant.map(TenantId::from))?;
-    Some(Permit::in_cell(shared, thread, now, begun, call_request.side))
 }
 
 /// Asks the engine about a call. It needs no permit if its `parent` covers it.

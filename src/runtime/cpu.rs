@@ -24,7 +24,24 @@ pub(crate) fn yield_once(cx: &mut Context<'_>) {
     let _ = pin!(tokio::task::yield_now()).poll(cx);
 }
 
-/// One thread's watch.
+/// Times a sampled call until its first poll has returned.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Stopwatch {
+    /// How long the call has held its thread: in all, and before its latest step.
+    held: u32,
+    held_before: u32,
+    /// Whether the call has yet to give the thread back before its first poll.
+    pub(super) owes_yield: bool,
+}
+
+impl Stopwatch {
+    pub(super) fn add_step(&mut self, span: Nanos) {
+        self.held_before = self.held;
+        self.held = self.held.saturating_add(span.try_into().unwrap_or(u32::MAX));
+    }
+}
+
+/// What one thread's sampled calls have shown.
 #[derive(Debug, Default)]
 pub(super) struct CpuWatch {
     calls: AtomicU64,
@@ -52,10 +69,10 @@ impl CpuWatch {
         if self.asks_for_yield() { self.mean_held.load(Relaxed) } else { 0 }
     }
 
-    /// Whether to time the next call: one in 32 is, and every call while there is credit.
+    /// A stopwatch, if the next call is to be timed: one in 32 is, and every call while there is credit.
     #[inline]
-    pub(super) fn times_next(&self) -> bool {
-        self.draw() || self.credit.load(Relaxed) > 0
+    pub(super) fn sample(&self) -> Option<Stopwatch> {
+        (self.draw() || self.credit.load(Relaxed) > 0).then(Stopwatch::default)
     }
 
     #[inline]
@@ -66,8 +83,9 @@ impl CpuWatch {
         phase >> 59 == 0
     }
 
-    /// Takes in the time that a call spent in `Service::call`, and in that and its first poll together.
-    pub(super) fn observe(&self, in_call: Nanos, held: Nanos) {
+    /// Takes in a call whose latest step was its first poll.
+    pub(super) fn observe(&self, stopwatch: Stopwatch) {
+        let (in_call, held) = (Nanos::from(stopwatch.held_before), Nanos::from(stopwatch.held));
         if held > SLOW {
             self.computes_in_call.store(in_call > held / 2, Relaxed);
         }

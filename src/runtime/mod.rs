@@ -24,7 +24,7 @@ mod waiter;
 pub(crate) use alarm::Alarm;
 #[cfg(feature = "respond-async")]
 pub(crate) use arrival::would_defer;
-pub(crate) use arrival::{CallRequest, NoSlot, ask, begin_unasked};
+pub(crate) use arrival::{CallRequest, NoSlot, ask};
 pub use carry::{Carried, carry};
 pub(crate) use cpu::yield_once;
 pub use drain::Drain;

@@ -4,78 +4,58 @@ use std::task::Context;
 
 use super::alarm::Alarm;
 use super::calls::RecordLabels;
-use super::cpu::CpuWatch;
+use super::cpu::{CpuWatch, Stopwatch};
 use super::local::{Lease, LocalArc};
 use super::scope::{Holder, HolderName, Scope, Side};
 use super::shared::Shared;
 use super::state::State;
-use super::stripe::{Begun, Stripe};
-use crate::engine::{Ending, GroupId, Grouping, LimitId, Refusal, Slot};
+use super::stripe::{CellTicket, Stripe};
+use crate::engine::{Address, Ending, GroupId, LimitId, Refusal, Slot, TenantId};
 use crate::jobs::Lender;
 use crate::telemetry::Observation;
 use crate::types::{Nanos, Outcome, Rejection};
 
-/// A slot, held by one call. It is part of every call's future, so it is kept small and flat.
+/// A slot, held by one call. It is part of every call's future, so it is kept small.
 #[derive(Debug)]
 pub struct Permit {
     shared: Lease<Shared>,
     started: Nanos,
-    wait: Nanos,
+    place: Place,
     /// Set once the call has awaited a job.
     lender: Option<Lender>,
-    /// The call's cell in its thread's stripe, or else its key in the engine.
-    key: u32,
-    is_in_cell: bool,
-    /// Known only for a call in a cell.
-    group: Option<GroupId>,
+    /// Set while the call is being timed.
+    stopwatch: Option<Stopwatch>,
     /// The thread that the call began on.
     thread: u8,
+    side: Side,
     /// How the call will count when this is dropped. `None` once it has been counted.
     outcome: Option<Outcome>,
-    /// Whether the call is being timed, and how long it has held its thread so far.
-    is_timed: bool,
-    held: u32,
-    /// How long the call had held its thread before its latest step.
-    held_before: u32,
-    /// Whether the call has yet to give the thread back before its first poll.
-    owes_yield: bool,
-    side: Side,
-    is_overloaded: bool,
-    /// A nested call is counted as part of its parent.
-    is_nested: bool,
-    has_entry_cap: bool,
+}
+
+/// Where a running call is counted.
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Cell(CellTicket),
+    Engine { key: u32, wait: Nanos, is_overloaded: bool, is_nested: bool, has_entry_cap: bool },
 }
 
 impl Permit {
+    /// Begins a call in its thread's cell, if its route needs no decision.
     #[inline(always)]
-    pub(super) fn in_cell(
+    pub(crate) fn in_cell(
         shared: &LocalArc<Shared>,
         thread: usize,
-        started: Nanos,
-        begun: Begun,
+        now: Nanos,
+        address: &Address<'_>,
+        tenant: Option<TenantId>,
         side: Side,
-    ) -> Self {
-        Self {
-            shared: shared.lease(thread),
-            started,
-            wait: 0,
-            lender: None,
-            key: begun.cell,
-            is_in_cell: true,
-            group: if let Grouping::Known(group) = begun.group { Some(group) } else { None },
-            thread: thread as u8,
-            outcome: Some(Outcome::Cancelled),
-            is_timed: shared.unlocked().stripes.get(thread).cpu().times_next(),
-            held: 0,
-            held_before: 0,
-            owes_yield: false,
-            side,
-            is_overloaded: false,
-            is_nested: false,
-            has_entry_cap: false,
-        }
+    ) -> Option<Self> {
+        let stripe = shared.unlocked().stripes.get(thread);
+        let place = Place::Cell(stripe.begin(now, address, tenant)?);
+        Some(Self::new(shared, stripe, thread, now, place, side))
     }
 
+    /// The permit of a call that the engine has admitted. `key` is its place in the list of calls.
     pub(super) fn in_engine(
         shared: &LocalArc<Shared>,
         thread: usize,
@@ -83,24 +63,34 @@ impl Permit {
         slot: &Slot,
         side: Side,
     ) -> Self {
-        Self {
-            shared: shared.lease(thread),
-            started: slot.started,
-            wait: slot.started - slot.arrived,
-            lender: None,
+        let place = Place::Engine {
             key: key as u32,
-            is_in_cell: false,
-            group: None,
-            thread: thread as u8,
-            outcome: Some(Outcome::Cancelled),
-            is_timed: shared.unlocked().stripes.get(thread).cpu().times_next(),
-            held: 0,
-            held_before: 0,
-            owes_yield: false,
-            side,
+            wait: slot.started - slot.arrived,
             is_overloaded: slot.is_overloaded,
             is_nested: slot.is_nested(),
             has_entry_cap: slot.entry_cap().is_some(),
+        };
+        Self::new(shared, shared.unlocked().stripes.get(thread), thread, slot.started, place, side)
+    }
+
+    #[inline(always)]
+    fn new(
+        shared: &LocalArc<Shared>,
+        stripe: &Stripe,
+        thread: usize,
+        started: Nanos,
+        place: Place,
+        side: Side,
+    ) -> Self {
+        Self {
+            stopwatch: stripe.cpu().sample(),
+            shared: shared.lease(thread),
+            started,
+            place,
+            lender: None,
+            thread: thread as u8,
+            side,
+            outcome: Some(Outcome::Cancelled),
         }
     }
 
@@ -110,43 +100,45 @@ impl Permit {
     }
 
     /// Whether the call began in its thread's cell, with no decision.
-    pub(crate) fn is_unasked(&self) -> bool {
-        self.is_in_cell
+    pub(crate) fn is_in_cell(&self) -> bool {
+        matches!(self.place, Place::Cell(_))
     }
 
     /// Whether the call's route was overloaded when the call began.
     pub(crate) fn is_overloaded(&self) -> bool {
-        self.is_overloaded
+        matches!(self.place, Place::Engine { is_overloaded: true, .. })
     }
 
+    /// Whether another call's handler has made this one, which then counts as part of that.
     #[inline]
     pub(crate) fn is_nested(&self) -> bool {
-        self.is_nested
+        matches!(self.place, Place::Engine { is_nested: true, .. })
     }
 
     #[inline]
     pub(crate) fn has_entry_cap(&self) -> bool {
-        self.has_entry_cap
+        matches!(self.place, Place::Engine { has_entry_cap: true, .. })
     }
 
     /// Keeps the call's place under its entry's cap beyond the end of the call.
     #[cfg_attr(not(any(feature = "axum-0_8", feature = "tonic-0_14")), expect(dead_code))]
     pub(crate) fn keep_cap(&self) -> Option<KeptCap> {
         let cap = self.shared.update(|state| {
-            let cap = state.calls.slot(self.key as usize)?.entry_cap()?;
+            let cap = self.slot(state)?.entry_cap()?;
             state.engine.keep_cap(cap);
             Some(cap)
         })?;
         Some(KeptCap { shared: self.shared.clone(), cap })
     }
 
+    /// How long the call waited for its slot.
     pub(crate) fn wait(&self) -> Nanos {
-        self.wait
+        if let Place::Engine { wait, .. } = self.place { wait } else { 0 }
     }
 
     /// The time since the call arrived.
     pub(crate) fn age(&self) -> Nanos {
-        self.shared.now().saturating_sub(self.started) + self.wait
+        self.shared.now().saturating_sub(self.started) + self.wait()
     }
 
     /// Says how the call is to count if it is dropped.
@@ -155,47 +147,43 @@ impl Permit {
         self.outcome = self.outcome.and(Some(outcome));
     }
 
-    /// Ends the call now.
-    #[inline]
-    pub(crate) fn end(&mut self, ending: Ending) {
-        self.end_at(self.shared.now(), ending);
-    }
-
     /// Whether the call must give the thread back before `Service::call`, since that computes. Where the
-    /// first poll computes, it is noted to do so before that.
+    /// first poll computes, the call is noted to do so before that.
     #[inline]
     pub(crate) fn plan_yield(&mut self) -> bool {
         // Every call is timed while handlers compute.
-        if !self.is_timed || !self.cpu().asks_for_yield() || self.shared.unlocked().switches.is_shadow() {
+        let Some(stopwatch) = &mut self.stopwatch else { return false };
+        let unlocked = self.shared.unlocked();
+        let cpu = unlocked.stripes.get(self.thread.into()).cpu();
+        if !cpu.asks_for_yield() || unlocked.switches.is_shadow() {
             return false;
         }
-        self.owes_yield = !self.cpu().computes_in_call();
-        !self.owes_yield
+        stopwatch.owes_yield = !cpu.computes_in_call();
+        !stopwatch.owes_yield
     }
 
     /// Whether the call is to give the thread back now, before its first poll.
     #[inline]
     pub(crate) fn take_yield(&mut self) -> bool {
-        std::mem::take(&mut self.owes_yield)
+        self.stopwatch.as_mut().is_some_and(|stopwatch| std::mem::take(&mut stopwatch.owes_yield))
     }
 
     /// Notes that the inner future has been polled, which ends the timing of its first steps.
     #[inline]
     pub(crate) fn polled(&mut self) {
-        if std::mem::take(&mut self.is_timed) {
-            self.cpu().observe(self.held_before.into(), self.held.into());
+        if let Some(stopwatch) = self.stopwatch {
+            self.stopwatch = None;
+            self.cpu().observe(stopwatch);
         }
     }
 
     /// Whether the call may go on waiting for the inner service to be ready. If so, sets `alarm`.
     pub(crate) fn may_wait(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> bool {
         let clock = self.shared.clock();
-        let expires = self.shared.update(|state| {
-            let slot = state.calls.slot(self.key as usize).filter(|_| !self.is_in_cell);
-            state.engine.ready_by(slot.as_ref(), self.started)
-        });
+        let expires =
+            self.shared.update(|state| state.engine.ready_by(self.slot(state).as_ref(), self.started));
         let may_wait = clock.now() < expires;
-        if let Some(instant) = clock.instant_of(expires).filter(|_| may_wait) {
+        if may_wait && let Some(instant) = clock.instant_of(expires) {
             alarm.set(instant, cx);
         }
         may_wait
@@ -208,11 +196,69 @@ impl Permit {
             let (slot, labels) = self.take_slot(state)?;
             Some(state.give_up(&slot, labels))
         })?;
-        self.shared.unlocked().telemetry.observe(Observation::Rejected(rejection.reason, group));
+        self.shared.telemetry().observe(Observation::Rejected(rejection.reason, group));
         Some(rejection)
     }
 
-    #[inline]
+    /// Ends the call now.
+    pub(crate) fn end(&mut self, ending: Ending) {
+        self.end_at(self.shared.now(), ending);
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_at(&mut self, now: Nanos, ending: Ending) {
+        if self.outcome.take().is_none() {
+            return;
+        }
+        let (shared, latency) = (&*self.shared, now.saturating_sub(self.started));
+        if let Place::Cell(ticket) = self.place
+            && ending.outcome == Outcome::Success
+            && self.lender.is_none()
+            && self.stripe().succeed(ticket, latency, now)
+        {
+            shared.telemetry().ended(ticket.group, Outcome::Success, Some(0), Some(latency));
+        } else {
+            self.end_under_lock(now, ending);
+        }
+    }
+
+    #[inline(never)]
+    fn end_under_lock(&self, now: Nanos, ending: Ending) {
+        let group: Option<GroupId> = self.shared.update_at(now, |state| {
+            if let Some(lender) = self.lender {
+                state.jobs.recall(lender);
+            }
+            let (slot, labels) = self.take_slot(state)?;
+            state.finish(&slot, labels, &ending, self.thread.into(), self.shared.unlocked())
+        });
+        let latency = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started));
+        if !self.is_nested() {
+            self.shared.telemetry().ended(group, ending.outcome, Some(self.wait()), latency);
+        }
+    }
+
+    #[cold]
+    fn end_as_set(&mut self) {
+        if let Some(outcome) = self.outcome {
+            self.end(outcome.into());
+        }
+    }
+
+    /// The call's slot in the engine. A call in a cell has none yet.
+    fn slot(&self, state: &State) -> Option<Slot> {
+        let Place::Engine { key, .. } = self.place else { return None };
+        state.calls.slot(key as usize)
+    }
+
+    /// Takes the call out of its cell or the list of calls, to end it.
+    fn take_slot(&self, state: &mut State) -> Option<(Slot, Option<RecordLabels>)> {
+        match self.place {
+            Place::Cell(ticket) => Some((self.stripe().take(&mut state.engine, ticket, self.started)?, None)),
+            Place::Engine { key, .. } => state.calls.close(key as usize),
+        }
+    }
+
+    #[inline(always)]
     fn stripe(&self) -> &Stripe {
         self.shared.unlocked().stripes.get(self.thread.into())
     }
@@ -222,45 +268,15 @@ impl Permit {
         self.stripe().cpu()
     }
 
+    /// The call as the code that it runs sees it.
     #[inline(always)]
-    pub(crate) fn end_at(&mut self, now: Nanos, ending: Ending) {
-        let (Some(_), unlocked) = (self.outcome.take(), self.shared.unlocked()) else { return };
-        let is_plain = self.is_in_cell && ending.outcome == Outcome::Success && self.lender.is_none();
-        let group = if is_plain && self.stripe().succeed(self.key, self.started, now) {
-            self.group
-        } else {
-            self.end_under_lock(now, ending)
+    fn holder(&self) -> Holder {
+        let name = match self.place {
+            Place::Cell(_) => HolderName::InCell,
+            Place::Engine { key, .. } => HolderName::Call { key, started: self.started },
         };
-        let service = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started));
-        if !self.is_nested {
-            unlocked.telemetry.ended(group, ending.outcome, Some(self.wait), service);
-        }
-    }
-
-    #[inline(never)]
-    fn end_under_lock(&self, now: Nanos, ending: Ending) -> Option<GroupId> {
-        self.shared.update_at(now, |state| {
-            if let Some(lender) = self.lender {
-                state.jobs.recall(lender);
-            }
-            let (slot, labels) = self.take_slot(state)?;
-            state.finish(&slot, labels, &ending, self.thread.into(), self.shared.unlocked())
-        })
-    }
-
-    /// Takes the call out of its cell or the list of calls, to end it.
-    fn take_slot(&self, state: &mut State) -> Option<(Slot, Option<RecordLabels>)> {
-        match self.is_in_cell {
-            true => Some((self.stripe().take(&mut state.engine, self.key, self.started)?, None)),
-            false => state.calls.close(self.key as usize),
-        }
-    }
-
-    #[cold]
-    fn end_as_set(&mut self) {
-        if let Some(outcome) = self.outcome {
-            self.end(outcome.into());
-        }
+        let (layer, side) = (self.shared.address(), Some(self.side));
+        Holder { layer, side, lender: self.lender, name, is_carried: false }
     }
 }
 
@@ -291,46 +307,40 @@ impl Drop for KeptCap {
 ///
 /// It is a guard and takes no closure, which would copy every request and response once more.
 pub(crate) struct Step<'a> {
-    /// `None` once it is done.
-    permit: Option<&'a mut Permit>,
-    scope: Scope,
+    /// `None` for a call that needs no slot, and once the step is done.
+    entered: Option<(&'a mut Permit, Scope)>,
     began: Nanos,
 }
 
 impl<'a> Step<'a> {
     #[inline(always)]
-    pub(crate) fn begin(permit: &'a mut Permit) -> Self {
-        let began = if permit.is_timed { permit.shared.now() } else { 0 };
-        let name = match permit.is_in_cell {
-            true => HolderName::Unasked,
-            false => HolderName::Call { key: permit.key, started: permit.started },
-        };
-        let (layer, side) = (permit.shared.address(), Some(permit.side));
-        let holder = Holder { layer, side, lender: permit.lender, name, is_carried: false };
-        Self { permit: Some(permit), scope: Scope::enter(holder), began }
+    pub(crate) fn begin(permit: Option<&'a mut Permit>) -> Self {
+        let Some(permit) = permit else { return Self { entered: None, began: 0 } };
+        let began = if permit.stopwatch.is_some() { permit.shared.now() } else { 0 };
+        let scope = Scope::enter(permit.holder());
+        Self { entered: Some((permit, scope)), began }
     }
 
     #[inline(always)]
-    pub(crate) fn done(&mut self) {
-        let Some(permit) = self.leave() else { return };
-        if permit.is_timed {
-            let held = permit.shared.now().saturating_sub(self.began);
-            permit.held_before = permit.held;
-            permit.held = permit.held.saturating_add(held.try_into().unwrap_or(u32::MAX));
+    pub(crate) fn done(mut self) {
+        if let Some(permit) = self.leave()
+            && let Some(stopwatch) = &mut permit.stopwatch
+        {
+            stopwatch.add_step(permit.shared.now().saturating_sub(self.began));
         }
     }
 
     #[inline(always)]
     fn leave(&mut self) -> Option<&'a mut Permit> {
-        let permit = self.permit.take()?;
-        if let Some(lender) = self.scope.lender() {
-            permit.lender = Some(lender);
-        }
+        let (permit, scope) = self.entered.take()?;
+        permit.lender = scope.lender().or(permit.lender);
         Some(permit)
     }
+}
 
-    #[cold]
-    fn fail(&mut self) {
+impl Drop for Step<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
         if let Some(permit) = self.leave() {
             permit.set_outcome(Outcome::Failure);
             permit.end_as_set();
@@ -338,22 +348,11 @@ impl<'a> Step<'a> {
     }
 }
 
-impl Drop for Step<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.permit.is_some() {
-            self.fail();
-        }
-    }
-}
-
 /// Runs a closure as a `Step` of a call, which may have no permit.
 #[inline(always)]
-pub(crate) fn run<T>(permit: &mut Option<Permit>, step: impl FnOnce() -> T) -> T {
-    let mut guard = permit.as_mut().map(Step::begin);
-    let result = step();
-    if let Some(step) = &mut guard {
-        step.done();
-    }
+pub(crate) fn run<T>(permit: &mut Option<Permit>, work: impl FnOnce() -> T) -> T {
+    let step = Step::begin(permit.as_mut());
+    let result = work();
+    step.done();
     result
 }

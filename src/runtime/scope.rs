@@ -27,8 +27,8 @@ pub(crate) struct Holder {
 /// How a holder's slot is found under the lock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum HolderName {
-    /// A call that began without asking, and so holds no stated limit.
-    Unasked,
+    /// A call that began in a cell, and so holds no stated limit.
+    InCell,
     /// A running call. Its start tells it from a later call that has the same key.
     Call {
         key: u32,
@@ -51,7 +51,7 @@ struct Stack {
 
 thread_local! {
     static STACK: Stack = const {
-        const NOBODY: Holder = Holder { layer: 0, side: None, lender: None, name: HolderName::Unasked, is_carried: false };
+        const NOBODY: Holder = Holder { layer: 0, side: None, lender: None, name: HolderName::InCell, is_carried: false };
         let holders = [const { Cell::new(NOBODY) }; DEEPEST];
         Stack { depth: Cell::new(0), holders }
     };
@@ -84,8 +84,9 @@ impl Scope {
         scope
     }
 
+    /// The name under which the holder lends its slot, which a ticket may have given it meanwhile.
     #[inline]
-    pub(crate) fn lender(&self) -> Option<Lender> {
+    pub(super) fn lender(&self) -> Option<Lender> {
         STACK.with(|stack| stack.holders.get(self.depth)?.get().lender)
     }
 }
@@ -100,6 +101,11 @@ impl Drop for Scope {
 /// The innermost holder of one of the layer's slots.
 #[inline]
 pub(crate) fn holder(layer: usize) -> Option<Holder> {
+    if STACK.with(|stack| stack.depth.get()) == 0 { None } else { find_holder(layer) }
+}
+
+#[inline(never)]
+fn find_holder(layer: usize) -> Option<Holder> {
     STACK.with(|stack| {
         stack.holders.iter().take(stack.depth.get()).map(Cell::get).rfind(|holder| holder.layer == layer)
     })
@@ -118,7 +124,7 @@ pub(super) fn to_carry() -> Box<[Holder]> {
     STACK.with(|stack| {
         let entered = stack.holders.iter().take(stack.depth.get()).map(Cell::get);
         let asked = entered.filter(|own| {
-            own.name != HolderName::Unasked
+            own.name != HolderName::InCell
                 && holder(own.layer).is_some_and(|innermost| innermost.name == own.name)
         });
         asked.map(|holder| Holder { is_carried: true, ..holder }).collect()

@@ -204,7 +204,7 @@ impl State {
 
     fn parent(&self, holder: Holder) -> Parent {
         let slot = match holder.name {
-            HolderName::Unasked => None,
+            HolderName::InCell => None,
             HolderName::Call { key, started } => {
                 self.calls.slot(key as usize).filter(|slot| slot.started == started)
             }

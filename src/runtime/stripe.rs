@@ -12,7 +12,9 @@ use slab::Slab;
 use super::cpu::CpuWatch;
 use super::local::THREADS;
 use super::sync::{AtomicUsize, Mutex, lock};
-use crate::engine::{Address, CellBudget, Counted, Engine, Grouping, Parameters, Resolved, Slot, TenantId};
+use crate::engine::{
+    Address, CellBudget, Counted, Engine, GroupId, Grouping, Parameters, Resolved, Slot, TenantId,
+};
 use crate::types::{Nanos, SECOND};
 
 /// A cell is dropped when no call has begun in it for this long.
@@ -71,6 +73,7 @@ struct Cells {
 #[derive(Debug)]
 struct Cell {
     route: Resolved,
+    ticket: CellTicket,
     budget: CellBudget,
     running: u32,
     last_start: Nanos,
@@ -79,11 +82,11 @@ struct Cell {
     slot: Option<Slot>,
 }
 
-/// A call that has begun in a cell.
+/// Where a call that has begun in a cell is counted.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Begun {
-    pub(super) cell: u32,
-    pub(super) group: Grouping,
+pub(super) struct CellTicket {
+    index: u32,
+    pub(super) group: Option<GroupId>,
 }
 
 /// How much of a cell the engine takes.
@@ -103,7 +106,12 @@ impl Stripe {
 
     /// Begins a call if it needs no decision.
     #[inline]
-    pub(super) fn begin(&self, now: Nanos, address: &Address<'_>, tenant: Option<TenantId>) -> Option<Begun> {
+    pub(super) fn begin(
+        &self,
+        now: Nanos,
+        address: &Address<'_>,
+        tenant: Option<TenantId>,
+    ) -> Option<CellTicket> {
         let cells = &mut *lock(&self.cells);
         let running = self.running.load(Relaxed);
         if now >= cells.until || running >= cells.room {
@@ -120,15 +128,15 @@ impl Stripe {
         cell.running += 1;
         cell.last_start = now;
         self.running.store(running + 1, Relaxed);
-        Some(Begun { cell: index as u32, group: cell.route.group })
+        Some(cell.ticket)
     }
 
     /// Counts a call's success. Returns `false` if it is late or its cell has closed, and it must end under the lock.
-    #[inline]
-    pub(super) fn succeed(&self, cell: u32, started: Nanos, now: Nanos) -> bool {
-        let (cells, latency) = (&mut *lock(&self.cells), now.saturating_sub(started));
+    #[inline(always)]
+    pub(super) fn succeed(&self, ticket: CellTicket, latency: Nanos, now: Nanos) -> bool {
+        let cells = &mut *lock(&self.cells);
         let is_on_time = |cell: &&mut Cell| cell.slot.is_none() && latency <= cell.budget.latency;
-        let Some(cell) = cells.all.get_mut(cell as usize).filter(is_on_time) else { return false };
+        let Some(cell) = cells.all.get_mut(ticket.index as usize).filter(is_on_time) else { return false };
         cell.running -= 1;
         cell.counted.add(now, latency, cell.running);
         self.running.store(self.running.load(Relaxed) - 1, Relaxed);
@@ -136,9 +144,9 @@ impl Stripe {
     }
 
     /// Takes a call out of its cell, to end it under the layer's lock.
-    pub(super) fn take(&self, engine: &mut Engine, index: u32, started: Nanos) -> Option<Slot> {
-        let cells = &mut *lock(&self.cells);
-        let cell = cells.all.get_mut(index as usize)?;
+    pub(super) fn take(&self, engine: &mut Engine, ticket: CellTicket, started: Nanos) -> Option<Slot> {
+        let (cells, index) = (&mut *lock(&self.cells), ticket.index as usize);
+        let cell = cells.all.get_mut(index)?;
         cell.running -= 1;
         let Some(slot) = cell.slot else {
             engine.fold(&cell.route, std::mem::take(&mut cell.counted));
@@ -146,7 +154,7 @@ impl Stripe {
             return Some(engine.adopt(&cell.route, started, 1));
         };
         if cell.running == 0 {
-            cells.all.try_remove(index as usize);
+            cells.all.try_remove(index);
         }
         Some(slot.begun_at(started))
     }
@@ -208,11 +216,12 @@ impl Stripe {
 
 impl Cells {
     fn open(&mut self, route: Resolved, budget: Option<CellBudget>, last_start: Nanos) {
-        if let Some(budget) = budget {
-            let cell =
-                Cell { route, budget, running: 0, last_start, counted: Counted::default(), slot: None };
-            self.open.insert(route.key, self.all.insert(cell));
-        }
+        let Some(budget) = budget else { return };
+        let group = if let Grouping::Known(group) = route.group { Some(group) } else { None };
+        let ticket = CellTicket { index: self.all.vacant_key() as u32, group };
+        let counted = Counted::default();
+        let cell = Cell { route, ticket, budget, running: 0, last_start, counted, slot: None };
+        self.open.insert(route.key, self.all.insert(cell));
     }
 
     /// Copies what the engine says of the whole layer, and tells it of the tenants.

@@ -14,7 +14,7 @@ pub(super) use loom::sync::{
 };
 
 /// Nothing panics under these locks, so what a poisoned one guards is still whole.
-#[inline]
+#[inline(always)]
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::uri::Scheme;
-use http::{Extensions, HeaderMap, HeaderName, Method, Request};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request};
 
 use crate::engine::{Address, Source};
 use crate::protocol::exchange::Departure;
@@ -13,7 +13,7 @@ use crate::protocol::facts::Facts;
 use crate::protocol::hops::context;
 use crate::protocol::options::Options;
 use crate::protocol::{grpc, headers};
-use crate::types::{CallInfo, Deadline};
+use crate::types::CallInfo;
 
 /// The parts of a request that are read, whichever crate's it is.
 #[derive(Clone, Copy)]
@@ -23,12 +23,15 @@ pub(crate) struct Head<'a> {
     pub(crate) authority: &'a str,
     pub(crate) path: &'a str,
     pub(crate) fields: &'a HeaderMap,
+    pub(crate) content_type: Option<&'a HeaderValue>,
 }
 
 #[inline(always)]
 pub(crate) fn read<'a, B, E>(request: &'a Request<B>, options: &Options, facts: &mut Facts<'a>) {
     let (uri, extensions) = (request.uri(), request.extensions());
-    facts.exchange.outgoing |= is_from_tonic_client::<E>(extensions);
+    let content_type = content_type(request.headers());
+    facts.exchange.outgoing |=
+        is_tonic_channel::<E>() || content_type.is_some() && has_tonic_mark(extensions);
     let authority =
         uri.authority().filter(|_| facts.exchange.outgoing).map_or("", |authority| authority.as_str());
     if facts.exchange.outgoing {
@@ -36,7 +39,13 @@ pub(crate) fn read<'a, B, E>(request: &'a Request<B>, options: &Options, facts: 
         facts.has_one_destination = authority.is_empty() || is_tonic_channel::<E>();
     }
     read_head(
-        Head { method: request.method(), authority, path: uri.path(), fields: request.headers() },
+        Head {
+            method: request.method(),
+            authority,
+            path: uri.path(),
+            fields: request.headers(),
+            content_type,
+        },
         options,
         facts,
     );
@@ -47,7 +56,7 @@ pub(crate) fn read<'a, B, E>(request: &'a Request<B>, options: &Options, facts: 
 
 #[inline(always)]
 pub(crate) fn read_head<'a>(head: Head<'a>, options: &Options, facts: &mut Facts<'a>) {
-    let Head { method, authority, path, fields } = head;
+    let Head { method, authority, path, fields, content_type } = head;
     // A password must not reach a route's name.
     let host = if authority.is_empty() { "" } else { authority.rsplit('@').next().unwrap_or_default() };
     facts.address =
@@ -55,17 +64,22 @@ pub(crate) fn read_head<'a>(head: Head<'a>, options: &Options, facts: &mut Facts
     facts.target = Some((method, path));
     facts.exchange.head = method == Method::HEAD;
     facts.exchange.get = method == Method::GET;
-    // Hashing the name costs more than comparing it with a request's few others.
-    if fields.keys().any(|name| name == CONTENT_TYPE) {
-        read_content_type(facts, &head, options);
+    if let Some(content_type) = content_type {
+        read_content_type(facts, content_type, head, options);
     }
     if options.trusts_any_header() {
         read_trusted(facts, fields, options);
     }
 }
 
-fn read_content_type(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) {
-    let Some(content_type) = head.fields.get(CONTENT_TYPE) else { return };
+#[inline(always)]
+pub(crate) fn content_type(fields: &HeaderMap) -> Option<&HeaderValue> {
+    // Hashing the name costs more than comparing it with a request's few others.
+    if fields.keys().any(|name| name == CONTENT_TYPE) { fields.get(CONTENT_TYPE) } else { None }
+}
+
+#[inline(always)]
+fn read_content_type(facts: &mut Facts<'_>, content_type: &HeaderValue, head: Head<'_>, options: &Options) {
     let grpc = grpc::is_grpc(content_type);
     facts.exchange.grpc = grpc;
     facts.exchange.any_grpc = grpc || grpc::is_web(content_type);
@@ -84,7 +98,7 @@ fn read_content_type(facts: &mut Facts<'_>, head: &Head<'_>, options: &Options) 
 fn read_trusted(facts: &mut Facts<'_>, fields: &HeaderMap, options: &Options) {
     let named = |name: &Option<HeaderName>| fields.get(name.as_ref()?);
     let trusted = options.trusts_callers.then_some(fields);
-    facts.priority =
+    facts.sent_priority =
         named(&options.priority).and_then(headers::priority).or_else(|| context::priority(trusted?));
     facts.tenant = named(&options.tenant)
         .and_then(headers::tenant)
@@ -101,14 +115,8 @@ fn read_trusted(facts: &mut Facts<'_>, fields: &HeaderMap, options: &Options) {
 #[cfg_attr(not(feature = "axum-0_8"), allow(unused_variables))]
 fn read_extensions<'a>(facts: &mut Facts<'a>, extensions: &'a Extensions, options: &Options) {
     facts.extensions = Some(extensions);
-    if let Some(priority) = extensions.get() {
-        facts.priority = Some(*priority);
-    }
     if let Some(tenant) = extensions.get() {
         facts.tenant = Some(Cow::Borrowed(tenant));
-    }
-    if let Some(deadline) = extensions.get::<Deadline>() {
-        facts.set_deadline(*deadline);
     }
     // tonic routes a whole service by one such pattern.
     #[cfg(feature = "axum-0_8")]
@@ -134,18 +142,17 @@ fn method_name(method: &Method) -> &'static str {
     }
 }
 
-/// By what no peer can send: the error type of a `Channel`, or the mark of a generated client.
+/// Whether a generated tonic client has made the request. No peer can send that mark.
 #[inline(always)]
 #[cfg_attr(not(feature = "tonic-0_14"), allow(unused_variables))]
-fn is_from_tonic_client<E>(extensions: &Extensions) -> bool {
+fn has_tonic_mark(extensions: &Extensions) -> bool {
     #[cfg(feature = "tonic-0_14")]
-    if extensions.get::<tonic::GrpcMethod<'static>>().is_some() {
-        return true;
-    }
-    is_tonic_channel::<E>()
+    return extensions.get::<tonic::GrpcMethod<'static>>().is_some();
+    #[cfg(not(feature = "tonic-0_14"))]
+    false
 }
 
-/// By the name of its error, so that this needs no feature.
+/// Whether the inner service is a tonic `Channel`. That goes by the name of its error, so that it needs no feature.
 #[inline(always)]
 fn is_tonic_channel<E>() -> bool {
     std::any::type_name::<E>().starts_with("tonic::transport::")

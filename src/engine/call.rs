@@ -86,7 +86,7 @@ impl Slot {
 pub(crate) struct Cursor {
     pub(super) bucket: BucketId,
     /// The route's calls that were running already.
-    pub(super) beside: u32,
+    pub(super) level: u32,
     /// Whether the call is one of its route's first, which give the usual latency.
     pub(super) is_early: bool,
 }

@@ -53,7 +53,7 @@ impl Engine {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (limits, ledger) = (self.traffic.limits(), &self.traffic.ledger);
         let known = limits.routes.iter().filter(|(id, route)| {
-            let calls = route.in_flight() + route.written_off() + limits.routes.waiters(*id);
+            let calls = route.in_flight() + route.cursors().written_off() + limits.routes.waiters(*id);
             let RouteStats { total, streak, .. } = &route.stats;
             route.successes() + total.shed() + total.failed + streak.calls() + calls as u64 > 0
         });
@@ -72,7 +72,7 @@ impl Engine {
                 failure_share: stats.failure_share(),
                 failing_for: stats.failing_for(limits.now),
                 stuck_for: route.stuck_for(limits.now),
-                written_off: route.written_off(),
+                written_off: route.cursors().written_off(),
             }
         });
         Snapshot {

@@ -52,8 +52,10 @@ fn in_doubt(id: RouteId, limits: &Limits<'_>) -> Nanos {
     if limits.bottleneck(id).is_some_and(|own| own.suspects_queue(route)) {
         return SUSPECTED;
     }
-    let to_spare =
-        route.longest_stay().map_or(NEVER, |stay| stay.saturating_sub(limits.mean_of(id).unwrap_or(0)));
+    let to_spare = route
+        .placement
+        .longest_stay()
+        .map_or(NEVER, |stay| stay.saturating_sub(limits.mean_of(id).unwrap_or(0)));
     IN_DOUBT.min(to_spare / 2)
 }
 

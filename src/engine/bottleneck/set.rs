@@ -168,7 +168,8 @@ impl Bottlenecks {
     /// by which to join it. Its own calls must not pay for that.
     pub(crate) fn is_behind_a_hang(&self, now: Nanos, own: &Bottleneck, routes: &Routes) -> bool {
         let hung = self.by_id.values().filter_map(|other| other.routes().next()).map(|id| routes.get(id));
-        let mut floods = hung.filter(|route| route.surges() && route.silence(now) > 2 * SECOND);
+        let mut floods =
+            hung.filter(|route| route.rates().surges() && route.cursors().silence(now) > 2 * SECOND);
         floods.any(|route| route.in_flight() > own.in_flight(routes)) && !own.surges(routes)
     }
 
@@ -178,7 +179,7 @@ impl Bottlenecks {
         let Some(own) = self.get_mut(routes.get(id).bottleneck()) else { return };
         own.keep_current(now, routes);
         if let Some(hung) = own.hung_member() {
-            routes.edit(hung, Route::expel);
+            routes.edit(hung, |route| route.placement.set_expelled(true));
             self.isolate(now, hung, routes);
         }
     }
@@ -208,7 +209,7 @@ impl Bottlenecks {
         let (route, own) = (routes.get(id), routes.get(id).bottleneck());
         // A queue that is being shed is so short that a healthy route's own can look like it.
         let takes_it = |&(other_id, other): &(BottleneckId, &Bottleneck)| {
-            (own.is_some() || !other.patience().sheds(now) && !route.has_left(other_id))
+            (own.is_some() || !other.patience().sheds(now) && !route.placement.has_left(other_id))
                 && other.has_threshold()
                 && (other.pool().is_none() || route.pool().is_none())
                 && other.routes().next().is_some_and(|first| !routes.get(first).is_restricted(now))
@@ -295,7 +296,7 @@ impl Bottlenecks {
 
     fn join(&mut self, now: Nanos, route: RouteId, id: BottleneckId, is_held: bool, routes: &mut Routes) {
         let before = routes.get(route).bottleneck();
-        routes.edit(route, |route| route.join(id));
+        routes.edit(route, |route| route.placement.join(id));
         self.take_out(now, route, before, routes);
         if let Some(bottleneck) = self.by_id.get_mut(&id) {
             bottleneck.add(now, route, routes, is_held);

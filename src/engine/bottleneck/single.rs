@@ -121,7 +121,7 @@ impl Bottleneck {
 
     /// The calls that may run, by whatever holds them back.
     pub(crate) fn threshold(&self, routes: &Routes) -> usize {
-        let cap = self.lone_route().and_then(|id| routes.get(id).cap());
+        let cap = self.lone_route().and_then(|id| routes.get(id).pushback.cap.calls());
         let limits = self.found_threshold().into_iter().chain(cap).chain(self.size());
         limits.min().unwrap_or_else(|| self.in_flight(routes).max(1))
     }
@@ -182,7 +182,8 @@ impl Bottleneck {
 
     fn take_survey(&mut self, now: Nanos, routes: &Routes) {
         self.survey.take(now, self.members.keys().copied(), routes);
-        let loses_waiters = |route: &Route| route.longest_stay().is_some() && self.suspects_queue(route);
+        let loses_waiters =
+            |route: &Route| route.placement.longest_stay().is_some() && self.suspects_queue(route);
         self.loses_waiters = self.members.keys().copied().any(|id| loses_waiters(routes.get(id)));
         self.is_shed_elsewhere =
             self.routes().any(|id| routes.get(id).is_shed_elsewhere(now)) && self.surges(routes);
@@ -210,7 +211,7 @@ impl Bottleneck {
         // Cache hits can keep a route from counting as late. A reading leaves them out.
         let is_read_late = self.members.len() == 1 && self.is_slow() && self.last_reading.is_all_late();
         let piles_up = (route.latencies().is_late() || is_read_late) && (route.piles_up() || self.is_slow());
-        route.surges() && piles_up && self.threshold.as_ref().is_some_and(is_under_test)
+        route.rates().surges() && piles_up && self.threshold.as_ref().is_some_and(is_under_test)
     }
 
     /// Whether calls pile up that it must not hold back. A new bottleneck would not know that.
@@ -334,7 +335,7 @@ impl Bottleneck {
     fn delays_a_bystander(&self, routes: &Routes) -> bool {
         let is_delayed = |id| shows(routes.get(id).latencies(), self.delay_beside(id));
         self.surges_by(2.0 * SURGE, routes)
-            && self.routes().any(|id| !routes.get(id).surges() && is_delayed(id))
+            && self.routes().any(|id| !routes.get(id).rates().surges() && is_delayed(id))
     }
 
     /// What a member's calls take apart from the queue that the others show.
@@ -357,7 +358,7 @@ impl Bottleneck {
             Some(_) => route.is_late().then(|| route.usual() + route.delay() - self.delay_beside(id)),
             None => self.own_latency(id),
         };
-        let usual = match (own, routes.get(id).was_usual()) {
+        let usual = match (own, routes.get(id).placement.was_usual()) {
             // On a shared processor a slow route's delay is the longer too, and a surge explains that.
             // Slower routes show a new delay only later, which must not pass for this one's own.
             (Some(own), _) if own > SLOWED * route.usual() => {

@@ -75,7 +75,7 @@ impl Survey {
         self.find_least_heavy(LIGHT * done);
         let is_hung = |route: &Route| {
             let due = 6.0 * route.latencies().usual() + 3.0 * longest_delay;
-            route.silence(now).saturating_sub(SHORTEST_HANG) as f64 > due
+            route.cursors().silence(now).saturating_sub(SHORTEST_HANG) as f64 > due
         };
         let mut ids = self.routes.iter().map(|route| route.id);
         self.hung = ids.find(|id| self.routes.len() > 1 && is_hung(routes.get(*id)));

@@ -151,7 +151,7 @@ impl<'a> Limits<'a> {
         } else if route.under_pressure(self.now) {
             Limit {
                 size: 0,
-                trial_is_due: route.trial_is_due(self.now),
+                trial_is_due: route.cursors().trial_is_due(self.now),
                 reason: Reason::Backpressure,
                 // A trial call is to show how the route does now, so the newest goes.
                 sheds: true,
@@ -168,7 +168,7 @@ impl<'a> Limits<'a> {
     /// The threshold that the controller has found, or the cap that a server's refusals have set.
     fn found(&self, own: &'a Bottleneck, open: Limit<'a>) -> Limit<'a> {
         let route = own.lone_route().map(|id| self.routes.get(id));
-        let cap = route.and_then(|route| Some((route.cap()?, route.in_flight())));
+        let cap = route.and_then(|route| Some((route.pushback.cap.calls()?, route.in_flight())));
         let (size, running, counts_cost) = match cap {
             _ if self.slots_taken() < self.layer.least() => (open.size, 0, false),
             Some((cap, in_flight)) if in_flight >= cap => (cap, in_flight, false),
@@ -176,7 +176,7 @@ impl<'a> Limits<'a> {
         };
         let pressed = route.filter(|route| route.under_pressure(self.now));
         let basis = match route {
-            Some(route) if route.cap_is_proven() => Basis::Proven,
+            Some(route) if route.pushback.cap.is_proven() => Basis::Proven,
             _ if own.has_queue() => Basis::Shown,
             _ => Basis::Suspected,
         };
@@ -184,7 +184,7 @@ impl<'a> Limits<'a> {
             size,
             running,
             counts_cost,
-            trial_is_due: pressed.is_some_and(|route| route.trial_is_due(self.now)),
+            trial_is_due: pressed.is_some_and(|route| route.cursors().trial_is_due(self.now)),
             basis,
             is_stale: own.is_stale() || pressed.is_some(),
             // A client that has stated its wait would rather spend it than be turned down.

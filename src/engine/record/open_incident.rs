@@ -80,6 +80,7 @@ impl OpenIncident {
         let wrong_for = |id: &RouteId| {
             let route = limits.routes.get(*id);
             route
+                .cursors()
                 .silence(limits.now)
                 .max(route.stuck_for(limits.now).max(route.stats.failing_for(limits.now)).unwrap_or(0))
         };
@@ -256,7 +257,9 @@ impl OpenIncident {
 
 /// A pool with a size keeps its own calls on time, so one that is late shares its resource with other routes.
 fn delayed_pool(limits: &Limits<'_>) -> Option<Arc<str>> {
-    let mut delayed =
-        limits.routes.iter().filter(|(_, route)| route.latencies().is_late() || route.was_usual().is_some());
+    let mut delayed = limits
+        .routes
+        .iter()
+        .filter(|(_, route)| route.latencies().is_late() || route.placement.was_usual().is_some());
     delayed.find_map(|(_, route)| Some(route.pool().filter(|pool| pool.size.is_some())?.name.clone()))
 }

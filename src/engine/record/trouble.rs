@@ -89,8 +89,8 @@ pub(super) fn evidence(limits: &Limits<'_>, bottleneck: &Bottleneck) -> Evidence
                 Evidence::Unanswered
             }
         }
-        Some(route) if route.pause_ends(limits.now).is_some() => Evidence::Pause,
-        Some(route) if route.cap_is_proven() => Evidence::Refusals,
+        Some(route) if route.pushback.pause_ends(limits.now).is_some() => Evidence::Pause,
+        Some(route) if route.pushback.cap.is_proven() => Evidence::Refusals,
         _ if bottleneck.has_queue() => Evidence::Queue,
         _ if bottleneck.size().is_some_and(is_overrun) => {
             if hangs() {
@@ -133,10 +133,11 @@ fn of_refusal(reason: Reason) -> Evidence {
 fn is_silent(limits: &Limits<'_>, route: &Route) -> bool {
     let due = route.latencies().usual_nanos().map(|usual| usual.saturating_mul(SILENT_LATENCIES).max(SECOND));
     !drowns(limits, route)
-        && (due.is_some_and(|due| route.silence(limits.now) > due) || route.stuck_for(limits.now).is_some())
+        && (due.is_some_and(|due| route.cursors().silence(limits.now) > due)
+            || route.stuck_for(limits.now).is_some())
 }
 
 /// Whether a flood has made a route ever later in shadow mode. It may then stop answering, as it would not if guarded.
 fn drowns(limits: &Limits<'_>, route: &Route) -> bool {
-    limits.config.shadow && route.surges() && route.latencies().is_late()
+    limits.config.shadow && route.rates().surges() && route.latencies().is_late()
 }

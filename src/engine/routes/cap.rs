@@ -17,7 +17,7 @@ const CLEAN: u32 = 8;
 const FUTILE: usize = 4;
 
 #[derive(Debug, Default)]
-pub(super) struct RefusalCap {
+pub(crate) struct RefusalCap {
     refusals: Refusals,
     limit: Option<CapState>,
 }
@@ -64,12 +64,12 @@ impl RefusalCap {
     }
 
     #[inline]
-    pub(super) fn calls(&self) -> Option<usize> {
+    pub(crate) fn calls(&self) -> Option<usize> {
         self.limit.as_ref().map(|limit| limit.base + limit.extra)
     }
 
     /// Whether the service bears the cap, and has refused the latest call above it.
-    pub(super) fn is_proven(&self) -> bool {
+    pub(crate) fn is_proven(&self) -> bool {
         self.limit.as_ref().is_some_and(|limit| limit.is_proven)
     }
 
@@ -77,7 +77,7 @@ impl RefusalCap {
         self.limit.as_ref().map_or(NEVER, |limit| limit.next_try)
     }
 
-    pub(super) fn held_a_call(&mut self) {
+    pub(crate) fn held_a_call(&mut self) {
         if let Some(limit) = &mut self.limit {
             limit.held_a_call = true;
         }

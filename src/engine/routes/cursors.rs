@@ -1,7 +1,7 @@
 //! Running calls as cursors in the cache's histogram: pressure, write-off and trial calls.
 
 use super::cutoff::Cutoff;
-use super::pin::Pin;
+use super::timeout_pin::TimeoutPin;
 use crate::config::{CLASSIC_CACHE_CAPACITY, CLASSIC_CACHE_SPAN, IssConfig, Policy};
 use crate::mechanisms::{BucketId, Histogram, Shape, Sums};
 use crate::types::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
@@ -31,7 +31,7 @@ pub(crate) struct Cursors {
     /// Only these write calls off at the cutoff. Cache hits overtake any queue, however short.
     usual_success: Overtaking,
     cutoff: Cutoff,
-    pin: Pin,
+    pin: TimeoutPin,
     next_trial: Nanos,
 }
 
@@ -117,7 +117,7 @@ impl Cursors {
         self.histogram.oldest_id()
     }
 
-    pub(super) fn pin_mut(&mut self) -> &mut Pin {
+    pub(super) fn pin_mut(&mut self) -> &mut TimeoutPin {
         &mut self.pin
     }
 

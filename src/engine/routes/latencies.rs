@@ -163,6 +163,12 @@ impl Latencies {
         })
     }
 
+    /// What a call counts for in the route's throughput. One that ended early counts by its time.
+    #[inline]
+    pub(super) fn share_of_a_call(&self, ended: Ended, latency: Nanos) -> f64 {
+        if ended == Ended::Early && self.is_measured() { latency as f64 / self.usual } else { 1.0 }
+    }
+
     /// Takes in any call that did its work.
     #[inline]
     pub(crate) fn observe(&mut self, latency: Nanos) {
@@ -220,7 +226,9 @@ impl Latencies {
     pub(super) fn revise(&mut self, usual: f64) {
         self.unqueued = Self::default().unqueued;
         self.prior = None;
-        (0..FIRST_CALLS).for_each(|_| self.learn(usual as Nanos));
+        for _ in 0..FIRST_CALLS {
+            self.learn(usual as Nanos);
+        }
     }
 
     /// Takes in such a call that met no queue.

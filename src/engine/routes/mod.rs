@@ -1,14 +1,17 @@
 //! Routes: the kinds of call, how requests lead to them, and what is known about each.
 
+mod allowance;
+mod calibration;
 mod cap;
 mod costs;
+mod counted;
 mod cursors;
 mod cutoff;
 mod folding;
 mod latencies;
 mod naming;
-mod pause;
-mod pin;
+mod placement;
+mod pushback;
 mod rates;
 mod refusals;
 mod route;
@@ -16,12 +19,14 @@ mod segments;
 mod stats;
 mod streak;
 mod table;
+mod timeout_pin;
 
+pub(crate) use counted::{CellBudget, Counted};
 pub(super) use cursors::{CacheSettings, Cursors};
 pub(super) use latencies::{Answer, Ended, Latencies};
 pub(crate) use naming::{Address, Parameters, Source};
-pub(crate) use route::{CellBudget, Counted};
-pub(super) use route::{Route, SURGE};
+pub(super) use rates::SURGE;
+pub(super) use route::Route;
 pub(super) use stats::{Counts, LimitCut, RouteStats};
 pub(super) use table::MOST_ROUTES;
 pub(super) use table::Routes;

@@ -7,6 +7,8 @@ const SHORTEST_SPAN: f64 = 100.0 * MILLISECOND as f64;
 /// The spans that the calm rate needs, and covers.
 const KNOWN_AFTER: f64 = 4.0;
 const CALM_SPANS: f64 = 30.0;
+/// Demand surges at this multiple of what it was before the trouble.
+pub(crate) const SURGE: f64 = 1.5;
 
 #[derive(Debug, Default)]
 pub(crate) struct Rates {
@@ -53,7 +55,12 @@ impl Rates {
         self.served
     }
 
-    /// Zero until the route has been calm for a few spans.
+    /// Whether far more calls arrive than before any trouble.
+    pub(crate) fn surges(&self) -> bool {
+        self.offered > SURGE * self.calm()
+    }
+
+    /// The rate of answers before any trouble. It is zero until the route has been calm for a few spans.
     pub(crate) fn calm(&self) -> f64 {
         if self.calm_spans >= KNOWN_AFTER { self.calm } else { 0.0 }
     }

@@ -1,7 +1,9 @@
 //! What a route's calls have come to, for an operator. No decision depends on it.
 
+use super::latencies::Ended;
 use super::streak::Streak;
-use crate::types::{Nanos, Reason, SECOND, seconds};
+use crate::engine::call::Ending;
+use crate::types::{Nanos, Outcome, Reason, SECOND, seconds};
 
 /// A rate is the mean of about this many calls, within this range of seconds.
 const CALLS_IN_A_MEAN: f64 = 300.0;
@@ -179,9 +181,25 @@ impl RouteStats {
         streak.map(|streak| now.saturating_sub(streak.since))
     }
 
-    pub(crate) fn failed(&mut self, now: Nanos) {
-        self.total.failed += 1;
-        self.last_failure = now;
+    /// Counts a call that ran.
+    #[inline]
+    pub(super) fn ended(&mut self, started: Nanos, now: Nanos, ending: &Ending, ended: Ended) {
+        let is_answered = ending.outcome != Outcome::Cancelled;
+        self.total.answered += u64::from(is_answered);
+        if ending.is_fault() {
+            self.total.failed += 1;
+            self.last_failure = now;
+        }
+        if ending.is_fault() || ended == Ended::GaveUp {
+            self.streak.add(started, now, ending.is_fault());
+        } else if is_answered {
+            self.streak = Streak::default();
+        }
+    }
+
+    pub(super) fn succeeded_many(&mut self, calls: u64) {
+        self.total.answered += calls;
+        self.streak = Streak::default();
     }
 
     fn close(&mut self, now: Nanos) {

@@ -32,7 +32,7 @@ impl Traffic {
         if !shows_load {
             return;
         }
-        self.routes.edit(id, |route| route.held_a_call());
+        self.routes.edit(id, |route| route.pushback.cap.held_a_call());
         if let Some(bottleneck) = self.bottlenecks.get_mut(self.routes.get(id).bottleneck()) {
             bottleneck.held_a_call(self.now);
         }

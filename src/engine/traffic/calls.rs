@@ -25,9 +25,6 @@ impl Traffic {
         }
         let slot = self.begin(slot, 1, is_trial);
         self.most_running = self.most_running.max(self.limits().running());
-        if let Some(cursor) = slot.cursor.filter(|_| spec.terms.extra_slots > 0) {
-            self.routes.edit(id, |route| route.add_cost(&cursor, spec.terms.extra_slots));
-        }
         if let Some(bottleneck) = self.bottlenecks.get_mut(bottleneck) {
             bottleneck.count_calls(now, &self.routes);
         }
@@ -71,7 +68,8 @@ impl Traffic {
     #[inline]
     fn begin(&mut self, mut slot: Slot, calls: u32, is_trial: bool) -> Slot {
         let Slot { started, spec, .. } = slot;
-        slot.cursor = Some(self.routes.edit(spec.route, |route| route.admit(started, calls, is_trial)));
+        let admit = |route: &mut Route| route.admit(started, calls, spec.terms.extra_slots, is_trial);
+        slot.cursor = Some(self.routes.edit(spec.route, admit));
         if spec.role == Role::Direct {
             self.sequence += u64::from(calls);
             slot.sequence = self.sequence;

@@ -136,9 +136,9 @@ impl Routes {
         let routes =
             || self.entries.iter().filter(|(_, entry)| entry.host == host).map(|(_, entry)| &entry.route);
         routes()
-            .filter_map(|route| route.pause_ends(now))
+            .filter_map(|route| route.pushback.pause_ends(now))
             .max()
-            .filter(|_| !routes().any(Route::is_succeeding))
+            .filter(|_| !routes().any(|route| route.pushback.is_succeeding()))
     }
 
     /// Notes a success, which shows that the route is real, and may show a parameter in its path.

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::counted::CellBudget;
 use super::folding::Frequent;
 use super::naming::{self, Address, Parameters, Segment, Source};
-use super::route::{CellBudget, Route};
+use super::route::Route;
 use super::stats::RouteStats;
 use crate::config::{IssConfig, Rule, Rulebook};
 use crate::engine::ids::{BottleneckId, RouteId};
@@ -50,7 +51,7 @@ struct RouteRecord {
 
 impl RouteRecord {
     fn is_idle(&self) -> bool {
-        self.route.in_flight() + self.route.written_off() + self.route.waiters == 0
+        self.route.in_flight() + self.route.cursors().written_off() + self.route.waiters == 0
             && self.route.bottleneck().is_none()
     }
 }
@@ -71,7 +72,7 @@ impl Totals {
     #[inline]
     fn count(&mut self, route: &Route, apply: fn(usize, usize) -> usize) {
         self.in_flight = apply(self.in_flight, route.in_flight());
-        self.written_off = apply(self.written_off, route.written_off());
+        self.written_off = apply(self.written_off, route.cursors().written_off());
         self.allowance = apply(self.allowance, route.allowance());
         self.excess = apply(self.excess, route.excess());
         self.extra_slots = apply(self.extra_slots, route.costs().held());
@@ -278,7 +279,7 @@ impl Routes {
     /// Applies a server's hint to the route that got it, and to its host's routes that are not succeeding.
     pub(crate) fn pause(&mut self, now: Nanos, id: RouteId, until: Nanos) {
         let host = self.entry(id).host;
-        let fails = |entry: &RouteRecord| entry.host == host && !entry.route.is_succeeding();
+        let fails = |entry: &RouteRecord| entry.host == host && !entry.route.pushback.is_succeeding();
         for other in self.ids().filter(|other| id != RouteId::OVERFLOW && *other != RouteId::OVERFLOW) {
             if other == id || fails(self.entry(other)) {
                 self.edit(other, |route| route.pause(now, until));

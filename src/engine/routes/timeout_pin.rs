@@ -16,7 +16,7 @@ const MEMORY: u32 = 32;
 const EXPIRY: Nanos = SECOND;
 
 #[derive(Debug, Default)]
-pub(super) struct Pin {
+pub(super) struct TimeoutPin {
     last_answer: Nanos,
     /// The last answer that took real work. A cache hit says nothing of the calls that hang beside it.
     last_work: Nanos,
@@ -29,7 +29,7 @@ pub(super) struct Pin {
     expires: Option<Nanos>,
 }
 
-impl Pin {
+impl TimeoutPin {
     /// Takes in an answer, and tells whether that lifts the pin.
     #[inline]
     pub(super) fn answered(&mut self, now: Nanos, is_work: bool) -> bool {
@@ -101,7 +101,7 @@ mod tests {
 
     /// When the pin first holds, if a call is given up at every moment after that many answers.
     fn holds_from(answers: Nanos, from: Nanos) -> Option<Nanos> {
-        let mut pin = Pin::default();
+        let mut pin = TimeoutPin::default();
         assert!(!(0..answers).any(|answer| pin.answered(answer * 1_000, true)));
         (from..1_000_000).find(|now| {
             pin.given_up(*now, now - 10, *now, 500_000);

@@ -50,7 +50,7 @@ impl IssHandle {
 
     /// The settings in force.
     pub fn config(&self) -> IssConfig {
-        self.shared.read(|engine| engine.config().clone())
+        self.shared.config()
     }
 
     /// Applies new settings at once. Running calls keep their slots, and waiting calls their places.
@@ -68,7 +68,7 @@ impl IssHandle {
     /// Overload and pressure leave it `true`. A replica that is taken out sends its load to the
     /// others, and gets no trial call to show that it has recovered.
     pub fn is_ready(&self) -> bool {
-        self.shared.read(|engine| engine.is_ready())
+        self.shared.read(|engine| engine.intake.is_ready())
     }
 
     /// Whether calls are being refused for load, or wait and may be. It stays `true` for a second

@@ -13,7 +13,7 @@ use tower::load::Load;
 use tower_service::Service;
 
 use self::readiness::Readiness;
-use crate::engine::{Engine, TenantId};
+use crate::engine::Engine;
 use crate::future::{Deferred, ResponseFuture, Stage};
 use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
@@ -76,8 +76,8 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         let options = self.options.as_deref();
         facts.exchange.outgoing = self.shared.is_client();
         M::read(request, Options::or_default(options), facts);
-        if let Some(book) = self.shared.rulebook() {
-            facts.apply_rules(&book);
+        if let Some(settings) = self.shared.settings_with_rules() {
+            facts.apply_rules(&settings.rulebook);
         }
         if let Some(class) = self.classifier.classify(request) {
             facts.overrule(class);
@@ -92,8 +92,12 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         if facts.exempt || facts.needs_decision() || self.shared.parent(side).is_some() {
             return None;
         }
-        let tenant = facts.tenant.as_deref().map(TenantId::from);
-        Permit::in_cell(&self.shared, thread(), self.shared.now(), &facts.route_address(), tenant, side)
+        let permit =
+            Permit::in_cell(&self.shared, thread(), self.shared.now(), &facts.route_address(), side)?;
+        if let Some(tenant) = &facts.tenant {
+            self.shared.note_served(tenant);
+        }
+        Some(permit)
     }
 
     /// Asks the engine about a call, and puts its slot in `permit`. A call needs none if it is exempt, or its parent covers it.

@@ -64,6 +64,7 @@ pub(crate) struct Rulebook {
 }
 
 impl Rulebook {
+    #[cfg(test)]
     pub(crate) fn new(config: &IssConfig) -> Self {
         Self::with_sizes(config, &BTreeMap::new())
     }

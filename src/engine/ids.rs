@@ -67,14 +67,6 @@ impl PartialOrd for JobId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TenantId(pub(super) u64);
 
-impl TenantId {
-    /// This id's place in a table of this length.
-    #[inline]
-    pub(crate) fn place_among(self, len: usize) -> usize {
-        self.0 as usize % len
-    }
-}
-
 impl From<&Tenant> for TenantId {
     #[inline]
     fn from(tenant: &Tenant) -> Self {

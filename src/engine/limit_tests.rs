@@ -1,6 +1,7 @@
 //! Seeded runs that mix every stated limit, beside a model that only keeps lists.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -153,7 +154,7 @@ impl Model {
                     self.ended.push(key);
                 }
             }
-            _ => drop(engine.configure(self.settings(rng))),
+            _ => engine.configure(Arc::new(self.settings(rng).into())),
         }
     }
 
@@ -214,7 +215,7 @@ fn no_limit_is_passed_every_call_ends_once_and_each_turn_makes_progress() {
     let mut reached = [0; 4];
     for seed in 0..150 {
         let (mut rng, mut model) = (SmallRng::seed_from_u64(seed), Model { seed, ..Model::default() });
-        let mut engine = Engine::new(model.settings(&mut rng), seed);
+        let mut engine = Engine::new(Arc::new(model.settings(&mut rng).into()), seed);
         for _ in 0..1_500 {
             model.act(&mut engine, &mut rng);
             model.settle(&mut engine);

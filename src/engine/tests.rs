@@ -1,6 +1,7 @@
 //! Seeded runs of the engine beside a naive model that only keeps lists, and its queue in front of one worker.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -210,7 +211,8 @@ fn slots_are_conserved_bounds_hold_and_no_waiter_sleeps_while_it_could_run() {
     let mut reached = [0; 4];
     for seed in 0..400 {
         let mut rng = SmallRng::seed_from_u64(seed);
-        let (mut engine, mut model) = (Engine::new(random_config(&mut rng), seed), Model::default());
+        let (mut engine, mut model) =
+            (Engine::new(Arc::new(random_config(&mut rng).into()), seed), Model::default());
         for step in 0..2_000 {
             let until = engine.now() + [0, 1, 3, 10, 40].choose(&mut rng).unwrap() * MILLISECOND;
             model.sleep(&mut engine, until);
@@ -218,7 +220,7 @@ fn slots_are_conserved_bounds_hold_and_no_waiter_sleeps_while_it_could_run() {
             if step < 1_200 {
                 model.check_bounds(&engine);
             } else if step % 200 == 0 {
-                engine.configure(random_config(&mut rng));
+                engine.configure(Arc::new(random_config(&mut rng).into()));
                 model.settle(&mut engine);
             }
             model.act(&mut engine, &mut rng);
@@ -244,7 +246,7 @@ struct Run {
 /// Runs one worker for two seconds. `arrivals` gives the calls that come at each tick.
 fn run(computes_for: Nanos, arrivals: impl Fn(Nanos) -> usize) -> Run {
     let config = IssConfig::builder().fixed_threshold(1).burst(Duration::from_millis(500));
-    let mut engine = Engine::new(config.build().unwrap(), 0);
+    let mut engine = Engine::new(Arc::new(config.build().unwrap().into()), 0);
     let (mut running, mut run, mut keys) = (None::<Slot>, Run::default(), 0..);
     for tick in 0..2 * SECOND / TICK {
         engine.traffic.set_time(tick * TICK);

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 
 use crate::config::IssConfig;
-use crate::engine::{Need, Needs, TenantId};
+use crate::engine::{Need, TenantId};
+use crate::runtime::Shared;
 
 /// Only the busiest tenants are reported. The others have an even share.
 const MOST_REPORTED: usize = 64;
@@ -51,11 +52,14 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    pub(super) fn sample(&mut self, needs: Needs) {
+    pub(super) fn sample(&mut self, shared: &Shared) {
+        let (pools, tenants) = shared.read(|engine| {
+            let limits = engine.traffic.limits();
+            (limits.needs_of_pools(), limits.needs_of_tenants())
+        });
         self.samples += 1;
-        let pools = needs.pools.into_iter().map(|(name, need)| (SharedLimit::Pool(name.to_string()), need));
-        let tenants =
-            needs.tenants.into_iter().map(|(id, digest, need)| (SharedLimit::Tenant(id, digest), need));
+        let pools = pools.into_iter().map(|(name, need)| (SharedLimit::Pool(name.to_string()), need));
+        let tenants = tenants.into_iter().map(|(id, digest, need)| (SharedLimit::Tenant(id, digest), need));
         for (limit, Need { running, arriving, waiting }) in pools.chain(tenants) {
             let steady = arriving.max(running as f64);
             let slots = steady + waiting.min(FOR_A_BACKLOG * steady.max(1.0));

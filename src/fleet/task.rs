@@ -159,7 +159,7 @@ impl Fleet {
         let has_limits = !config.fleet_sizes.is_empty() || config.tenant_fleet_max_in_flight.is_some();
         while has_limits && Instant::now() < end {
             sleep_until(end.min(Instant::now() + SAMPLE_EVERY)).await;
-            demand.sample(self.handle.shared().read(|engine| engine.traffic.needs()));
+            demand.sample(self.handle.shared());
         }
         sleep_until(end).await;
         demand

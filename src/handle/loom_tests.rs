@@ -48,7 +48,7 @@ fn one_slot() -> IssConfigBuilder {
 }
 
 fn begin_in_cell(thread: usize, shared: &Shared) -> Option<Permit> {
-    Permit::in_cell(shared, thread, 0, &Address::default(), None, Side::Server)
+    Permit::in_cell(shared, thread, 0, &Address::default(), Side::Server)
 }
 
 fn arrive_on(thread: usize, shared: &Shared) -> Result<Permit, NoSlot> {

@@ -1,8 +1,9 @@
 //! The arrival of a call that needs a decision, and so takes the lock.
 
-use super::calls::RecordLabels;
+use super::folder::fold_route;
 use super::local::LocalArc;
 use super::permit::Permit;
+use super::recorder::RecordLabels;
 use super::scope::{Holder, Side};
 use super::shared::Shared;
 use super::stripe::Fold;
@@ -68,7 +69,7 @@ pub(crate) fn ask(
     let deadline = call_request.deadline.map(|deadline| shared.clock().time_of(deadline.0));
     let (key, arrival, route) = shared.update_at(now, |state| {
         let resolved = state.engine.traffic.resolve(&call_request.address, call_request.rule);
-        state.fold_route(unlocked.stripes, thread, resolved.route, Fold::All, false);
+        fold_route(&mut state.engine, unlocked.stripes, thread, resolved.route, Fold::All, false);
         let call =
             Call { deadline, computes_for: stripe.cpu().computes_for(), ..call_request.to_call(resolved) };
         let (key, arrival) = state.arrive(call, labels, parent, unlocked);

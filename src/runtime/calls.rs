@@ -4,15 +4,9 @@ use std::task::Waker;
 
 use slab::Slab;
 
+use super::recorder::RecordLabels;
 use crate::engine::{Refusal, Slot};
-use crate::types::{Priority, Rejection, Tenant};
-
-/// What a call's record says besides its times and its group.
-#[derive(Debug, Default)]
-pub(super) struct RecordLabels {
-    pub(super) priority: Priority,
-    pub(super) tenant: Option<Tenant>,
-}
+use crate::types::Rejection;
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "a box would allocate for each call")]
@@ -75,7 +69,7 @@ impl Calls {
         self.0.capacity()
     }
 
-    /// Removes a call. If it ran, gives its slot, and its subject if it is being recorded.
+    /// Removes a call. If it ran, gives its slot, and its labels if it is being recorded.
     pub(super) fn close(&mut self, key: usize) -> Option<(Slot, Option<RecordLabels>)> {
         match self.0.try_remove(key)? {
             (CallState::Running { slot, is_recorded }, labels) => Some((slot, is_recorded.then_some(labels))),

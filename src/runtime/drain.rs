@@ -17,7 +17,7 @@ pub struct Drain {
 impl Drain {
     pub(crate) fn begin(shared: Arc<Shared>, notice: Nanos) -> Self {
         let key = shared.update(|state| {
-            state.engine.drain_after(notice);
+            state.engine.intake.drain_at(state.engine.now().saturating_add(notice));
             state.drains.wakers.insert(None)
         });
         Self { shared, key }

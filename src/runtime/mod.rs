@@ -8,10 +8,12 @@ mod clock;
 mod cpu;
 mod drain;
 mod drains;
+mod folder;
 mod local;
 #[cfg(feature = "memory")]
 mod memory;
 mod permit;
+mod recorder;
 pub(crate) mod scope;
 mod shared;
 mod state;

@@ -3,14 +3,14 @@
 use std::task::Context;
 
 use super::alarm::Alarm;
-use super::calls::RecordLabels;
 use super::cpu::{CpuWatch, Stopwatch};
 use super::local::{Lease, LocalArc};
+use super::recorder::RecordLabels;
 use super::scope::{Holder, HolderName, Scope, Side};
 use super::shared::Shared;
 use super::state::State;
 use super::stripe::{CellTicket, Stripe};
-use crate::engine::{Address, Ending, GroupId, LimitId, Refusal, Slot, TenantId};
+use crate::engine::{Address, Ending, GroupId, LimitId, Refusal, Slot};
 use crate::jobs::Lender;
 use crate::telemetry::Observation;
 use crate::types::{Nanos, Outcome, Rejection};
@@ -47,11 +47,10 @@ impl Permit {
         thread: usize,
         now: Nanos,
         address: &Address<'_>,
-        tenant: Option<TenantId>,
         side: Side,
     ) -> Option<Self> {
         let stripe = shared.unlocked().stripes.get(thread);
-        let place = Place::Cell(stripe.begin(now, address, tenant)?);
+        let place = Place::Cell(stripe.begin(now, address)?);
         Some(Self::new(shared, stripe, thread, now, place, side))
     }
 
@@ -180,8 +179,9 @@ impl Permit {
     /// Whether the call may go on waiting for the inner service to be ready. If so, sets `alarm`.
     pub(crate) fn may_wait(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> bool {
         let clock = self.shared.clock();
-        let expires =
-            self.shared.update(|state| state.engine.ready_by(self.slot(state).as_ref(), self.started));
+        let expires = self
+            .shared
+            .update(|state| state.engine.traffic.limits().ready_by(self.slot(state).as_ref(), self.started));
         let may_wait = clock.now() < expires;
         if may_wait && let Some(instant) = clock.instant_of(expires) {
             alarm.set(instant, cx);

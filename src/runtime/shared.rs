@@ -16,13 +16,13 @@ use super::stripe::Stripes;
 use super::switches::Switches;
 use super::sync::{Mutex, MutexGuard, lock};
 use super::timer::{self, Driven, TimerAction};
-use crate::config::{ConfigError, IssConfig, Rulebook};
-use crate::engine::Engine;
+use crate::config::{ConfigError, IssConfig};
+use crate::engine::{Engine, KnownTenants, Settings};
 use crate::events::Hub;
 use crate::jobs::Jobs;
 use crate::snapshot::{Learned, Snapshot};
 use crate::telemetry::{Telemetry, contain};
-use crate::types::{NEVER, Nanos, nanos};
+use crate::types::{NEVER, Nanos, Tenant, nanos};
 
 /// How many effects are taken out at each turn of the lock, so that none needs an allocation.
 const EFFECTS_PER_TURN: usize = 4;
@@ -34,7 +34,8 @@ pub(crate) struct Shared {
     state: Apart<Mutex<State>>,
     stripes: Stripes,
     switches: Switches,
-    rulebook: ArcSwap<Rulebook>,
+    settings: ArcSwap<Settings>,
+    known_tenants: Arc<KnownTenants>,
     #[cfg(feature = "memory")]
     memory: super::memory::Watch,
     #[cfg(feature = "status-page")]
@@ -58,37 +59,51 @@ impl Shared {
     pub(crate) fn new(config: IssConfig, date: SystemTime) -> Arc<Self> {
         let epoch = date.duration_since(SystemTime::UNIX_EPOCH).map_or(0, nanos);
         let telemetry = Telemetry::new(config.name());
+        let settings = Arc::new(Settings::from(config));
+        let state = State::new(settings.clone(), epoch);
         let this = Arc::new_cyclic(|this| Self {
-            rulebook: ArcSwap::from_pointee(Rulebook::new(&config)),
+            known_tenants: state.engine.known_tenants().clone(),
             #[cfg(feature = "memory")]
             memory: Default::default(),
             #[cfg(feature = "status-page")]
             fleet: Default::default(),
             stripes: Stripes::new(),
-            switches: Switches::new(&config),
+            switches: Switches::new(&settings.config),
+            settings: ArcSwap::new(settings),
+
             telemetry,
             clock: Clock::start(),
             buffered: Arc::default(),
             this: this.clone(),
-            state: Apart(Mutex::new(State::new(config, epoch))),
+            state: Apart(Mutex::new(state)),
         });
         this.watch_memory();
         this
     }
 
-    /// `None` if it has nothing to say about any call.
+    /// The settings in force, unless they have nothing to say about any single call.
     #[inline]
-    pub(crate) fn rulebook(&self) -> Option<Guard<Arc<Rulebook>>> {
-        self.switches.has_rules().then(|| self.rulebook.load())
+    pub(crate) fn settings_with_rules(&self) -> Option<Guard<Arc<Settings>>> {
+        self.switches.has_rules().then(|| self.settings.load())
+    }
+
+    pub(crate) fn config(&self) -> IssConfig {
+        self.settings.load().config.clone()
+    }
+
+    /// Notes a tenant whose call has begun in a cell.
+    #[inline(never)]
+    pub(crate) fn note_served(&self, tenant: &Tenant) {
+        self.known_tenants.add(tenant.into());
     }
 
     fn watch_memory(&self) {
         #[cfg(feature = "memory")]
-        if self.read(|engine| engine.config().memory_limit.is_some()) {
+        if self.settings.load().config.memory_limit.is_some() {
             let this = self.this.clone();
             self.memory.start(move |measure| {
                 let Some(this) = this.upgrade() else { return false };
-                let level = this.read(|engine| engine.config().memory_limit).and_then(measure);
+                let level = this.settings.load().config.memory_limit.and_then(measure);
                 this.update(|state| state.engine.traffic.read_memory(level, this.stripes.running()));
                 true
             });
@@ -177,7 +192,7 @@ impl Shared {
     }
 
     pub(crate) fn force_overload(&self, is_forced: bool) {
-        self.update(|state| state.engine.force_overload(is_forced));
+        self.update(|state| state.engine.intake.is_forced = is_forced);
     }
 
     #[inline]
@@ -194,12 +209,15 @@ impl Shared {
                 config.name(),
             ));
         }
-        self.update(|state| {
-            state.fold_all(&self.stripes);
-            self.switches.configure(&config);
-            state.events.configure(&config);
-            self.rulebook.store(Arc::new(state.engine.configure(config)));
-        });
+        self.change_settings(
+            |last| Settings::new(config.clone(), last.allotment.clone()),
+            |state, settings| {
+                state.folder.fold_all(&mut state.engine, &self.stripes);
+                self.switches.configure(&settings.config);
+                state.recorder.hub.configure(&settings.config);
+                state.engine.configure(settings);
+            },
+        );
         self.watch_memory();
         Ok(())
     }
@@ -207,7 +225,29 @@ impl Shared {
     /// Applies sizes that are set from outside.
     #[cfg(feature = "redis-1")]
     pub(crate) fn allot(&self, allotment: crate::engine::Allotment) {
-        self.update(|state| self.rulebook.store(Arc::new(state.engine.allot(allotment))));
+        let make = |last: &Settings| Settings::new(last.config.clone(), allotment.clone());
+        self.change_settings(make, |state, settings| state.engine.resize(settings));
+    }
+
+    /// Makes new settings from the last ones outside the layer's lock, and applies them under it.
+    fn change_settings(
+        &self,
+        make: impl Fn(&Settings) -> Settings,
+        apply: impl Fn(&mut State, Arc<Settings>),
+    ) {
+        let mut is_applied = false;
+        while !is_applied {
+            let last = self.settings.load_full();
+            let settings = Arc::new(make(&last));
+            self.update(|state| {
+                // Another change may have come in between, and must not be undone.
+                is_applied = Arc::ptr_eq(&last, &self.settings.load());
+                if is_applied {
+                    self.settings.store(settings.clone());
+                    apply(state, settings);
+                }
+            });
+        }
     }
 
     #[cfg(feature = "redis-1")]
@@ -257,8 +297,8 @@ impl Shared {
     /// Changes the events, as `update` does the state. `change` is given the time too.
     pub(crate) fn update_events<T>(&self, change: impl FnOnce(&mut Hub, Nanos) -> T) -> T {
         self.update(|state| {
-            let result = change(&mut state.events, state.engine.now());
-            if state.events.next_time() != NEVER {
+            let result = change(&mut state.recorder.hub, state.engine.now());
+            if state.recorder.hub.next_time() != NEVER {
                 state.depend_on_timer();
             }
             result
@@ -275,7 +315,7 @@ impl Shared {
     }
 
     fn catch_up(&self, state: &mut State) {
-        state.fold_all(&self.stripes);
+        state.folder.fold_all(&mut state.engine, &self.stripes);
         state.settle(self.unlocked());
     }
 
@@ -284,25 +324,28 @@ impl Shared {
     fn follow_up<'a>(&'a self, mut state: MutexGuard<'a, State>) {
         let (mut has_more, mut rounds) = (true, 0);
         loop {
-            if has_more && (rounds == 0 || !state.has_effects()) {
+            if has_more && (rounds == 0 || state.effects.is_empty()) {
                 has_more = state.settle(self.unlocked());
                 rounds += 1;
                 let hands_over = has_more && rounds >= MOST_ROUNDS && state.timer.is_running();
                 let time = if hands_over { 0 } else { state.next_time() };
-                let action = state.timer.ask(time);
-                state.push_effect(action.map(Effect::Timer));
+                if let Some(action) = state.timer.ask(time) {
+                    state.effects.push_back(Effect::Timer(action));
+                }
                 has_more &= !hands_over;
             }
             let changes = self.telemetry.note(|| state.levels());
-            if !has_more && !state.has_effects() {
+            if !has_more && state.effects.is_empty() {
                 drop(state);
                 return self.telemetry.publish(changes);
             }
-            let effects: [_; EFFECTS_PER_TURN] = std::array::from_fn(|_| state.pop_effect());
-            let is_done = !has_more && !state.has_effects();
+            let effects: [_; EFFECTS_PER_TURN] = std::array::from_fn(|_| state.effects.pop_front());
+            let is_done = !has_more && state.effects.is_empty();
             drop(state);
             self.telemetry.publish(changes);
-            effects.into_iter().flatten().for_each(|effect| self.run(effect));
+            for effect in effects.into_iter().flatten() {
+                self.run(effect);
+            }
             if is_done {
                 return;
             }
@@ -341,7 +384,7 @@ impl Driven for Shared {
         if !state.timer.lost(number) {
             return;
         }
-        state.events.stir();
+        state.recorder.hub.stir();
         let keys = state.calls.key_bound();
         self.follow_up(state);
         for key in 0..keys {

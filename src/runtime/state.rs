@@ -1,28 +1,28 @@
 //! What the lock guards: the engine, jobs and events, and the wakers of those who wait on them.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::Waker;
 
-use super::calls::{Calls, RecordLabels};
+use super::calls::Calls;
 use super::drains::Drains;
-use super::local::THREADS;
+use super::folder::{Folder, fold_route};
+use super::recorder::{RecordLabels, Recorder};
 use super::scope::{Holder, HolderName};
 use super::stripe::{Fold, Stripes};
 use super::switches::Switches;
 use super::timer::{Timer, TimerAction};
-use crate::config::IssConfig;
 use crate::engine::{
-    Arrival, Call, Ending, Engine, ExternalLoad, GroupId, Notice, Parent, Refusal, Report, RouteId, Slot,
+    Arrival, Call, Ending, Engine, ExternalLoad, GroupId, Notice, Parent, Refusal, Report, Settings, Slot,
 };
-use crate::events::{CallRecord, Hub};
+use crate::events::Hub;
 use crate::jobs::Jobs;
 use crate::snapshot::{Levels, Snapshot};
 use crate::telemetry::{Observation, Telemetry};
-use crate::types::{MILLISECOND, NEVER, Nanos, Outcome};
+use crate::types::{Nanos, Outcome};
 
 /// The most waiters, jobs and readers that one turn of the lock answers.
 const STEPS_PER_TURN: usize = 32;
-const OVERLOAD_STEP: Nanos = 50 * MILLISECOND;
 
 /// Foreign code that is due to run, which it may only do after unlocking.
 #[derive(Debug)]
@@ -44,40 +44,31 @@ pub(super) struct Unlocked<'a> {
 pub(super) struct State {
     pub(super) engine: Engine,
     pub(super) jobs: Jobs,
-    pub(super) events: Hub,
+    pub(super) recorder: Recorder,
     pub(super) calls: Calls,
+    pub(super) folder: Folder,
     pub(super) timer: Timer,
     pub(super) drains: Drains,
-    effects: VecDeque<Effect>,
+    pub(super) effects: VecDeque<Effect>,
     /// The engine's notices, while they are being read.
     notices: Vec<Notice>,
-    /// The calls that each stripe was last allowed.
-    room_for_counted: usize,
-    /// The keys of the routes whose cells are to close, and a list to reuse in each fold.
-    closing: Vec<u64>,
-    keys: Vec<u64>,
-    last_fold: Nanos,
+    /// The number of groups that have their metrics.
     groups: u32,
-    overloaded_until: Nanos,
 }
 
 impl State {
-    pub(super) fn new(config: IssConfig, epoch: Nanos) -> Self {
+    pub(super) fn new(settings: Arc<Settings>, epoch: Nanos) -> Self {
         Self {
             jobs: Jobs::default(),
-            events: Hub::new(&config),
-            engine: Engine::new(config, epoch),
+            recorder: Recorder { hub: Hub::new(&settings.config) },
+            engine: Engine::new(settings, epoch),
             calls: Calls::default(),
+            folder: Folder::default(),
             timer: Timer::default(),
             drains: Drains::default(),
             effects: VecDeque::with_capacity(STEPS_PER_TURN),
             notices: Vec::new(),
-            room_for_counted: 0,
-            closing: Vec::with_capacity(STEPS_PER_TURN),
-            keys: Vec::with_capacity(64),
-            last_fold: 0,
             groups: 0,
-            overloaded_until: 0,
         }
     }
 
@@ -99,70 +90,16 @@ impl State {
     }
 
     pub(super) fn next_time(&self) -> Nanos {
-        self.engine.next_time().min(self.events.next_time()).min(self.drains.next_time(self.engine.now()))
-    }
-
-    pub(super) fn push_effect(&mut self, effect: Option<Effect>) {
-        self.effects.extend(effect);
-    }
-
-    #[inline]
-    pub(super) fn pop_effect(&mut self) -> Option<Effect> {
-        self.effects.pop_front()
-    }
-
-    #[inline]
-    pub(super) fn has_effects(&self) -> bool {
-        !self.effects.is_empty()
+        self.engine
+            .next_time()
+            .min(self.recorder.hub.next_time())
+            .min(self.drains.next_time(self.engine.now()))
     }
 
     /// Has the timer run on the caller's runtime, since the caller is about to depend on it.
     pub(super) fn depend_on_timer(&mut self) {
-        self.effects.extend(self.timer.come_here().map(Effect::Timer));
-    }
-
-    /// Tells the engine of every call in a cell, and tells whether any has begun since the last sweep.
-    pub(super) fn fold_all(&mut self, stripes: &Stripes) -> bool {
-        let mut is_busy = false;
-        for stripe in stripes.iter() {
-            is_busy |= stripe.fold(&mut self.engine, &mut self.keys, self.last_fold);
-        }
-        is_busy
-    }
-
-    /// Brings the engine up to date with a route's cells: this thread's, and the others' if they are due or `is_urgent`.
-    pub(super) fn fold_route(
-        &mut self,
-        stripes: &Stripes,
-        thread: usize,
-        route: RouteId,
-        fold: Fold,
-        is_urgent: bool,
-    ) {
-        let Some(key) = self.engine.counted_key(route) else { return };
-        if self.engine.take_fold_of(route) || is_urgent {
-            for stripe in stripes.iter() {
-                stripe.fold_route(&mut self.engine, key, fold);
-            }
-        } else {
-            stripes.get(thread).fold_route(&mut self.engine, key, fold);
-        }
-    }
-
-    /// Sweeps if that is due, with every call counted. While calls come, the next sweep follows.
-    fn advance(&mut self, stripes: &Stripes) {
-        if !self.engine.sweep_is_due() {
-            return self.engine.advance();
-        }
-        self.engine.set_threads(stripes.iter().count());
-        let is_busy = self.fold_all(stripes);
-        self.last_fold = self.engine.now();
-        self.engine.advance();
-        if is_busy {
-            self.engine.note_activity();
-        }
-        for stripe in stripes.iter() {
-            stripe.renew(&mut self.engine);
+        if let Some(action) = self.timer.come_here() {
+            self.effects.push_back(Effect::Timer(action));
         }
     }
 
@@ -181,7 +118,9 @@ impl State {
         if let Some(tenant) = &labels.tenant {
             self.engine.traffic.count_sender(call.route, tenant);
         }
-        let tenant = labels.tenant.clone().filter(|_| self.engine.config().tenant_cap().is_some());
+        // A tenant whose cap is shared with other processes goes by a hash of its name there.
+        let is_shared = self.engine.config().tenant_fleet_max_in_flight.is_some();
+        let tenant = if is_shared { labels.tenant.clone() } else { None };
         let key = self.calls.open(labels);
         let arrival = match parent {
             Some(holder) => self.engine.arrive_within(&Call { key, ..call }, &self.parent(holder)),
@@ -194,8 +133,7 @@ impl State {
         match &arrival {
             Arrival::Queued(_) => {}
             Arrival::Admitted(slot) => {
-                let is_recorded = !slot.is_nested() && self.events.admitted(slot.started, slot.sequence);
-                self.calls.answer(key, Ok(*slot), is_recorded);
+                self.calls.answer(key, Ok(*slot), self.recorder.admitted(slot));
             }
             Arrival::Covered | Arrival::Refused(_) => drop(self.calls.close(key)),
         }
@@ -224,42 +162,36 @@ impl State {
     ) -> Option<GroupId> {
         // A call that is given up is a sign of a hang only if no thread has had an answer.
         let is_unanswered = matches!(ending.outcome, Outcome::Cancelled | Outcome::Overload);
-        self.fold_route(unlocked.stripes, thread, slot.route(), Fold::Ended, is_unanswered);
+        fold_route(&mut self.engine, unlocked.stripes, thread, slot.route(), Fold::Ended, is_unanswered);
         let group = self.engine.finish(slot, ending, self.engine.now());
-        self.record(slot, labels, ending.outcome, group);
+        self.recorder.ended(&self.engine, slot, labels, ending.outcome, group);
         // Its place in the route's allowance is free again.
-        self.fold_route(unlocked.stripes, thread, slot.route(), Fold::Ended, false);
+        fold_route(&mut self.engine, unlocked.stripes, thread, slot.route(), Fold::Ended, false);
         group
     }
 
     /// Ends a call whose inner service was not ready in time.
     pub(super) fn give_up(&mut self, slot: &Slot, labels: Option<RecordLabels>) -> Refusal {
         let refusal = self.engine.give_up(slot);
-        self.record(slot, labels, Outcome::Cancelled, refusal.group);
+        self.recorder.ended(&self.engine, slot, labels, Outcome::Cancelled, refusal.group);
         refusal
     }
 
     /// Does a bounded part of all that follows from a change. Returns `true` if there is more to do.
     pub(super) fn settle(&mut self, unlocked: Unlocked<'_>) -> bool {
         self.tell_engine();
-        self.advance(unlocked.stripes);
+        self.folder.advance(&mut self.engine, unlocked.stripes);
         let is_busy = (0..STEPS_PER_TURN).all(|_| self.step(unlocked));
         let (now, is_drained) = (self.engine.now(), self.is_drained());
-        // In steps, so that a flood of refusals does not keep writing beside what every call reads.
-        let until = self.engine.overloaded_until().checked_next_multiple_of(OVERLOAD_STEP).unwrap_or(NEVER);
-        if std::mem::replace(&mut self.overloaded_until, until) != until {
-            unlocked.switches.set_overloaded_until(until);
-        }
-        let was_pressing = self.events.under_pressure();
-        let has_records = self.events.advance(now, is_drained);
-        let readers = std::iter::from_fn(|| self.events.next_stirred()).take(STEPS_PER_TURN);
-        let stirred = readers.map(|waker| self.effects.push_back(Effect::Wake(waker))).count();
+        unlocked.switches.set_overloaded_until(self.engine.overloaded_until());
+        let mut wake = |waker| self.effects.push_back(Effect::Wake(waker));
+        let has_records = self.recorder.advance(now, is_drained, STEPS_PER_TURN, &mut wake);
         if self.drains.is_over(now, is_drained) {
-            self.effects.extend(
-                self.drains.wakers.iter_mut().filter_map(|(_, waker)| waker.take().map(Effect::Wake)),
-            );
+            for waker in self.drains.wakers.iter_mut().filter_map(|(_, waker)| waker.take()) {
+                wake(waker);
+            }
         }
-        is_busy || has_records || stirred == STEPS_PER_TURN || was_pressing != self.events.under_pressure()
+        is_busy || has_records
     }
 
     /// Passes on what the engine has decided.
@@ -275,19 +207,18 @@ impl State {
         for notice in self.notices.drain(..) {
             let observation = match notice {
                 Notice::Decided(key, answer) => {
-                    let observation = answer
-                        .as_ref()
-                        .err()
-                        .map(|refusal| Observation::Rejected(refusal.rejection.reason, refusal.group));
-                    let is_recorded = answer.as_ref().is_ok_and(|slot| {
-                        !slot.is_nested() && self.events.admitted(slot.started, slot.sequence)
-                    });
-                    self.effects.extend(observation.map(Effect::Observation));
-                    self.effects.extend(self.calls.answer(key, answer, is_recorded).map(Effect::Wake));
+                    if let Err(Refusal { rejection, group }) = &answer {
+                        self.effects
+                            .push_back(Effect::Observation(Observation::Rejected(rejection.reason, *group)));
+                    }
+                    let is_recorded = answer.as_ref().is_ok_and(|slot| self.recorder.admitted(slot));
+                    if let Some(waker) = self.calls.answer(key, answer, is_recorded) {
+                        self.effects.push_back(Effect::Wake(waker));
+                    }
                     continue;
                 }
                 Notice::CloseCells(key) => {
-                    self.closing.push(key);
+                    self.folder.close_later(key);
                     continue;
                 }
                 Notice::Threshold(cause) => Observation::Decided(cause),
@@ -311,51 +242,32 @@ impl State {
     fn step(&mut self, unlocked: Unlocked<'_>) -> bool {
         self.read_notices(unlocked);
         self.tell_engine();
-        let room = self.engine.room_for_counted(THREADS);
-        if std::mem::replace(&mut self.room_for_counted, room) > room {
-            self.fold_all(unlocked.stripes);
-        } else if let Some(key) = self.closing.pop() {
-            for stripe in unlocked.stripes.iter() {
-                stripe.fold_route(&mut self.engine, key, Fold::All);
-            }
-        } else if let Some(waker) = self.jobs.start_next(&mut self.engine) {
-            self.effects.extend(waker.map(Effect::Wake));
-        } else if !self.engine.dispatch_one() {
-            return false;
+        let has_stepped = self.folder.close_next(&mut self.engine, unlocked.stripes)
+            || self.start_job()
+            || self.engine.dispatch_one();
+        if has_stepped {
+            self.read_notices(unlocked);
+            self.tell_engine();
         }
-        self.read_notices(unlocked);
-        self.tell_engine();
+        has_stepped
+    }
+
+    /// Gives the next job its turn. Returns `false` if there is no job or no room.
+    fn start_job(&mut self) -> bool {
+        let Some(waker) = self.jobs.start_next(&mut self.engine) else { return false };
+        if let Some(waker) = waker {
+            self.effects.push_back(Effect::Wake(waker));
+        }
         true
     }
 
+    /// Tells the engine all that it knows of jobs and listeners.
     #[inline]
     fn tell_engine(&mut self) {
         self.engine.traffic.external = ExternalLoad {
             job_slots: self.jobs.slots(),
-            listener_presses: self.events.under_pressure(),
-            needs_every_call: self.events.is_recording() || self.jobs.waiting() > 0,
+            listener_presses: self.recorder.hub.under_pressure(),
+            needs_every_call: self.recorder.hub.is_recording() || self.jobs.waiting() > 0,
         };
-    }
-
-    fn record(
-        &mut self,
-        slot: &Slot,
-        labels: Option<RecordLabels>,
-        outcome: Outcome,
-        group: Option<GroupId>,
-    ) {
-        let Some(RecordLabels { priority, tenant }) = labels else { return };
-        let record = CallRecord {
-            position: 0,
-            sequence: slot.sequence,
-            group: group.and_then(|group| self.engine.group_name(group)).cloned(),
-            priority,
-            tenant,
-            wait_ns: slot.started - slot.arrived,
-            service_ns: self.engine.now() - slot.started,
-            outcome,
-            late: false,
-        };
-        self.events.ended(self.engine.now(), record);
     }
 }

@@ -12,15 +12,11 @@ use slab::Slab;
 use super::cpu::CpuWatch;
 use super::local::THREADS;
 use super::sync::{AtomicUsize, Mutex, lock};
-use crate::engine::{
-    Address, CellBudget, Counted, Engine, GroupId, Grouping, Parameters, Resolved, Slot, TenantId,
-};
+use crate::engine::{Address, CellBudget, Counted, Engine, GroupId, Grouping, Parameters, Resolved, Slot};
 use crate::types::{Nanos, SECOND};
 
 /// A cell is dropped when no call has begun in it for this long.
 const IDLE: Nanos = 10 * SECOND;
-/// A stripe notes this many tenants between two folds. The next one's call takes the layer's lock.
-const TENANTS: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Stripes {
@@ -65,9 +61,6 @@ struct Cells {
     until: Nanos,
     room: usize,
     parameters: Arc<Parameters>,
-    /// The tenants that have been served since the last fold, and a table of recent ones to leave out repeats.
-    tenants: Vec<TenantId>,
-    recent_tenants: Vec<Option<TenantId>>,
 }
 
 #[derive(Debug)]
@@ -106,21 +99,13 @@ impl Stripe {
 
     /// Begins a call if it needs no decision.
     #[inline]
-    pub(super) fn begin(
-        &self,
-        now: Nanos,
-        address: &Address<'_>,
-        tenant: Option<TenantId>,
-    ) -> Option<CellTicket> {
+    pub(super) fn begin(&self, now: Nanos, address: &Address<'_>) -> Option<CellTicket> {
         let cells = &mut *lock(&self.cells);
         let running = self.running.load(Relaxed);
         if now >= cells.until || running >= cells.room {
             return None;
         }
         let index = *cells.open.get(&address.key(&cells.parameters))?;
-        if tenant.is_some_and(|tenant| !cells.note(tenant)) {
-            return None;
-        }
         let cell = cells
             .all
             .get_mut(index)
@@ -190,7 +175,7 @@ impl Stripe {
     }
 
     /// Copies what the engine says of the whole layer.
-    pub(super) fn renew(&self, engine: &mut Engine) {
+    pub(super) fn renew(&self, engine: &Engine) {
         lock(&self.cells).renew(engine);
     }
 
@@ -224,27 +209,12 @@ impl Cells {
         self.open.insert(route.key, self.all.insert(cell));
     }
 
-    /// Copies what the engine says of the whole layer, and tells it of the tenants.
-    fn renew(&mut self, engine: &mut Engine) {
+    /// Copies what the engine says of the whole layer.
+    fn renew(&mut self, engine: &Engine) {
         self.until = engine.counts_until();
         self.room = engine.room_for_counted(THREADS);
         if !Arc::ptr_eq(&self.parameters, engine.parameters()) {
             self.parameters = engine.parameters().clone();
         }
-        for tenant in self.tenants.drain(..) {
-            engine.served_at_once(tenant);
-        }
-    }
-
-    /// Notes a tenant that is served at once. Returns `false` if there is no room for that.
-    #[inline(never)]
-    fn note(&mut self, tenant: TenantId) -> bool {
-        self.recent_tenants.resize(TENANTS, None);
-        let Some(recent) = self.recent_tenants.get_mut(tenant.place_among(TENANTS)) else { return false };
-        if *recent != Some(tenant) && self.tenants.len() < TENANTS {
-            *recent = Some(tenant);
-            self.tenants.push(tenant);
-        }
-        *recent == Some(tenant)
     }
 }

@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::sync::{AtomicBool, AtomicU64};
 use crate::config::IssConfig;
-use crate::types::Nanos;
+use crate::types::{MILLISECOND, NEVER, Nanos};
+
+const OVERLOAD_STEP: Nanos = 50 * MILLISECOND;
 
 #[derive(Debug)]
 pub(super) struct Switches {
@@ -34,7 +36,11 @@ impl Switches {
     }
 
     pub(super) fn set_overloaded_until(&self, until: Nanos) {
-        self.overloaded_until.store(until, Relaxed);
+        // In steps, so that a flood of refusals does not keep writing beside what every call reads.
+        let until = until.checked_next_multiple_of(OVERLOAD_STEP).unwrap_or(NEVER);
+        if until != self.overloaded_until() {
+            self.overloaded_until.store(until, Relaxed);
+        }
     }
 
     #[inline]

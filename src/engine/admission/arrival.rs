@@ -21,13 +21,8 @@ impl Engine {
         self.note_activity();
         let limits = self.traffic.limits();
         let (is_shadow, signal) = (limits.config.shadow, limits.bar(call));
-        let bars = [
-            (self.is_draining(), Reason::Draining),
-            (self.is_forced, Reason::Forced),
-            (call.is_expired && !is_shadow, Reason::Deadline),
-        ];
-        let bar = bars.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
-        if let Some(reason) = bar.or(signal.filter(|_| !is_shadow)) {
+        let own_refusal = if call.is_expired { Some(Reason::Deadline) } else { signal };
+        if let Some(reason) = self.intake.refusal(limits.now).or(own_refusal.filter(|_| !is_shadow)) {
             self.traffic.routes.stats_mut(call.route).total.arrived += 1;
             return Arrival::Refused(self.refuse(call, reason));
         }
@@ -42,7 +37,7 @@ impl Engine {
             Arrival::Refused(self.refuse(call, Reason::Deadline))
         } else {
             if let Some(tenant) = call.tenant {
-                self.queue.served_at_once(tenant);
+                self.queue.known_tenants.add(tenant);
             }
             Arrival::Admitted(self.admit(&waiter, self.traffic.limits().is_trial(&waiter.spec)))
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, SWEEP_EVERY};
 use crate::engine::call::Slot;
-use crate::engine::ids::{RouteId, TenantId};
+use crate::engine::ids::RouteId;
 use crate::engine::routes::{CellBudget, Counted, Parameters};
 use crate::engine::stated::Load;
 use crate::engine::traffic::Resolved;
@@ -27,8 +27,7 @@ impl Engine {
             running: limits.running() + each * threads,
             begun: limits.begun + (each * threads) as u64,
         };
-        let is_free = !self.is_draining()
-            && !self.is_forced
+        let is_free = self.intake.refusal(limits.now).is_none()
             && !limits.external.needs_every_call
             && load.running <= limit
             && limits.signals.room(limits.now, load) > 0
@@ -39,7 +38,7 @@ impl Engine {
     /// Calls may be only counted until then. A later one has to ask, so that a sweep follows even with no timer.
     pub(crate) fn counts_until(&self) -> Nanos {
         let is_soon = self.sweep_at <= self.now().saturating_add(SWEEP_EVERY);
-        if is_soon { self.sweep_at.saturating_add(SWEEP_EVERY).min(self.drains_at) } else { 0 }
+        if is_soon { self.sweep_at.saturating_add(SWEEP_EVERY).min(self.intake.drains_at()) } else { 0 }
     }
 
     /// Whether the next `advance` sweeps, and so needs every cell to have been folded.
@@ -79,10 +78,5 @@ impl Engine {
     /// Takes over calls that have begun in a cell, the last of them at `started`. They share the slot.
     pub(crate) fn adopt(&mut self, route: &Resolved, started: Nanos, calls: u32) -> Slot {
         self.traffic.adopt(route, started, calls)
-    }
-
-    /// Notes the tenant of a call that began without asking.
-    pub(crate) fn served_at_once(&mut self, tenant: TenantId) {
-        self.queue.served_at_once(tenant);
     }
 }

@@ -1,6 +1,6 @@
 //! The end of a call: after it has run, or as a refusal.
 
-use super::Engine;
+use super::{Engine, hint};
 use crate::engine::call::{Call, Ending, Refusal, Slot};
 use crate::engine::ids::{GroupId, LimitId, RouteId};
 use crate::engine::spec::{CallSpec, Role};
@@ -34,7 +34,7 @@ impl Engine {
 
     /// Counts a job that has run.
     pub(crate) fn job_ended(&mut self) {
-        self.traffic.reevaluate_if_due(false, self.queue.len());
+        self.traffic.reevaluate(self.queue.len());
     }
 
     /// A refusal of a job, which may come back after `base`.
@@ -57,7 +57,10 @@ impl Engine {
             self.queue.settle(charge, counted.then_some(ended.saturating_sub(slot.started)));
         }
         if slot.spec.role == Role::Direct {
-            self.traffic.reevaluate_if_due(slot.charge.is_none(), self.queue.len());
+            match slot.charge {
+                Some(_) => self.traffic.reevaluate(self.queue.len()),
+                None => self.traffic.ended_directly(1, self.queue.len()),
+            }
         }
         self.note_activity();
         group
@@ -94,8 +97,10 @@ impl Engine {
         self.traffic.count_refused(route, group, reason);
         let limits = self.traffic.limits();
         let waiting = self.queue.len_of(limits.shared_limit(route).id).max(limits.routes.waiters(route));
+        // The calls that have been turned away in the last second will be back too.
+        let returning = self.traffic.ledger.failures().weight(limits.now).round() as usize;
         let backlog =
-            self.hints.backlog(limits.now, limits.mean_of(route), waiting, limits.threshold_of(route));
+            hint::time_to_serve(waiting + returning, limits.mean_of(route), limits.threshold_of(route));
         let paused = limits.routes.get(route).paused_until(limits.now).map_or(0, |until| until - limits.now);
         let rejection = self.hints.rejection(limits.config, reason, backlog.max(paused));
         Refusal {

@@ -6,7 +6,7 @@ use crate::engine::routes::RouteStats;
 use crate::snapshot::{Levels, LoadReport, RouteSnapshot, Snapshot, Totals};
 
 impl Engine {
-    /// Without the jobs' figures.
+    /// The layer's gauges, without the jobs' figures.
     pub(crate) fn levels(&self) -> Levels {
         Levels {
             saturation: self.traffic.record.exporter.saturation(),
@@ -19,7 +19,7 @@ impl Engine {
         Levels { in_flight: levels.in_flight + counted, ..levels }
     }
 
-    /// `counted` calls run besides those that it knows of.
+    /// The ORCA report. `counted` calls run in cells, besides those that the engine knows of.
     pub(crate) fn load_report(&self, counted: usize) -> LoadReport {
         let limits = self.traffic.limits();
         let (levels, failing) =
@@ -34,7 +34,7 @@ impl Engine {
         }
     }
 
-    /// For a balancer that picks the lower of two.
+    /// The load, for a balancer that picks the lower of two.
     pub(crate) fn load(&self, counted: usize) -> f64 {
         const PAUSED: f64 = 1_000.0;
         let limits = self.traffic.limits();
@@ -46,10 +46,10 @@ impl Engine {
         // Calls that fail at once leave nothing in flight, and would draw all the more.
         let failures = self.traffic.ledger.failures().weight(limits.now) / fullest.threshold.max(1) as f64;
         let load = fullest.utilization() + failures + if is_paused { PAUSED } else { 0.0 };
-        if !self.is_ready() { f64::INFINITY } else { load }
+        if self.intake.is_ready() { load } else { f64::INFINITY }
     }
 
-    /// Without the jobs' figures.
+    /// All that the engine knows, without the jobs' figures.
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (limits, ledger) = (self.traffic.limits(), &self.traffic.ledger);
         let known = limits.routes.iter().filter(|(id, route)| {
@@ -82,7 +82,7 @@ impl Engine {
             signals: limits.signals.levels(limits.now).collect(),
             incidents: self.traffic.record.incidents.list(&limits),
             levels: self.levels(),
-            threshold_reason: self.traffic.cause.as_str(),
+            threshold_reason: self.traffic.record.decisions.last_cause().as_str(),
             service_time: ledger.service_time().mean_nanos(),
             time_since_arrival: ledger.time_since_arrival().mean_nanos(),
             job_time: None,

@@ -8,36 +8,21 @@ const LONGEST: Nanos = 30 * SECOND;
 /// 2^64 over the golden ratio. Its multiples fill a range more evenly than random numbers do.
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 
+/// How long it takes until one more call has been served after these, if each takes the `mean` time.
+pub(super) fn time_to_serve(calls: usize, mean: Option<Nanos>, threshold: usize) -> Nanos {
+    let Some(mean) = mean else { return SECOND };
+    mean.saturating_add(mean.saturating_mul(calls as u64) / threshold.max(1) as u64)
+}
+
+/// Spreads the hints, so that refused clients do not all come back at once.
 #[derive(Debug)]
 pub(crate) struct Hints {
     spread: u64,
-    /// Refusals in the current second, and in the one before.
-    refused: [u64; 2],
-    second: u64,
 }
 
 impl Hints {
     pub(crate) fn new(seed: u64) -> Self {
-        Self { spread: seed.wrapping_mul(GOLDEN), refused: [0; 2], second: 0 }
-    }
-
-    /// The time to serve the waiters and a second's refusals, since those will be back too.
-    #[inline]
-    pub(crate) fn backlog(
-        &mut self,
-        now: Nanos,
-        mean: Option<Nanos>,
-        waiting: usize,
-        threshold: usize,
-    ) -> Nanos {
-        let second = now / SECOND;
-        if second != self.second {
-            self.refused = [0, if second == self.second + 1 { self.refused[0] } else { 0 }];
-            self.second = second;
-        }
-        self.refused[0] += 1;
-        let calls = waiting as u64 + self.refused[0].max(self.refused[1]);
-        mean.map_or(SECOND, |mean| mean.saturating_add(mean.saturating_mul(calls) / threshold.max(1) as u64))
+        Self { spread: seed.wrapping_mul(GOLDEN) }
     }
 
     /// A rejection whose hint is one to two times `base`, and 0 to 2 more seconds for HTTP.

@@ -42,7 +42,7 @@ impl Engine {
     #[cfg(feature = "respond-async")]
     pub(crate) fn would_defer(&self, call: &Call) -> bool {
         let is_held = self.line_for(&self.spec_of(call, Role::Direct), None).is_some();
-        is_held && !self.config().shadow && !self.is_draining() && !self.is_forced
+        is_held && !self.config().shadow && self.intake.refusal(self.now()).is_none()
     }
 
     /// Notes a job that stands for a call, and will take its limits. `key` is that of its

@@ -5,23 +5,28 @@ mod counted;
 mod ending;
 mod figures;
 mod hint;
+mod intake;
 mod jobs;
 mod nested;
-mod queries;
 mod shadow;
 mod wait;
 mod waiters;
 
 pub(crate) use self::jobs::{JobRoom, JobTurn};
 pub(crate) use self::nested::Parent;
-use super::admission::hint::Hints;
-use super::admission::shadow::Shadow;
+use std::sync::Arc;
+
+use self::hint::Hints;
+use self::intake::Intake;
+use self::shadow::Shadow;
 use super::call::Slot;
-use super::ids::RouteId;
+use super::ids::{GroupId, RouteId};
 use super::patience::CallEvent;
-use super::queue::{Queue, Waiter};
+use super::queue::{KnownTenants, Queue, Waiter};
+use super::spec::CallSpec;
+use super::stated::Settings;
 use super::traffic::Traffic;
-use crate::config::{IssConfig, Rulebook};
+use crate::config::IssConfig;
 use crate::types::{MILLISECOND, NEVER, Nanos};
 
 /// While calls come, every route is brought up to date this often, and never more often than the second.
@@ -31,12 +36,10 @@ const SWEEP_AT_MOST_EVERY: Nanos = 50 * MILLISECOND;
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub(crate) traffic: Traffic,
+    pub(crate) intake: Intake,
     pub(super) queue: Queue,
     hints: Hints,
     shadow: Shadow,
-    /// When new calls begin to be refused for a shutdown.
-    drains_at: Nanos,
-    is_forced: bool,
     sweep_at: Nanos,
     arrivals: u64,
     /// The nested calls that run. One can outlive its parent.
@@ -46,15 +49,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// `epoch` is the wall clock at time zero.
-    pub(crate) fn new(config: IssConfig, epoch: Nanos) -> Self {
+    /// An engine with no calls. `epoch` is the wall clock at time zero.
+    pub(crate) fn new(settings: Arc<Settings>, epoch: Nanos) -> Self {
         Self {
-            traffic: Traffic::new(config, epoch),
+            traffic: Traffic::new(settings, epoch),
             queue: Queue::default(),
             hints: Hints::new(epoch),
             shadow: Shadow::default(),
-            drains_at: NEVER,
-            is_forced: false,
+            intake: Intake::default(),
             sweep_at: NEVER,
             arrivals: 0,
             nested: 0,
@@ -62,27 +64,77 @@ impl Engine {
         }
     }
 
-    /// Applies new settings, and gives their rules. Running calls keep their slots, and waiters their places and waits.
-    pub(crate) fn configure(&mut self, config: IssConfig) -> Rulebook {
+    /// Applies new settings. Running calls keep their slots, and waiters their places and waits.
+    pub(crate) fn configure(&mut self, settings: Arc<Settings>) {
         self.queue.wake_all();
         self.note_activity();
-        self.traffic.configure(config)
+        self.traffic.configure(settings);
     }
 
-    /// Applies sizes that are set from outside, in the same way.
+    /// Applies settings that differ only in their allotment, as they may each second.
     #[cfg(feature = "redis-1")]
-    pub(crate) fn allot(&mut self, allotment: super::stated::Allotment) -> Rulebook {
+    pub(crate) fn resize(&mut self, settings: Arc<Settings>) {
         self.queue.wake_all();
-        self.traffic.allot(allotment)
+        self.traffic.resize(settings);
     }
 
-    /// Is not ready from now on, and refuses new calls after `notice`.
-    pub(crate) fn drain_after(&mut self, notice: Nanos) {
-        self.drains_at = self.drains_at.min(self.now().saturating_add(notice)).min(NEVER - 1);
+    #[inline]
+    pub(crate) fn now(&self) -> Nanos {
+        self.traffic.now
     }
 
-    pub(crate) fn force_overload(&mut self, is_forced: bool) {
-        self.is_forced = is_forced;
+    #[inline]
+    pub(crate) fn config(&self) -> &IssConfig {
+        self.traffic.limits().config
+    }
+
+    pub(crate) fn group_name(&self, group: GroupId) -> Option<&Arc<str>> {
+        self.traffic.ledger.group_name(group)
+    }
+
+    pub(crate) fn route_name(&self, route: RouteId) -> &Arc<str> {
+        self.traffic.routes.name(route)
+    }
+
+    pub(crate) fn known_tenants(&self) -> &Arc<KnownTenants> {
+        &self.queue.known_tenants
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.now() >= self.intake.drains_at()
+    }
+
+    #[inline]
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.queue.len() > 0
+    }
+
+    /// Whether no call runs or waits, and no job runs.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.traffic.limits().running() + self.nested + self.queue.len() == 0
+    }
+
+    /// Until when the layer counts as overloaded, unless something changes.
+    pub(crate) fn overloaded_until(&self) -> Nanos {
+        let limits = self.traffic.limits();
+        let is_shut = |line| {
+            let spec =
+                CallSpec { route: limits.first_route(line).unwrap_or_default(), ..CallSpec::default() };
+            let limit = limits.limit(line);
+            limit.shows_load && limits.wait_policy(&spec, &limit).may_be_refused()
+        };
+        let lasts = self.intake.is_forced || limits.under_pressure() || self.queue.awake().any(is_shut);
+        if lasts { NEVER } else { self.traffic.ledger.shedding_until }
+    }
+
+    /// When the engine next needs the time.
+    pub(crate) fn next_time(&self) -> Nanos {
+        let limits = self.traffic.limits();
+        let review = self.queue.first_review().map_or(NEVER, |(at, _)| at);
+        let holds = self.queue.awake().map(|line| self.queue.next_change(line)).filter(|at| *at > limits.now);
+        let changes = self.queue.awake().map(|line| limits.next_change(line));
+        let drain = Some(self.intake.drains_at()).filter(|at| *at > limits.now);
+        holds.chain(changes).chain(drain).fold(review.min(self.sweep_at), Nanos::min)
     }
 
     /// Does what the time calls for, short of answering waiters.

@@ -24,8 +24,6 @@ pub(super) struct Holding {
     /// Over the usual latency.
     baseline: f64,
     has_shed: bool,
-    /// As the last reading's demand said.
-    is_shed_elsewhere: bool,
     phase: Phase,
     /// The latest readings, since the service last changed.
     earlier: Vec<Reading>,
@@ -52,15 +50,7 @@ impl Holding {
     /// `is_flat` says that a step up showed the queue, and the next reading is of the step back.
     pub(super) fn new(shown_by: Vec<Reading>, is_flat: bool) -> Self {
         let phase = if is_flat { Phase::Confirming } else { Phase::Steady };
-        Self {
-            baseline: 1.0,
-            has_shed: false,
-            is_shed_elsewhere: false,
-            phase,
-            earlier: shown_by,
-            was_far: true,
-            since_probe: 0,
-        }
+        Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_far: true, since_probe: 0 }
     }
 
     pub(super) fn baseline(&self) -> f64 {
@@ -91,11 +81,11 @@ impl Holding {
     }
 
     /// Halves a steady threshold, to measure the baseline.
-    pub(super) fn probe(&mut self, threshold: f64) -> Option<f64> {
+    pub(super) fn probe(&mut self, threshold: f64, is_shed_elsewhere: bool) -> Option<f64> {
         let is_falling = self.earlier.iter().rev().take(3).any(|reading| reading.calls > 1.3 * threshold);
         // Among replicas only a probe can settle a doubt.
-        let is_free = self.phase == Phase::Steady
-            || self.is_shed_elsewhere && matches!(self.phase, Phase::Doubting { .. });
+        let is_free =
+            self.phase == Phase::Steady || is_shed_elsewhere && matches!(self.phase, Phase::Doubting { .. });
         let is_due = is_free && self.since_probe >= READINGS_PER_PROBE && !is_falling;
         is_due.then(|| self.halve(threshold, threshold))
     }
@@ -103,7 +93,6 @@ impl Holding {
     /// The next threshold. With the cause `NoQueue`, the queue has been refuted.
     pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> (f64, Cause) {
         self.since_probe = self.since_probe.saturating_add(1);
-        self.is_shed_elsewhere = demand.is_shed_elsewhere;
         if (demand.is_shed || demand.is_shed_elsewhere) && !std::mem::replace(&mut self.has_shed, true) {
             self.baseline = 1.0;
         }

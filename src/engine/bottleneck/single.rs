@@ -300,7 +300,7 @@ impl Bottleneck {
             (self.threshold.as_ref()?.calls(), self.patience.sheds(now), self.usual_latency());
         let passes_grid =
             std::mem::replace(&mut self.time_of_day, time_of_day) / PROBE_EVERY != time_of_day / PROBE_EVERY;
-        let cause = if passes_grid && is_shed && self.threshold.as_mut()?.probe() {
+        let cause = if passes_grid && is_shed && self.threshold.as_mut()?.probe(self.is_shed_elsewhere) {
             Cause::Probe
         } else {
             // A caller whose time went on waiting here must not help to show a queue.

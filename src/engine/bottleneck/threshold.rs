@@ -80,10 +80,12 @@ impl Threshold {
         }
     }
 
-    /// Begins a probe if it is ready for one.
-    pub(super) fn probe(&mut self) -> bool {
+    /// Begins a probe if the threshold is ready for one, and tells whether it has.
+    pub(super) fn probe(&mut self, is_shed_elsewhere: bool) -> bool {
         let State::Holding(holding) = &mut self.state else { return false };
-        holding.probe(self.calls).map(|calls| self.calls = calls.max(1.0)).is_some()
+        let Some(calls) = holding.probe(self.calls, is_shed_elsewhere) else { return false };
+        self.calls = calls.max(1.0);
+        true
     }
 
     pub(super) fn read(&mut self, now: Reading, demand: &Demand) -> Cause {
@@ -188,7 +190,7 @@ mod tests {
         let (mut threshold, demand) =
             (shedding(40.0), Demand { surges: true, is_shed_elsewhere: true, ..SHED });
         let least = run(&mut threshold, 40, (40.0, 4.0), demand);
-        assert!(threshold.calls() <= least + 1 && least < 40 && threshold.probe(), "{threshold:?}");
+        assert!(threshold.calls() <= least + 1 && least < 40 && threshold.probe(true), "{threshold:?}");
         run(&mut threshold, 12, (40.0, 4.0), demand);
         assert!((40..60).contains(&threshold.calls()), "{threshold:?}");
     }
@@ -234,7 +236,7 @@ mod tests {
             threshold.read(Reading { on_time: 0.0, ..Reading::steady(calls, calls.min(40.0) * 4.0) }, &SHED);
         };
         (0..10).for_each(|_| unqueued(&mut threshold));
-        assert!(threshold.calls() > 150 && threshold.probe());
+        assert!(threshold.calls() > 150 && threshold.probe(false));
         (0..10).for_each(|_| unqueued(&mut threshold));
         assert!((50..65).contains(&threshold.calls()), "{threshold:?}");
     }
@@ -248,7 +250,7 @@ mod tests {
     #[test]
     fn a_probe_raises_a_baseline_that_is_too_low() {
         let mut threshold = shedding(40.0);
-        assert!(threshold.probe());
+        assert!(threshold.probe(false));
         run(&mut threshold, 1, (40.0, 2.08), SHED);
         assert!((threshold.baseline() - 2.0).abs() < 0.01, "{threshold:?}");
     }
@@ -257,7 +259,7 @@ mod tests {
     fn a_probe_that_shortens_a_queue_raises_no_baseline() {
         let mut threshold = shedding(40.0);
         threshold.read(Reading::steady(53.0, 53.0 / 1.9), &SHED);
-        assert!(threshold.probe());
+        assert!(threshold.probe(false));
         threshold.read(Reading::steady(22.0, 22.0 / 1.4), &SHED);
         assert_eq!(threshold.baseline(), 1.0);
     }
@@ -266,7 +268,7 @@ mod tests {
     fn a_probe_that_meets_a_recovery_leaves_room_for_the_work_that_it_saw() {
         let mut threshold = shedding(40.0);
         run(&mut threshold, 30, (40.0, 20.0), SHED);
-        assert!(threshold.baseline() > 19.0 && threshold.probe());
+        assert!(threshold.baseline() > 19.0 && threshold.probe(false));
         let halved = threshold.calls();
         assert!(run(&mut threshold, 1, (40.0, 1.0), SHED) > halved, "{threshold:?}");
     }

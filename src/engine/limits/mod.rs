@@ -2,15 +2,19 @@
 
 mod levels;
 mod limit;
+#[cfg(feature = "redis-1")]
+mod needs;
 mod sources;
 mod times;
 mod verdict;
 
 pub(super) use self::limit::{Basis, Limit, WaitPolicy};
+#[cfg(feature = "redis-1")]
+pub(crate) use self::needs::Need;
 use super::bottleneck::{Bottleneck, Bottlenecks};
 use super::ids::RouteId;
 use super::routes::Routes;
-use super::stated::{Accounts, Signals, WholeLayer};
+use super::stated::{Accounts, Patiences, Signals, WholeLayer};
 use crate::config::IssConfig;
 use crate::types::Nanos;
 
@@ -34,6 +38,7 @@ pub(crate) struct Limits<'a> {
     pub(crate) config: &'a IssConfig,
     pub(crate) layer: &'a WholeLayer,
     pub(crate) accounts: &'a Accounts,
+    pub(crate) patiences: &'a Patiences,
     pub(crate) signals: &'a Signals,
     pub(crate) routes: &'a Routes,
     pub(crate) bottlenecks: &'a Bottlenecks,

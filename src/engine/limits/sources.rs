@@ -13,7 +13,7 @@ const PRESSED_SHARE: usize = 10;
 impl<'a> Limits<'a> {
     #[inline]
     pub(crate) fn limit(&self, id: LimitId) -> Limit<'a> {
-        let open = self.with_patience(Limit::open(id), self.accounts.patience(id));
+        let open = self.with_patience(Limit::open(id), self.patiences.get(id));
         let stated = |reason| {
             let (size, running) = self.accounts.level(id);
             Limit { size, running, reason, ..open }
@@ -58,13 +58,13 @@ impl<'a> Limits<'a> {
     pub(crate) fn is_in_use(&self, id: LimitId) -> bool {
         match id {
             LimitId::Bottleneck(id) => self.bottlenecks.get(Some(id)).is_some(),
-            _ => id == LimitId::Layer || self.accounts.patience(id).is_some(),
+            _ => id == LimitId::Layer || self.patiences.get(id).is_some(),
         }
     }
 
     /// The work that has lately been done in a unit of time, under the limit that a bottleneck's routes share.
     pub(crate) fn work_done(&self, bottleneck: &Bottleneck) -> f64 {
-        self.accounts.patience(self.limit_of(bottleneck).id).unwrap_or(bottleneck.patience()).done()
+        self.patiences.get(self.limit_of(bottleneck).id).unwrap_or(bottleneck.patience()).done()
     }
 
     /// The limit that a bottleneck's routes share: their pool's size if it has one.

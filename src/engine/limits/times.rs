@@ -4,9 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use super::Limits;
 use crate::engine::bottleneck::Bottleneck;
+use crate::engine::call::Slot;
 use crate::engine::ids::RouteId;
 use crate::engine::spec::CallSpec;
-use crate::types::{MILLISECOND, Nanos, SECOND, nanos};
+use crate::types::{MILLISECOND, NEVER, Nanos, SECOND, nanos};
 
 /// The defaults of `max_wait` and of `burst`, which is also at least this many usual latencies.
 const LONGEST_WAIT: Nanos = 60 * SECOND;
@@ -62,6 +63,16 @@ impl Limits<'_> {
     /// The longest that a call waits for what will not end by itself.
     pub(crate) fn full_wait(&self, spec: &CallSpec) -> Nanos {
         self.stated_wait(spec).unwrap_or_else(|| self.burst(spec.route))
+    }
+
+    /// Until when a call may wait for the inner service to be ready. One that began in a cell has no slot.
+    pub(crate) fn ready_by(&self, slot: Option<&Slot>, started: Nanos) -> Nanos {
+        let (spec, arrived, deadline) = slot
+            .map_or((CallSpec::default(), started, NEVER), |slot| (slot.spec, slot.arrived, slot.deadline));
+        let max_wait = self.max_wait(&spec);
+        // A call that went in at the end of its wait still needs a moment.
+        let from = if started - arrived < max_wait { arrived } else { started };
+        if self.config.shadow { NEVER } else { from.saturating_add(max_wait).min(deadline) }
     }
 
     /// How long a loss is remembered.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 
 use super::costly::Costly;
 use super::job_lines::JobLines;
@@ -9,7 +10,7 @@ use super::known_tenants::KnownTenants;
 use super::lane::Lane;
 use super::tenants::{FlowId, Position};
 use crate::engine::call::{Call, Charge};
-use crate::engine::ids::{LimitId, TenantId};
+use crate::engine::ids::LimitId;
 use crate::engine::spec::CallSpec;
 use crate::types::{NEVER, Nanos};
 
@@ -72,7 +73,7 @@ pub(crate) struct Queue {
     lengths: BTreeSet<(usize, LimitId)>,
     awake: BTreeSet<LimitId>,
     reviews: BTreeSet<(Nanos, usize)>,
-    regulars: KnownTenants,
+    pub(crate) known_tenants: Arc<KnownTenants>,
     pub(crate) jobs: JobLines,
 }
 
@@ -229,11 +230,6 @@ impl Queue {
         lowest.victim((rank == call.rank()).then_some(call), sheds(line))
     }
 
-    #[inline]
-    pub(crate) fn served_at_once(&mut self, tenant: TenantId) {
-        self.regulars.add(tenant);
-    }
-
     pub(crate) fn lost(&mut self, now: Nanos, waiter: &Waiter, usual: Nanos, lately: Nanos) {
         self.lane_mut(waiter).lost(now, &waiter.call, usual, lately);
     }
@@ -305,7 +301,7 @@ impl Queue {
     /// Puts a waiter into its lane.
     fn sit(&mut self, seat: Seat) {
         let waiter = &seat.waiter;
-        let is_regular = waiter.call.tenant.is_some_and(|tenant| self.regulars.contains(tenant));
+        let is_regular = waiter.call.tenant.is_some_and(|tenant| self.known_tenants.contains(tenant));
         let flow =
             self.lane_mut(waiter).push(&waiter.call, is_regular, waiter.is_newcomer, waiter.position());
         if let Some(place) = self.seats.get_mut(waiter.call.key) {

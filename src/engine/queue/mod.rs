@@ -7,4 +7,5 @@ mod lane;
 mod lines;
 mod tenants;
 
+pub(crate) use known_tenants::KnownTenants;
 pub(super) use lines::{Queue, Waiter};

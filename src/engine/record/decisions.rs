@@ -13,12 +13,17 @@ const DECISIONS: usize = 64;
 #[derive(Debug)]
 pub(crate) struct Decisions {
     decisions: VecDeque<Decision>,
+    last_cause: Cause,
     announced: BTreeSet<BottleneckId>,
 }
 
 impl Default for Decisions {
     fn default() -> Self {
-        Self { decisions: VecDeque::with_capacity(DECISIONS), announced: BTreeSet::new() }
+        Self {
+            decisions: VecDeque::with_capacity(DECISIONS),
+            last_cause: Cause::Configured,
+            announced: BTreeSet::new(),
+        }
     }
 }
 
@@ -27,7 +32,15 @@ impl Decisions {
         self.decisions.iter().cloned().collect()
     }
 
+    pub(crate) fn last_cause(&self) -> Cause {
+        self.last_cause
+    }
+
     pub(crate) fn decided(&mut self, limits: &Limits<'_>, cause: Cause, route: Option<RouteId>) {
+        self.last_cause = cause;
+        if cause == Cause::Starting {
+            return;
+        }
         let bottleneck = route.and_then(|route| limits.bottleneck(route));
         let route = bottleneck.and_then(|bottleneck| bottleneck.routes().next()).or(route);
         let decision = Decision {
@@ -40,9 +53,11 @@ impl Decisions {
         let last = self.decisions.iter().rposition(|earlier| earlier.route == decision.route);
         let repeated =
             last.filter(|last| self.decisions.get(*last).is_some_and(|last| last.reason == decision.reason));
-        repeated
-            .or((self.decisions.len() >= DECISIONS).then_some(0))
-            .map(|place| self.decisions.remove(place));
+        if let Some(place) = repeated {
+            self.decisions.remove(place);
+        } else if self.decisions.len() >= DECISIONS {
+            self.decisions.pop_front();
+        }
         self.decisions.push_back(decision);
     }
 

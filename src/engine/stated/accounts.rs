@@ -2,17 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::allotment::Allotment;
-use crate::config::{IssConfig, Rulebook};
+use super::settings::Settings;
+use crate::config::Pool;
 use crate::engine::call::Slot;
 use crate::engine::ids::{BottleneckId, LimitId, TenantId};
-use crate::engine::patience::{CallEvent, Patience};
 use crate::engine::spec::{CallSpec, Claim, Nesting, Role};
-use crate::types::{Nanos, SECOND, Tenant};
-
-/// Any further cap that holds calls back refuses them only at the end of their wait.
-const MOST_WATCHED: usize = 4_096;
-const WATCHED_FOR: Nanos = 5 * SECOND;
+use crate::types::Tenant;
 
 /// A limit's counts. They last while a call holds the limit or waits for it, even if a reload has removed it.
 #[derive(Debug)]
@@ -24,7 +19,7 @@ struct Account {
     waiting: usize,
     /// If this is a loan whose lender has ended, the slots that stay taken for the borrowers.
     bequest: Option<Box<CallSpec>>,
-    /// If this is a tenant's cap, the hash of its name.
+    /// If this is a tenant's cap that is shared with other processes, the hash of the tenant's name.
     digest: Option<u64>,
 }
 
@@ -34,12 +29,10 @@ pub(crate) struct Accounts {
     for_each_tenant: Option<usize>,
     weights: HashMap<TenantId, f64>,
     open: HashMap<LimitId, Account>,
-    /// The patience of each limit that has lately held a call back, and when that was.
-    patience: HashMap<LimitId, (Patience, Nanos)>,
 }
 
 impl Accounts {
-    pub(crate) fn configure(&mut self, config: &IssConfig, book: &Rulebook, allotment: &Allotment) {
+    pub(crate) fn configure(&mut self, Settings { config, allotment, rulebook }: &Settings) {
         let cap = config.tenant_cap();
         self.for_each_tenant = cap.map(|cap| allotment.other_tenants.map_or(cap, |size| size.min(cap)));
         self.weights = config
@@ -48,13 +41,18 @@ impl Accounts {
             .map(|(name, weight)| (TenantId::from(&Tenant::new(name)), *weight))
             .collect();
         self.sizes.clear();
-        for (tenant, size) in &allotment.tenants {
-            self.sizes.extend(cap.map(|cap| (LimitId::Tenant(*tenant), cap.min(*size))));
+        if let Some(cap) = cap {
+            for (tenant, size) in &allotment.tenants {
+                self.sizes.insert(LimitId::Tenant(*tenant), cap.min(*size));
+            }
         }
-        for rule in book.rules() {
-            self.sizes.extend(rule.max_in_flight.map(|size| (LimitId::Entry(rule.key), size)));
-            self.sizes
-                .extend(rule.pool.as_ref().and_then(|pool| Some((LimitId::Pool(pool.key), pool.size?))));
+        for rule in rulebook.rules() {
+            if let Some(size) = rule.max_in_flight {
+                self.sizes.insert(LimitId::Entry(rule.key), size);
+            }
+            if let Some(Pool { key, size: Some(size), .. }) = rule.pool {
+                self.sizes.insert(LimitId::Pool(key), size);
+            }
         }
         let mut open = std::mem::take(&mut self.open);
         for (id, account) in &mut open {
@@ -74,20 +72,12 @@ impl Accounts {
         }
     }
 
-    /// What each named tenant asks of its cap, with its digest.
+    /// Each named tenant's digest, and its calls that run and that wait.
     #[cfg(feature = "redis-1")]
-    pub(crate) fn tenants(&self) -> impl Iterator<Item = (TenantId, u64, super::Need)> {
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = (TenantId, u64, usize, usize)> {
         self.open.iter().filter_map(|(id, account)| {
             let LimitId::Tenant(tenant) = *id else { return None };
-            let mut need =
-                super::Need { running: account.running, arriving: 0.0, waiting: account.waiting as f64 };
-            if let Some(patience) = self.patience(*id).filter(|patience| patience.done() > 0.0) {
-                // By Little's law, since a cap's patience counts calls.
-                let latency = account.running as f64 / patience.done();
-                need.arriving = latency * patience.demand();
-                need.waiting *= latency / SECOND as f64;
-            }
-            Some((tenant, account.digest?, need))
+            Some((tenant, account.digest?, account.running, account.waiting))
         })
     }
 
@@ -174,46 +164,6 @@ impl Accounts {
         if account.running + account.waiting == 0 && account.bequest.is_none() {
             self.open.remove(&id);
         }
-    }
-
-    /// Whether any limit has lately held a call back.
-    #[inline]
-    pub(crate) fn watches_any(&self) -> bool {
-        !self.patience.is_empty()
-    }
-
-    #[inline]
-    pub(crate) fn patience(&self, id: LimitId) -> Option<&Patience> {
-        if self.watches_any() { self.patience.get(&id).map(|(patience, _)| patience) } else { None }
-    }
-
-    /// Whether one more cap can have a patience. There can be thousands.
-    pub(crate) fn may_watch(&self, id: LimitId) -> bool {
-        self.patience.len() < MOST_WATCHED || self.patience.contains_key(&id)
-    }
-
-    /// Gives a limit that holds a call back a patience of its own.
-    pub(crate) fn watch(&mut self, now: Nanos, id: LimitId) {
-        self.patience.entry(id).or_insert_with(|| (Patience::new(now), now)).1 = now;
-    }
-
-    /// With `may_stall`, a pause in the answers is no surplus of demand.
-    pub(crate) fn hear(
-        &mut self,
-        now: Nanos,
-        id: LimitId,
-        event: CallEvent,
-        latency: Nanos,
-        may_stall: bool,
-    ) {
-        let Some((patience, _)) = self.patience.get_mut(&id) else { return };
-        if !(may_stall && patience.excuses_a_stall(now, event, latency)) {
-            patience.hear(now, event, latency, true);
-        }
-    }
-
-    pub(crate) fn sweep(&mut self, now: Nanos) {
-        self.patience.retain(|_, (patience, held)| now - *held < WATCHED_FOR || patience.sheds(now));
     }
 }
 

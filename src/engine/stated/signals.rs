@@ -15,14 +15,21 @@ const MOST_SIGNALS: usize = 16;
 #[derive(Debug, Default)]
 pub(crate) struct Signals {
     memory: Option<Memory>,
-    /// Each with when it was given.
+    /// The user's own signals: each one's level, and when it was given.
     own: BTreeMap<&'static str, (f64, Nanos)>,
+    /// The most calls that have run at once since memory was last read.
+    most_running: usize,
 }
 
 impl Signals {
-    /// `None` stops watching memory.
+    pub(crate) fn note_running(&mut self, calls: usize) {
+        self.most_running = self.most_running.max(calls);
+    }
+
+    /// Takes in the level of memory. `None` stops watching it.
     #[cfg_attr(not(feature = "memory"), allow(dead_code))]
-    pub(crate) fn read_memory(&mut self, now: Nanos, level: Option<f64>, load: Load) {
+    pub(crate) fn read_memory(&mut self, now: Nanos, level: Option<f64>, mut load: Load) {
+        load.running = load.running.max(std::mem::take(&mut self.most_running));
         let Some(level) = level else { return self.memory = None };
         let memory = self.memory.get_or_insert_with(|| Memory::new(level));
         memory.read(now, level, load, MARKS[Priority::Normal as usize]);
@@ -31,7 +38,9 @@ impl Signals {
     pub(crate) fn report(&mut self, now: Nanos, name: &'static str, level: f64) -> bool {
         self.own.retain(|_, (_, at)| now - *at < EXPIRY);
         let fits = level.is_finite() && (self.own.len() < MOST_SIGNALS || self.own.contains_key(name));
-        self.own.extend(fits.then_some((name, (level, now))));
+        if fits {
+            self.own.insert(name, (level, now));
+        }
         fits
     }
 

@@ -26,8 +26,8 @@ impl Traffic {
     pub(crate) fn held_back(&mut self, id: RouteId, by: LimitId) {
         let shows_load = self.limits().limit(by).shows_load;
         // A bottleneck keeps its patience itself.
-        if !matches!(by, LimitId::Bottleneck(_)) && (shows_load || self.accounts.may_watch(by)) {
-            self.accounts.watch(self.now, by);
+        if !matches!(by, LimitId::Bottleneck(_)) {
+            self.patiences.watch(self.now, by, !shows_load);
         }
         if !shows_load {
             return;
@@ -47,7 +47,7 @@ impl Traffic {
     /// Tells the patience of each of a call's limits. Jobs and nested calls are never shed, and are no backlog.
     pub(crate) fn tell_patience(&mut self, spec: &CallSpec, event: CallEvent) {
         let bottleneck = self.routes.get(spec.route).bottleneck();
-        if spec.role != Role::Direct || bottleneck.is_none() && !self.accounts.watches_any() {
+        if spec.role != Role::Direct || bottleneck.is_none() && self.patiences.is_empty() {
             return;
         }
         // A call may spend all of a stated wait, so that only a loss ends such a limit's patience.
@@ -73,9 +73,9 @@ impl Traffic {
     fn hear(&mut self, limit: LimitId, basis: Basis, may_stall: bool, route: RouteId, event: CallEvent) {
         let now = self.now;
         let LimitId::Bottleneck(id) = limit else {
-            if self.accounts.patience(limit).is_some() {
+            if self.patiences.get(limit).is_some() {
                 let latency = self.limits().shared_latency(route);
-                self.accounts.hear(now, limit, event, latency, may_stall);
+                self.patiences.hear(now, limit, event, latency, may_stall);
             }
             return;
         };

@@ -24,7 +24,7 @@ impl Traffic {
             self.routes.edit(id, Route::meets_trouble);
         }
         let slot = self.begin(slot, 1, is_trial);
-        self.most_running = self.most_running.max(self.limits().running());
+        self.signals.note_running(self.limits().running());
         if let Some(bottleneck) = self.bottlenecks.get_mut(bottleneck) {
             bottleneck.count_calls(now, &self.routes);
         }
@@ -115,7 +115,7 @@ impl Traffic {
         if is_timed && counted && self.ledger.timed(group, started - slot.arrived, latency) {
             self.layer.group_closed();
         }
-        if !self.bottlenecks.is_empty() || self.accounts.watches_any() {
+        if !self.bottlenecks.is_empty() || !self.patiences.is_empty() {
             self.answered(slot, release.answer);
         }
         if release.cause.is_some() || ending.pause.is_some() {
@@ -164,7 +164,7 @@ impl Traffic {
         if self.ledger.succeeded(group, successes) {
             self.layer.group_closed();
         }
-        self.count_direct_calls(successes.count(), waiting);
+        self.ended_directly(successes.count(), waiting);
         self.routes.publish(self.now, id);
     }
 
@@ -174,7 +174,7 @@ impl Traffic {
         let until = if is_shed { self.now.saturating_add(SECOND) } else { 0 };
         self.routes.edit(id, |route| route.refused(until));
         if is_shed && reason != Reason::Forced {
-            self.shedding_until = until;
+            self.ledger.shedding_until = until;
             self.routes.stats_mut(id).note_refusal(self.now, reason);
         }
         self.ledger.rejected(self.now, group, reason);
@@ -183,7 +183,7 @@ impl Traffic {
     #[cold]
     fn restrain(&mut self, id: RouteId, cause: Option<Cause>, pause: Option<Nanos>) {
         if let Some(pause) =
-            pause.map(|pause| pause.min(nanos(self.config.max_pushback))).filter(|pause| *pause > 0)
+            pause.map(|pause| pause.min(nanos(self.settings.config.max_pushback))).filter(|pause| *pause > 0)
         {
             self.routes.pause(self.now, id, self.now.saturating_add(pause));
             self.restrict(id);

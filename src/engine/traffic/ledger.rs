@@ -26,6 +26,8 @@ pub(crate) struct Ledger {
     tally: Tally,
     totals: Totals,
     failures: Failures,
+    /// Until when the last refusal counts as a sign of overload.
+    pub(crate) shedding_until: Nanos,
     /// The calls that shadow mode would have refused.
     spared: u64,
     /// The mean service time before any bottleneck began.
@@ -180,7 +182,9 @@ impl Ledger {
     /// Times a success, and tells whether that closed a group of samples.
     #[inline]
     pub(crate) fn timed(&mut self, group: Option<GroupId>, wait: Nanos, service: Nanos) -> bool {
-        self.group_mut(group).map(|group| group.service_time.record(service));
+        if let Some(group) = self.group_mut(group) {
+            group.service_time.record(service);
+        }
         self.time_since_arrival.record(wait.saturating_add(service));
         self.service_time.record(service)
     }

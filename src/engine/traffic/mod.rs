@@ -6,9 +6,10 @@ macro_rules! limits {
         Limits {
             now: $traffic.now,
             epoch: $traffic.epoch,
-            config: &$traffic.config,
+            config: &$traffic.settings.config,
             layer: &$traffic.layer,
             accounts: &$traffic.accounts,
+            patiences: &$traffic.patiences,
             signals: &$traffic.signals,
             routes: &$traffic.routes,
             bottlenecks: &$traffic.bottlenecks,
@@ -23,8 +24,10 @@ mod backlog;
 mod calls;
 mod failures;
 mod ledger;
-mod report;
+mod reporter;
 mod upkeep;
+
+use std::sync::Arc;
 
 use super::bottleneck::Bottlenecks;
 use super::call::Grouping;
@@ -33,10 +36,9 @@ use super::limits::{ExternalLoad, Limits};
 use super::notice::{Cause, Notice};
 use super::record::Record;
 use super::routes::{Address, Routes, Source};
-use super::stated::{Accounts, Allotment, Signals, WholeLayer};
+use super::stated::{Accounts, Patiences, Settings, Signals, WholeLayer};
 use super::traffic::ledger::Ledger;
-use super::traffic::report::Cadence;
-use crate::config::{IssConfig, Rulebook};
+use super::traffic::reporter::Reporter;
 use crate::snapshot::Learned;
 use crate::types::{Nanos, Tenant};
 
@@ -54,90 +56,73 @@ pub(crate) struct Traffic {
     pub(super) now: Nanos,
     /// The wall clock at time zero.
     epoch: Nanos,
-    config: IssConfig,
-    allotment: Allotment,
+    settings: Arc<Settings>,
     layer: WholeLayer,
     pub(super) accounts: Accounts,
+    patiences: Patiences,
     signals: Signals,
     pub(super) routes: Routes,
     bottlenecks: Bottlenecks,
     pub(super) ledger: Ledger,
+    pub(super) record: Record,
+    reporter: Reporter,
     pub(crate) external: ExternalLoad,
-    cadence: Cadence,
     /// The numbers of the last direct call, and of the last slot that was asked for.
     sequence: u64,
     serial: u64,
-    /// The most calls that have run at once since memory was last read.
-    most_running: usize,
-    pub(super) cause: Cause,
-    pub(super) record: Record,
-    /// Until when the last refusal counts as a sign of overload.
-    pub(super) shedding_until: Nanos,
 }
 
 impl Traffic {
-    pub(crate) fn new(config: IssConfig, epoch: Nanos) -> Self {
+    pub(super) fn new(settings: Arc<Settings>, epoch: Nanos) -> Self {
         let mut this = Self {
             now: 0,
             epoch,
-            layer: WholeLayer::new(&config),
-            allotment: Allotment::default(),
+            settings: settings.clone(),
+            layer: WholeLayer::new(&settings.config),
             accounts: Accounts::default(),
+            patiences: Patiences::default(),
             signals: Signals::default(),
-            routes: Routes::new(&config),
+            routes: Routes::new(&settings.config),
             bottlenecks: Bottlenecks::default(),
-            ledger: Ledger::new(&config),
+            ledger: Ledger::new(&settings.config),
+            record: Record::default(),
+            reporter: Reporter::default(),
             external: ExternalLoad::default(),
-            cadence: Cadence::default(),
             sequence: 0,
             serial: 0,
-            most_running: 0,
-            cause: Cause::Configured,
-            record: Record::default(),
-            shedding_until: 0,
-            config,
         };
-        this.state_terms();
+        this.resize(settings);
         this
     }
 
-    /// Applies what the settings state about routes, pools and tenants.
-    fn state_terms(&mut self) -> Rulebook {
-        let book = Rulebook::with_sizes(&self.config, &self.allotment.pools);
-        self.accounts.configure(&self.config, &book, &self.allotment);
-        self.routes.set_rules(self.now, &book);
-        book
-    }
-
-    /// Applies sizes that are set from outside, and gives the rules with them. That can happen each second, so
-    /// each route finds its pool's bottleneck only with its next call.
-    #[cfg(feature = "redis-1")]
-    pub(super) fn allot(&mut self, allotment: Allotment) -> Rulebook {
-        self.allotment = allotment;
-        self.state_terms()
-    }
-
-    #[cfg(feature = "redis-1")]
-    pub(crate) fn needs(&self) -> super::Needs {
-        let mut needs = super::Needs { tenants: self.accounts.tenants().collect(), ..Default::default() };
-        for (_, route) in self.routes.iter() {
-            let Some(pool) = route.pool() else { continue };
-            let cost = f64::from(route.rule.as_ref().and_then(|rule| rule.cost).unwrap_or(1));
-            let slot_time = cost * (route.latencies().usual() + route.latencies().delay());
-            let need = needs.pools.entry(pool.name.clone()).or_default();
-            need.running += route.all_slots();
-            need.arriving += slot_time * route.rates().offered();
-            need.waiting += slot_time * route.waiters as f64 / crate::types::SECOND as f64;
+    /// Applies new settings. What has been learned is kept while the threshold stays adaptive.
+    pub(super) fn configure(&mut self, settings: Arc<Settings>) {
+        let (old, new) = (&self.settings.config, &settings.config);
+        if new.policy != old.policy || new.shadow != old.shadow {
+            self.bottlenecks.end_all(self.now, &mut self.routes);
         }
-        needs
+        self.layer.configure(new);
+        self.ledger.configure(new);
+        self.routes.configure(self.now, new, !old.slow_start);
+        self.resize(settings);
+        self.bottlenecks.regather(self.now, &mut self.routes);
+        self.decided(Cause::Configured, None);
+    }
+
+    /// Applies only the sizes and rules of new settings. Each route finds its pool's bottleneck with its next call.
+    pub(super) fn resize(&mut self, settings: Arc<Settings>) {
+        self.accounts.configure(&settings);
+        self.routes.set_rules(self.now, &settings.rulebook);
+        self.settings = settings;
     }
 
     /// Takes in which routes other processes are shedding.
     #[cfg(feature = "redis-1")]
-    pub(crate) fn hear_of_shedding(&mut self, names: &[std::sync::Arc<str>]) {
+    pub(crate) fn hear_of_shedding(&mut self, names: &[Arc<str>]) {
         self.routes.hear_of_shedding(self.now, names);
     }
 
+    /// Notes the name of a tenant whose call has just arrived.
     pub(crate) fn name_tenant(&mut self, tenant: &Tenant) {
         self.accounts.name(tenant);
     }
@@ -155,7 +140,7 @@ impl Traffic {
     #[cfg(feature = "memory")]
     pub(crate) fn read_memory(&mut self, level: Option<f64>, counted: usize) {
         let mut load = self.limits().load();
-        load.running = (load.running + counted).max(std::mem::take(&mut self.most_running));
+        load.running += counted;
         self.signals.read_memory(self.now, level, load);
     }
 
@@ -185,24 +170,9 @@ impl Traffic {
         self.now = self.now.max(now);
     }
 
-    /// Applies new settings. What has been learned is kept while the threshold stays adaptive.
-    pub(crate) fn configure(&mut self, config: IssConfig) -> Rulebook {
-        if config.policy != self.config.policy || config.shadow != self.config.shadow {
-            self.bottlenecks.end_all(self.now, &mut self.routes);
-        }
-        self.layer.configure(&config);
-        self.ledger.configure(&config);
-        self.routes.configure(self.now, &config, !self.config.slow_start);
-        self.config = config;
-        let book = self.state_terms();
-        self.bottlenecks.regather(self.now, &mut self.routes);
-        self.decided(Cause::Configured, None);
-        book
-    }
-
-    /// `rule` is the key of the entry that matches the request.
+    /// Finds a request's route and group. `rule` is the key of the entry that matches the request.
     pub(crate) fn resolve(&mut self, address: &Address<'_>, rule: Option<u64>) -> Resolved {
-        let (route, key) = self.routes.resolve_under(self.now, address, rule, &self.config);
+        let (route, key) = self.routes.resolve_under(self.now, address, rule, &self.settings.config);
         let group = match address.source {
             _ if !address.is_group => Grouping::None,
             Source::Named => Grouping::Known(self.ledger.group(address.text)),

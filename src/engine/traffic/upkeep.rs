@@ -1,6 +1,7 @@
 //! What time brings to routes and bottlenecks, and the record of it.
 
 use super::Traffic;
+use super::reporter::Reevaluation;
 use crate::engine::bottleneck::SLACK;
 use crate::engine::ids::{LimitId, RouteId};
 use crate::engine::limits::Limits;
@@ -37,7 +38,7 @@ impl Traffic {
     /// Brings every route and bottleneck up to date, and says when time may next change one.
     pub(crate) fn sweep(&mut self) -> Nanos {
         let routes = self.routes.sweep(self.now, self.layer.stated_bound());
-        self.accounts.sweep(self.now);
+        self.patiences.sweep(self.now);
         self.find_pressure();
         if self.bottlenecks.is_empty() {
             self.ledger.set_calm_time(self.routes.calm_latency());
@@ -60,6 +61,27 @@ impl Traffic {
         self.notices().extend(news);
     }
 
+    /// Counts calls that have ended without a wait, and re-evaluates the threshold as often as that is due.
+    #[inline]
+    pub(crate) fn ended_directly(&mut self, calls: u64, waiting: usize) {
+        for _ in 0..self.reporter.ended_directly(calls) {
+            self.reevaluate(waiting);
+        }
+    }
+
+    /// Steps a band's threshold, and reports if that is due.
+    pub(crate) fn reevaluate(&mut self, waiting: usize) {
+        let (mean, threshold_before) = (self.ledger.service_time().mean_nanos(), self.layer.threshold());
+        if let Some(cause) = self.layer.reevaluate(mean) {
+            self.decided(cause, None);
+        }
+        let found =
+            Reevaluation { threshold_before, cause: self.record.decisions.last_cause(), mean, waiting };
+        if let Some(report) = self.reporter.reevaluated(&limits!(self), found) {
+            self.notices().push(Notice::Report(report));
+        }
+    }
+
     /// Gives each route that has come under pressure its bottleneck.
     fn find_pressure(&mut self) {
         let pressed =
@@ -76,10 +98,9 @@ impl Traffic {
     }
 
     pub(super) fn decided(&mut self, cause: Cause, route: Option<RouteId>) {
-        self.cause = cause;
         self.notices().push(Notice::Threshold(cause));
+        self.record.decisions.decided(&limits!(self), cause, route);
         if cause != Cause::Starting {
-            self.record.decisions.decided(&limits!(self), cause, route);
             self.announce();
         }
     }

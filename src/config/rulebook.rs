@@ -64,13 +64,8 @@ pub(crate) struct Rulebook {
 }
 
 impl Rulebook {
-    #[cfg(test)]
-    pub(crate) fn new(config: &IssConfig) -> Self {
-        Self::with_sizes(config, &BTreeMap::new())
-    }
-
-    /// Each pool in `sizes` has at most so many slots, whatever the settings say.
-    pub(crate) fn with_sizes(config: &IssConfig, sizes: &BTreeMap<String, usize>) -> Self {
+    /// The rules of a configuration. Each pool in `sizes` has at most so many slots, whatever the settings say.
+    pub(crate) fn new(config: &IssConfig, sizes: &BTreeMap<String, usize>) -> Self {
         let mut this = Self { caps_tenants: config.tenant_cap().is_some(), ..Self::default() };
         for entry in &config.routes {
             let Ok(pattern) = Pattern::parse(&entry.pattern) else { continue };
@@ -177,7 +172,10 @@ mod tests {
             let routes = (0..6).map(|_| {
                 RouteEntry::new(draw(&["", "GET ", "post "], &["/a", "/b", "/{x}"], &["/", "/", "/*"]))
             });
-            let book = Rulebook::new(&IssConfig { routes: routes.collect(), ..IssConfig::default() });
+            let book = Rulebook::new(
+                &IssConfig { routes: routes.collect(), ..IssConfig::default() },
+                &BTreeMap::new(),
+            );
             let request =
                 Pattern::parse(&draw(&["GET ", "HEAD ", "POST "], &["/a", "/b", "//c"], &["/"])).unwrap();
             // A router may take the gap in a doubled slash for a parameter.

@@ -48,16 +48,16 @@ pub(crate) struct Slot {
     pub(crate) is_overloaded: bool,
     pub(super) deadline: Nanos,
     pub(super) group: Grouping,
-    /// Unlike `sequence`, it also numbers jobs and nested calls.
+    /// The slot's number. Unlike `sequence`, it counts jobs and nested calls too.
     pub(super) serial: u64,
     pub(super) spec: CallSpec,
     /// The bottleneck of the call's route when the call began.
     pub(super) bottleneck: Option<BottleneckId>,
-    /// `None` for a nested call, whose work its parent's route times.
+    /// The call's hold on its route's cache. `None` for a nested call, whose work its parent's route times.
     pub(super) cursor: Option<Cursor>,
     /// The call's bucket in the whole layer's cache, where the settings ask for one.
     pub(super) layer_bucket: Option<BucketId>,
-    /// Set for a call that had to wait.
+    /// What the call's turn cost its tenant, if it had to wait.
     pub(super) charge: Option<Charge>,
 }
 
@@ -70,7 +70,7 @@ impl Slot {
         self.cursor.is_none()
     }
 
-    /// The cap of its entry, unless it has borrowed its place there.
+    /// The cap of the call's entry, unless the call has borrowed its place there.
     pub(crate) fn entry_cap(&self) -> Option<LimitId> {
         self.spec.claims(None).map(|claim| claim.limit).find(|limit| matches!(limit, LimitId::Entry(_)))
     }
@@ -100,7 +100,7 @@ pub(crate) struct Charge {
     /// The route's usual latency, and what was charged.
     pub(super) usual: Nanos,
     pub(super) amount: Nanos,
-    /// By which its time counts: its slots over its tenant's weight.
+    /// The factor by which the call's time counts: its slots over its tenant's weight.
     pub(super) scale: f64,
     pub(super) as_stranger: bool,
 }
@@ -112,7 +112,7 @@ pub(crate) enum Arrival {
     Admitted(Slot),
     /// The call is nested, and needs nothing that its parent lacks.
     Covered,
-    /// With what stands in its way.
+    /// The call waits, for this reason.
     Queued(Reason),
     Refused(Refusal),
 }

@@ -68,7 +68,7 @@ impl Model {
 
     fn arrive(&mut self, engine: &mut Engine, rng: &mut SmallRng) {
         let (config, path) = (engine.config().clone(), *PATHS.choose(rng).unwrap());
-        let book = Rulebook::new(&config);
+        let book = Rulebook::new(&config, &BTreeMap::new());
         let rule = book.find(&http::Method::GET, path, None);
         let (mut terms, tenant) = (rule.map(Terms::of).unwrap_or_default(), rng.random_range(0..4));
         if rng.random_bool(0.05) {

@@ -24,7 +24,7 @@ const LISTEN_EVERY: Nanos = 3 * SECOND;
 /// A silence of this many usual gaps between answers, latencies and windows is a stall.
 const STALL: Nanos = 4;
 
-/// Each call counts by its route's usual latency, as work.
+/// Watches one limit's backlog. Each call counts by its route's usual latency, as work.
 #[derive(Debug, Default)]
 pub(crate) struct Patience {
     window: Window,
@@ -132,7 +132,7 @@ impl Patience {
         has_stalled
     }
 
-    /// `latency` is that of a call with no queue. Nothing is shed without `has_queue`.
+    /// Takes in news of a call. `latency` is that of a call with no queue, and nothing is shed without `has_queue`.
     pub(super) fn hear(&mut self, now: Nanos, event: CallEvent, latency: Nanos, has_queue: bool) {
         let expiry = EXPIRY.max(latency.saturating_mul(3));
         if now.saturating_sub(std::mem::replace(&mut self.reviewed, now)) > expiry {
@@ -203,7 +203,10 @@ impl Window {
             }
             CallEvent::Held => self.held = self.held.saturating_add(1),
             CallEvent::Overdue => self.is_overdue = true,
-            CallEvent::GaveUp => (self.is_overdue, self.given_up) = (true, self.given_up.saturating_add(1)),
+            CallEvent::GaveUp => {
+                self.is_overdue = true;
+                self.given_up = self.given_up.saturating_add(1);
+            }
         }
     }
 

@@ -10,7 +10,7 @@ pub(crate) struct Terms {
     /// The slots that the call takes besides its first.
     pub(crate) extra_slots: u32,
     pub(crate) max_wait: Option<Nanos>,
-    /// The keys of its entry if that has a cap, and of its pool if that has a size.
+    /// The keys of the call's entry if that has a cap, and of its pool if that has a size.
     cap: Option<u64>,
     pool: Option<u64>,
 }
@@ -35,11 +35,11 @@ impl Terms {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CallSpec {
     pub(super) route: RouteId,
-    /// Only if tenants had a cap when it came.
+    /// The call's tenant, if tenants had a cap when the call came.
     pub(super) tenant: Option<TenantId>,
     pub(super) terms: Terms,
     pub(super) role: Role,
-    /// Whether memory was being watched when it came, and may hold it back.
+    /// Whether memory was being watched when the call came, and may hold it back.
     pub(super) needs_memory: bool,
 }
 
@@ -55,9 +55,9 @@ pub(super) enum Role {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Nesting {
-    /// The calls around it.
+    /// The number of calls around the nested one.
     pub(super) depth: u8,
-    /// Whether the whole layer had a stated threshold when it came.
+    /// Whether the whole layer had a stated threshold when the call came.
     pub(super) needs_layer: bool,
     pub(super) loan: Option<Loan>,
 }
@@ -113,7 +113,7 @@ impl CallSpec {
         if let Role::Nested(nesting) = self.role { Some(nesting) } else { None }
     }
 
-    /// Whether an entry's cap, a pool's size or a tenant's cap applies to it.
+    /// Whether an entry's cap, a pool's size or a tenant's cap applies to the call.
     #[inline]
     pub(super) fn has_stated_limit(&self) -> bool {
         self.tenant.is_some() || self.terms.cap.is_some() || self.terms.pool.is_some()

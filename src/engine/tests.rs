@@ -15,7 +15,7 @@ use crate::config::{IssConfig, Policy, RouteEntry, Rulebook};
 use crate::types::{MILLISECOND, Nanos, Outcome, Priority, SECOND};
 
 fn call(engine: &mut Engine, route: &str, key: usize) -> Call {
-    let rule = Rulebook::new(engine.config())
+    let rule = Rulebook::new(engine.config(), &BTreeMap::new())
         .find(&http::Method::GET, route, None)
         .map(|rule| (rule.key, Terms::of(rule)));
     let route = engine

@@ -129,10 +129,9 @@ impl Hub {
     }
 
     pub(crate) fn unsubscribe(&mut self, key: usize) {
-        self.subscriptions
-            .try_remove(key)
-            .into_iter()
-            .for_each(|subscription| self.log.detach(subscription.cursor));
+        if let Some(subscription) = self.subscriptions.try_remove(key) {
+            self.log.detach(subscription.cursor);
+        }
     }
 
     /// Makes a new reader the subscription's only one, and gives its number.

@@ -152,7 +152,8 @@ impl Log {
         }
         match self.marks.back_mut() {
             Some(mark) if now - mark.first < self.gap_timeout / MARKS => {
-                (mark.last, mark.sequence) = (now, sequence)
+                mark.last = now;
+                mark.sequence = sequence;
             }
             _ => self.marks.push_back(Mark { first: now, last: now, sequence }),
         }

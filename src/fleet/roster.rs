@@ -8,7 +8,7 @@ use redis::RedisResult;
 use super::report::{MINUTE, MOST_INCIDENT_BYTES, MOST_INCIDENTS, MOST_RECORD_BYTES, ROUTES_NAMED};
 use super::store::{A_DAY, Store};
 use crate::snapshot::fleet::{IncidentSummary, Replica};
-use crate::types::label;
+use crate::types::{is_control, label};
 
 /// Beyond this many, those that were seen longest ago are dropped.
 const MOST_REPLICAS: isize = 1_024;
@@ -104,16 +104,11 @@ impl Roster {
     fn keep(&mut self, replica: Replica, incidents: Vec<IncidentSummary>) {
         let as_text = |incident: IncidentSummary| IncidentSummary {
             is_over: incident.is_over || replica.is_gone,
-            sentence: incident.sentence.chars().filter(|c| is_plain(*c)).take(LONGEST_SENTENCE).collect(),
+            sentence: incident.sentence.chars().filter(|c| !is_control(*c)).take(LONGEST_SENTENCE).collect(),
             routes: incident.routes.iter().take(ROUTES_NAMED).map(|route| label(route).into()).collect(),
             ..incident
         };
         let incidents = incidents.into_iter().take(MOST_INCIDENTS).map(as_text).collect();
         self.known.insert(replica.id.clone(), (Arc::new(Replica { incidents, ..replica }), self.pass));
     }
-}
-
-/// Whether a character is neither a control nor a change of direction.
-fn is_plain(character: char) -> bool {
-    character == '"' || label(character.encode_utf8(&mut [0; 4])).starts_with(character)
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tower_service::Service;
 
 use crate::protocol::{Additions, Departure, Discard, Exchange, Options, Protocol, Upload};
-use crate::runtime::{Alarm, LocalArc, Permit, Shared, Waiter, run, yield_once};
+use crate::runtime::{Alarm, LocalArc, Permit, Shared, WaitingCall, run, yield_once};
 use crate::snapshot::LoadReport;
 use crate::telemetry::log;
 use crate::types::{CallContext, Nanos, Rejection, nanos};
@@ -91,7 +91,7 @@ pub(crate) struct Deferred<S, Req> {
     request: Req,
     options: Option<LocalArc<Options>>,
     arrived: Instant,
-    waiter: Option<Waiter>,
+    waiter: Option<WaitingCall>,
     upload: Option<Upload>,
     /// Tells the service that made the call if readiness fails.
     unready: Arc<AtomicBool>,
@@ -129,7 +129,7 @@ impl<S, Req> Deferred<S, Req> {
         })
     }
 
-    pub(crate) fn behind(mut self: Box<Self>, waiter: Waiter) -> Box<Self> {
+    pub(crate) fn behind(mut self: Box<Self>, waiter: WaitingCall) -> Box<Self> {
         self.waiter = Some(waiter);
         self
     }

@@ -13,7 +13,7 @@ use super::listener::ListenerBuilder;
 use crate::config::{IssConfig, IssConfigBuilder};
 use crate::engine::Address;
 use crate::runtime::scope::Side;
-use crate::runtime::{self, CallRequest, Drain, LocalArc, NoSlot, Permit, Waiter, ask};
+use crate::runtime::{self, CallRequest, Drain, LocalArc, NoSlot, Permit, WaitingCall, ask};
 use crate::types::{Outcome, Reason};
 
 type Shared = LocalArc<runtime::Shared>;
@@ -66,7 +66,7 @@ fn permit(shared: &Shared) -> Permit {
     arrive(shared).unwrap()
 }
 
-fn waiter(shared: &Shared) -> Waiter {
+fn waiter(shared: &Shared) -> WaitingCall {
     let Err(NoSlot::Queued(waiter)) = arrive(shared) else { panic!("not queued") };
     waiter
 }

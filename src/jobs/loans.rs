@@ -80,7 +80,11 @@ impl Loans {
             self.workers = self.workers + after - before;
         }
         self.offered.remove(&lender);
-        self.offered.extend((after == 0 && !loan.awaited.is_empty()).then_some(lender));
-        self.by_lender.extend((after + loan.awaited.len() > 0).then_some((lender, loan)));
+        if after == 0 && !loan.awaited.is_empty() {
+            self.offered.insert(lender);
+        }
+        if after + loan.awaited.len() > 0 {
+            self.by_lender.insert(lender, loan);
+        }
     }
 }

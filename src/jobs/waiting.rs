@@ -22,7 +22,9 @@ impl Waiting {
 
     pub(super) fn insert(&mut self, serial: u64) {
         self.serials.insert(serial);
-        ranges_with(serial).for_each(|end| *self.counts.entry(end).or_default() += 1);
+        for end in ranges_with(serial) {
+            *self.counts.entry(end).or_default() += 1;
+        }
     }
 
     pub(super) fn remove(&mut self, serial: u64) -> bool {

@@ -78,7 +78,11 @@ impl ServiceStatistics {
     #[inline]
     pub(crate) fn record(&mut self, sample: Nanos) -> bool {
         self.open.add(sample);
-        (self.open.count >= self.samples_per_group).then(|| self.close_group()).is_some()
+        let is_full = self.open.count >= self.samples_per_group;
+        if is_full {
+            self.close_group();
+        }
+        is_full
     }
 
     /// Takes in many samples at once, as if each group of them had their mean and variance. Tells whether

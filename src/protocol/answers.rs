@@ -210,10 +210,9 @@ impl<E: Into<BoxError>> Protocol<reqwest::Request, reqwest::Response, E> for Aut
     }
 
     fn prepare(request: &mut reqwest::Request, departure: &Departure<'_>) {
-        request
-            .timeout_mut()
-            .iter_mut()
-            .for_each(|timeout| *timeout = timeout.saturating_sub(departure.waited));
+        if let Some(timeout) = request.timeout_mut() {
+            *timeout = timeout.saturating_sub(departure.waited);
+        }
         http::prepare_fields(request.headers_mut(), departure);
     }
 }

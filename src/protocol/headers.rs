@@ -9,7 +9,9 @@ use crate::types::{Priority, Tenant};
 
 /// Sets a header, unless the text is no header value or the map is full.
 pub(crate) fn set(fields: &mut HeaderMap, name: &HeaderName, text: String) {
-    drop(HeaderValue::try_from(text).map(|value| fields.try_insert(name, value)));
+    if let Ok(value) = HeaderValue::try_from(text) {
+        drop(fields.try_insert(name, value));
+    }
 }
 
 /// Decimal digits and nothing else. A number too large to hold counts as the largest.

@@ -164,7 +164,9 @@ impl Store {
         };
         let expire = async move {
             tokio::time::sleep(lifetime).await;
-            store.upgrade().map(|store| store.remove(id));
+            if let Some(store) = store.upgrade() {
+                store.remove(id);
+            }
         };
         contents.result_bytes += weight(&reply);
         contents.most_bytes = limits.stored_bytes;

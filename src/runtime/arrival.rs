@@ -1,13 +1,13 @@
 //! The arrival of a call that needs a decision, and so takes the lock.
 
 use super::folder::fold_route;
+use super::listeners::RecordLabels;
 use super::local::LocalArc;
 use super::permit::Permit;
-use super::recorder::RecordLabels;
 use super::scope::{Holder, Side};
 use super::shared::Shared;
 use super::stripe::Fold;
-use super::waiter::Waiter;
+use super::waiter::WaitingCall;
 use crate::engine::{Address, Arrival, Call, Resolved, TenantId, Terms};
 use crate::telemetry::Observation;
 use crate::types::{Deadline, Nanos, Priority, Rejection, Tenant};
@@ -50,7 +50,7 @@ impl CallRequest<'_> {
 /// Why a new call does not start.
 #[derive(Debug)]
 pub(crate) enum NoSlot {
-    Queued(Waiter),
+    Queued(WaitingCall),
     Refused(Rejection),
 }
 
@@ -80,7 +80,7 @@ pub(crate) fn ask(
         Arrival::Admitted(slot) => Ok(Some(Permit::in_engine(shared, thread, key, &slot, side))),
         Arrival::Covered => Ok(None),
         Arrival::Queued(obstacle) => {
-            Err(NoSlot::Queued(Waiter::new(shared.clone(), key, route, obstacle, side)))
+            Err(NoSlot::Queued(WaitingCall::new(shared.clone(), key, route, obstacle, side)))
         }
         Arrival::Refused(refusal) => {
             unlocked.telemetry.observe(Observation::Rejected(refusal.rejection.reason, refusal.group));

@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use slab::Slab;
 
-use super::recorder::RecordLabels;
+use super::listeners::RecordLabels;
 use crate::engine::{Refusal, Slot};
 use crate::types::Rejection;
 

@@ -9,11 +9,11 @@ mod cpu;
 mod drain;
 mod drains;
 mod folder;
+mod listeners;
 mod local;
 #[cfg(feature = "memory")]
 mod memory;
 mod permit;
-mod recorder;
 pub(crate) mod scope;
 mod shared;
 mod state;
@@ -37,4 +37,4 @@ pub(crate) use local::{LocalArc, thread};
 pub(crate) use permit::KeptCap;
 pub(crate) use permit::{Permit, Step, run};
 pub(crate) use shared::Shared;
-pub(crate) use waiter::Waiter;
+pub(crate) use waiter::WaitingCall;

@@ -4,12 +4,12 @@ use std::task::Context;
 
 use super::alarm::Alarm;
 use super::cpu::{CpuWatch, Stopwatch};
+use super::listeners::RecordLabels;
 use super::local::{Lease, LocalArc};
-use super::recorder::RecordLabels;
 use super::scope::{Holder, HolderName, Scope, Side};
 use super::shared::Shared;
 use super::state::State;
-use super::stripe::{CellTicket, Stripe};
+use super::stripe::{CellRef, Stripe};
 use crate::engine::{Address, Ending, GroupId, LimitId, Refusal, Slot};
 use crate::jobs::Lender;
 use crate::telemetry::Observation;
@@ -20,10 +20,10 @@ use crate::types::{Nanos, Outcome, Rejection};
 pub struct Permit {
     shared: Lease<Shared>,
     started: Nanos,
-    place: Place,
-    /// Set once the call has awaited a job.
+    counted_in: CountedIn,
+    /// The name under which the call lends its slot, once it has awaited a job.
     lender: Option<Lender>,
-    /// Set while the call is being timed.
+    /// How long the call has held its thread, while that is being timed.
     stopwatch: Option<Stopwatch>,
     /// The thread that the call began on.
     thread: u8,
@@ -34,8 +34,8 @@ pub struct Permit {
 
 /// Where a running call is counted.
 #[derive(Clone, Copy, Debug)]
-enum Place {
-    Cell(CellTicket),
+enum CountedIn {
+    Cell(CellRef),
     Engine { key: u32, wait: Nanos, is_overloaded: bool, is_nested: bool, has_entry_cap: bool },
 }
 
@@ -50,8 +50,8 @@ impl Permit {
         side: Side,
     ) -> Option<Self> {
         let stripe = shared.unlocked().stripes.get(thread);
-        let place = Place::Cell(stripe.begin(now, address)?);
-        Some(Self::new(shared, stripe, thread, now, place, side))
+        let counted_in = CountedIn::Cell(stripe.begin(now, address)?);
+        Some(Self::new(shared, stripe, thread, now, counted_in, side))
     }
 
     /// The permit of a call that the engine has admitted. `key` is its place in the list of calls.
@@ -62,14 +62,14 @@ impl Permit {
         slot: &Slot,
         side: Side,
     ) -> Self {
-        let place = Place::Engine {
+        let counted_in = CountedIn::Engine {
             key: key as u32,
             wait: slot.started - slot.arrived,
             is_overloaded: slot.is_overloaded,
             is_nested: slot.is_nested(),
             has_entry_cap: slot.entry_cap().is_some(),
         };
-        Self::new(shared, shared.unlocked().stripes.get(thread), thread, slot.started, place, side)
+        Self::new(shared, shared.unlocked().stripes.get(thread), thread, slot.started, counted_in, side)
     }
 
     #[inline(always)]
@@ -78,14 +78,14 @@ impl Permit {
         stripe: &Stripe,
         thread: usize,
         started: Nanos,
-        place: Place,
+        counted_in: CountedIn,
         side: Side,
     ) -> Self {
         Self {
             stopwatch: stripe.cpu().sample(),
             shared: shared.lease(thread),
             started,
-            place,
+            counted_in,
             lender: None,
             thread: thread as u8,
             side,
@@ -100,23 +100,23 @@ impl Permit {
 
     /// Whether the call began in its thread's cell, with no decision.
     pub(crate) fn is_in_cell(&self) -> bool {
-        matches!(self.place, Place::Cell(_))
+        matches!(self.counted_in, CountedIn::Cell(_))
     }
 
     /// Whether the call's route was overloaded when the call began.
     pub(crate) fn is_overloaded(&self) -> bool {
-        matches!(self.place, Place::Engine { is_overloaded: true, .. })
+        matches!(self.counted_in, CountedIn::Engine { is_overloaded: true, .. })
     }
 
     /// Whether another call's handler has made this one, which then counts as part of that.
     #[inline]
     pub(crate) fn is_nested(&self) -> bool {
-        matches!(self.place, Place::Engine { is_nested: true, .. })
+        matches!(self.counted_in, CountedIn::Engine { is_nested: true, .. })
     }
 
     #[inline]
     pub(crate) fn has_entry_cap(&self) -> bool {
-        matches!(self.place, Place::Engine { has_entry_cap: true, .. })
+        matches!(self.counted_in, CountedIn::Engine { has_entry_cap: true, .. })
     }
 
     /// Keeps the call's place under its entry's cap beyond the end of the call.
@@ -132,7 +132,7 @@ impl Permit {
 
     /// How long the call waited for its slot.
     pub(crate) fn wait(&self) -> Nanos {
-        if let Place::Engine { wait, .. } = self.place { wait } else { 0 }
+        if let CountedIn::Engine { wait, .. } = self.counted_in { wait } else { 0 }
     }
 
     /// The time since the call arrived.
@@ -211,12 +211,12 @@ impl Permit {
             return;
         }
         let (shared, latency) = (&*self.shared, now.saturating_sub(self.started));
-        if let Place::Cell(ticket) = self.place
+        if let CountedIn::Cell(cell) = self.counted_in
             && ending.outcome == Outcome::Success
             && self.lender.is_none()
-            && self.stripe().succeed(ticket, latency, now)
+            && self.stripe().succeed(cell, latency, now)
         {
-            shared.telemetry().ended(ticket.group, Outcome::Success, Some(0), Some(latency));
+            shared.telemetry().ended(cell.group, Outcome::Success, Some(0), Some(latency));
         } else {
             self.end_under_lock(now, ending);
         }
@@ -246,15 +246,15 @@ impl Permit {
 
     /// The call's slot in the engine. A call in a cell has none yet.
     fn slot(&self, state: &State) -> Option<Slot> {
-        let Place::Engine { key, .. } = self.place else { return None };
+        let CountedIn::Engine { key, .. } = self.counted_in else { return None };
         state.calls.slot(key as usize)
     }
 
     /// Takes the call out of its cell or the list of calls, to end it.
     fn take_slot(&self, state: &mut State) -> Option<(Slot, Option<RecordLabels>)> {
-        match self.place {
-            Place::Cell(ticket) => Some((self.stripe().take(&mut state.engine, ticket, self.started)?, None)),
-            Place::Engine { key, .. } => state.calls.close(key as usize),
+        match self.counted_in {
+            CountedIn::Cell(cell) => Some((self.stripe().take(&mut state.engine, cell, self.started)?, None)),
+            CountedIn::Engine { key, .. } => state.calls.close(key as usize),
         }
     }
 
@@ -271,9 +271,9 @@ impl Permit {
     /// The call as the code that it runs sees it.
     #[inline(always)]
     fn holder(&self) -> Holder {
-        let name = match self.place {
-            Place::Cell(_) => HolderName::InCell,
-            Place::Engine { key, .. } => HolderName::Call { key, started: self.started },
+        let name = match self.counted_in {
+            CountedIn::Cell(_) => HolderName::InCell,
+            CountedIn::Engine { key, .. } => HolderName::Call { key, started: self.started },
         };
         let (layer, side) = (self.shared.address(), Some(self.side));
         Holder { layer, side, lender: self.lender, name, is_carried: false }

@@ -214,7 +214,7 @@ impl Shared {
             |state, settings| {
                 state.folder.fold_all(&mut state.engine, &self.stripes);
                 self.switches.configure(&settings.config);
-                state.recorder.hub.configure(&settings.config);
+                state.listeners.hub.configure(&settings.config);
                 state.engine.configure(settings);
             },
         );
@@ -297,8 +297,8 @@ impl Shared {
     /// Changes the events, as `update` does the state. `change` is given the time too.
     pub(crate) fn update_events<T>(&self, change: impl FnOnce(&mut Hub, Nanos) -> T) -> T {
         self.update(|state| {
-            let result = change(&mut state.recorder.hub, state.engine.now());
-            if state.recorder.hub.next_time() != NEVER {
+            let result = change(&mut state.listeners.hub, state.engine.now());
+            if state.listeners.hub.next_time() != NEVER {
                 state.depend_on_timer();
             }
             result
@@ -384,7 +384,7 @@ impl Driven for Shared {
         if !state.timer.lost(number) {
             return;
         }
-        state.recorder.hub.stir();
+        state.listeners.hub.stir();
         let keys = state.calls.key_bound();
         self.follow_up(state);
         for key in 0..keys {

@@ -7,7 +7,7 @@ use std::task::Waker;
 use super::calls::Calls;
 use super::drains::Drains;
 use super::folder::{Folder, fold_route};
-use super::recorder::{RecordLabels, Recorder};
+use super::listeners::{Listeners, RecordLabels};
 use super::scope::{Holder, HolderName};
 use super::stripe::{Fold, Stripes};
 use super::switches::Switches;
@@ -44,7 +44,7 @@ pub(super) struct Unlocked<'a> {
 pub(super) struct State {
     pub(super) engine: Engine,
     pub(super) jobs: Jobs,
-    pub(super) recorder: Recorder,
+    pub(super) listeners: Listeners,
     pub(super) calls: Calls,
     pub(super) folder: Folder,
     pub(super) timer: Timer,
@@ -60,7 +60,7 @@ impl State {
     pub(super) fn new(settings: Arc<Settings>, epoch: Nanos) -> Self {
         Self {
             jobs: Jobs::default(),
-            recorder: Recorder { hub: Hub::new(&settings.config) },
+            listeners: Listeners { hub: Hub::new(&settings.config) },
             engine: Engine::new(settings, epoch),
             calls: Calls::default(),
             folder: Folder::default(),
@@ -92,7 +92,7 @@ impl State {
     pub(super) fn next_time(&self) -> Nanos {
         self.engine
             .next_time()
-            .min(self.recorder.hub.next_time())
+            .min(self.listeners.hub.next_time())
             .min(self.drains.next_time(self.engine.now()))
     }
 
@@ -133,7 +133,7 @@ impl State {
         match &arrival {
             Arrival::Queued(_) => {}
             Arrival::Admitted(slot) => {
-                self.calls.answer(key, Ok(*slot), self.recorder.admitted(slot));
+                self.calls.answer(key, Ok(*slot), self.listeners.admitted(slot));
             }
             Arrival::Covered | Arrival::Refused(_) => drop(self.calls.close(key)),
         }
@@ -164,7 +164,7 @@ impl State {
         let is_unanswered = matches!(ending.outcome, Outcome::Cancelled | Outcome::Overload);
         fold_route(&mut self.engine, unlocked.stripes, thread, slot.route(), Fold::Ended, is_unanswered);
         let group = self.engine.finish(slot, ending, self.engine.now());
-        self.recorder.ended(&self.engine, slot, labels, ending.outcome, group);
+        self.listeners.ended(&self.engine, slot, labels, ending.outcome, group);
         // Its place in the route's allowance is free again.
         fold_route(&mut self.engine, unlocked.stripes, thread, slot.route(), Fold::Ended, false);
         group
@@ -173,7 +173,7 @@ impl State {
     /// Ends a call whose inner service was not ready in time.
     pub(super) fn give_up(&mut self, slot: &Slot, labels: Option<RecordLabels>) -> Refusal {
         let refusal = self.engine.give_up(slot);
-        self.recorder.ended(&self.engine, slot, labels, Outcome::Cancelled, refusal.group);
+        self.listeners.ended(&self.engine, slot, labels, Outcome::Cancelled, refusal.group);
         refusal
     }
 
@@ -185,7 +185,7 @@ impl State {
         let (now, is_drained) = (self.engine.now(), self.is_drained());
         unlocked.switches.set_overloaded_until(self.engine.overloaded_until());
         let mut wake = |waker| self.effects.push_back(Effect::Wake(waker));
-        let has_records = self.recorder.advance(now, is_drained, STEPS_PER_TURN, &mut wake);
+        let has_records = self.listeners.advance(now, is_drained, STEPS_PER_TURN, &mut wake);
         if self.drains.is_over(now, is_drained) {
             for waker in self.drains.wakers.iter_mut().filter_map(|(_, waker)| waker.take()) {
                 wake(waker);
@@ -211,7 +211,7 @@ impl State {
                         self.effects
                             .push_back(Effect::Observation(Observation::Rejected(rejection.reason, *group)));
                     }
-                    let is_recorded = answer.as_ref().is_ok_and(|slot| self.recorder.admitted(slot));
+                    let is_recorded = answer.as_ref().is_ok_and(|slot| self.listeners.admitted(slot));
                     if let Some(waker) = self.calls.answer(key, answer, is_recorded) {
                         self.effects.push_back(Effect::Wake(waker));
                     }
@@ -266,8 +266,8 @@ impl State {
     fn tell_engine(&mut self) {
         self.engine.traffic.external = ExternalLoad {
             job_slots: self.jobs.slots(),
-            listener_presses: self.recorder.hub.under_pressure(),
-            needs_every_call: self.recorder.hub.is_recording() || self.jobs.waiting() > 0,
+            listener_presses: self.listeners.hub.under_pressure(),
+            needs_every_call: self.listeners.hub.is_recording() || self.jobs.waiting() > 0,
         };
     }
 }

@@ -47,7 +47,7 @@ impl Stripes {
 #[repr(align(128))] // No two threads write to one pair of cache lines.
 pub(super) struct Stripe {
     cells: Mutex<Cells>,
-    /// The calls in all its open cells. It is written under their lock.
+    /// The calls in all the stripe's open cells. It is written under their lock.
     running: AtomicUsize,
     cpu: CpuWatch,
 }
@@ -66,18 +66,18 @@ struct Cells {
 #[derive(Debug)]
 struct Cell {
     route: Resolved,
-    ticket: CellTicket,
+    cell_ref: CellRef,
     budget: CellBudget,
     running: u32,
     last_start: Nanos,
     counted: Counted,
-    /// Set once it is closed, and the engine has taken over its running calls.
+    /// The slot that the running calls share, once the cell is closed and the engine has taken them over.
     slot: Option<Slot>,
 }
 
 /// Where a call that has begun in a cell is counted.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct CellTicket {
+pub(super) struct CellRef {
     index: u32,
     pub(super) group: Option<GroupId>,
 }
@@ -99,7 +99,7 @@ impl Stripe {
 
     /// Begins a call if it needs no decision.
     #[inline]
-    pub(super) fn begin(&self, now: Nanos, address: &Address<'_>) -> Option<CellTicket> {
+    pub(super) fn begin(&self, now: Nanos, address: &Address<'_>) -> Option<CellRef> {
         let cells = &mut *lock(&self.cells);
         let running = self.running.load(Relaxed);
         if now >= cells.until || running >= cells.room {
@@ -113,15 +113,15 @@ impl Stripe {
         cell.running += 1;
         cell.last_start = now;
         self.running.store(running + 1, Relaxed);
-        Some(cell.ticket)
+        Some(cell.cell_ref)
     }
 
     /// Counts a call's success. Returns `false` if it is late or its cell has closed, and it must end under the lock.
     #[inline(always)]
-    pub(super) fn succeed(&self, ticket: CellTicket, latency: Nanos, now: Nanos) -> bool {
+    pub(super) fn succeed(&self, cell_ref: CellRef, latency: Nanos, now: Nanos) -> bool {
         let cells = &mut *lock(&self.cells);
         let is_on_time = |cell: &&mut Cell| cell.slot.is_none() && latency <= cell.budget.latency;
-        let Some(cell) = cells.all.get_mut(ticket.index as usize).filter(is_on_time) else { return false };
+        let Some(cell) = cells.all.get_mut(cell_ref.index as usize).filter(is_on_time) else { return false };
         cell.running -= 1;
         cell.counted.add(now, latency, cell.running);
         self.running.store(self.running.load(Relaxed) - 1, Relaxed);
@@ -129,8 +129,8 @@ impl Stripe {
     }
 
     /// Takes a call out of its cell, to end it under the layer's lock.
-    pub(super) fn take(&self, engine: &mut Engine, ticket: CellTicket, started: Nanos) -> Option<Slot> {
-        let (cells, index) = (&mut *lock(&self.cells), ticket.index as usize);
+    pub(super) fn take(&self, engine: &mut Engine, cell_ref: CellRef, started: Nanos) -> Option<Slot> {
+        let (cells, index) = (&mut *lock(&self.cells), cell_ref.index as usize);
         let cell = cells.all.get_mut(index)?;
         cell.running -= 1;
         let Some(slot) = cell.slot else {
@@ -203,9 +203,9 @@ impl Cells {
     fn open(&mut self, route: Resolved, budget: Option<CellBudget>, last_start: Nanos) {
         let Some(budget) = budget else { return };
         let group = if let Grouping::Known(group) = route.group { Some(group) } else { None };
-        let ticket = CellTicket { index: self.all.vacant_key() as u32, group };
+        let cell_ref = CellRef { index: self.all.vacant_key() as u32, group };
         let counted = Counted::default();
-        let cell = Cell { route, ticket, budget, running: 0, last_start, counted, slot: None };
+        let cell = Cell { route, cell_ref, budget, running: 0, last_start, counted, slot: None };
         self.open.insert(route.key, self.all.insert(cell));
     }
 

@@ -34,14 +34,14 @@ pub(super) enum TimerAction {
 pub(super) struct Timer {
     task: Option<Task>,
     last_number: u64,
-    /// Another task there would be lost too.
+    /// The runtime on which a task was lost. Another task there would be lost too.
     lost_on: Option<Id>,
 }
 
 #[derive(Debug)]
 struct Task {
     runtime: Id,
-    /// `None` while it is about to look at the state anyway.
+    /// Until when the task sleeps, and its waker. `None` while it is about to look at the state anyway.
     asleep: Option<(Nanos, Waker)>,
 }
 
@@ -84,17 +84,16 @@ impl Timer {
         until != NEVER
     }
 
-    /// Tells whether it was the current task.
+    /// Notes that a task has gone, and tells whether it was the current one.
     pub(super) fn lost(&mut self, number: u64) -> bool {
-        self.task
-            .take_if(|_| number == self.last_number)
-            .map(|task| self.lost_on = Some(task.runtime))
-            .is_some()
+        let Some(task) = self.task.take_if(|_| number == self.last_number) else { return false };
+        self.lost_on = Some(task.runtime);
+        true
     }
 }
 
 impl Drop for Timer {
-    /// So that the task ends with its layer.
+    /// Wakes the task, so that it ends with its layer.
     fn drop(&mut self) {
         if let Some((_, waker)) = self.task.take().and_then(|task| task.asleep) {
             waker.wake();

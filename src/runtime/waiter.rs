@@ -13,7 +13,7 @@ use crate::types::{Outcome, Reason, Rejection};
 
 /// A place in the queue. Dropping it gives up the place, or passes on a slot that came too late.
 #[derive(Debug)]
-pub(crate) struct Waiter {
+pub(crate) struct WaitingCall {
     shared: LocalArc<Shared>,
     /// `None` once the answer has been taken.
     key: Option<usize>,
@@ -22,7 +22,7 @@ pub(crate) struct Waiter {
     side: Side,
 }
 
-impl Waiter {
+impl WaitingCall {
     pub(super) fn new(
         shared: LocalArc<Shared>,
         key: usize,
@@ -76,7 +76,7 @@ impl Waiter {
     }
 }
 
-impl Drop for Waiter {
+impl Drop for WaitingCall {
     fn drop(&mut self) {
         let Some(key) = self.key else { return };
         let (answer, _stale_waker) = self.shared.update(|state| {

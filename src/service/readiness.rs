@@ -58,7 +58,11 @@ impl<S> Readiness<S> {
         match readiness {
             Poll::Pending if *self.is_balanced.get_mut() => self.probe = Some(Box::new(probe)),
             Poll::Pending => return Poll::Ready(Ok(())),
-            Poll::Ready(Ok(())) => self.has_failed.iter().for_each(|flag| flag.store(false, Relaxed)),
+            Poll::Ready(Ok(())) => {
+                if let Some(flag) = &self.has_failed {
+                    flag.store(false, Relaxed);
+                }
+            }
             Poll::Ready(Err(_)) => {}
         }
         readiness

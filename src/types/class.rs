@@ -123,12 +123,14 @@ fn truncated(text: &str, bytes: usize) -> &str {
 pub(crate) fn label(name: &str) -> Cow<'_, str> {
     const MAX_BYTES: usize = 128;
     let name = truncated(name, MAX_BYTES);
-    // The marks that end a line or turn the text around are no control characters to Rust.
-    let special = |c: char| {
-        c.is_control()
-            || matches!(c, '"' | '\\' | '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
+    let special = |c: char| is_control(c) || matches!(c, '"' | '\\');
     if name.contains(special) { name.replace(special, "_").into() } else { name.into() }
+}
+
+/// Whether a character is a control, or one of the marks that end a line or turn the text around.
+pub(crate) fn is_control(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// When the caller stops caring. It bounds the wait, and never cancels a call that runs.

@@ -6,6 +6,8 @@ mod outcome;
 mod rejection;
 mod time;
 
+#[cfg(feature = "redis-1")]
+pub(crate) use class::is_control;
 pub(crate) use class::{ByPriority, MOST_COST, label};
 pub use class::{Class, Deadline, Priority, Tenant};
 pub use context::CallInfo;

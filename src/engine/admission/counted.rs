@@ -6,7 +6,7 @@ use super::{Engine, SWEEP_EVERY};
 use crate::engine::call::Slot;
 use crate::engine::ids::RouteId;
 use crate::engine::routes::{CellBudget, Counted, Parameters};
-use crate::engine::stated::Load;
+use crate::engine::stated::CallCounts;
 use crate::engine::traffic::Resolved;
 use crate::types::{Nanos, Priority};
 
@@ -23,7 +23,7 @@ impl Engine {
         let limits = self.traffic.limits();
         let limit = limits.layer.threshold().min(limits.layer.ceiling());
         let each = (limits.layer.room_unasked(limits.now).min(limit / 2) / threads).min(MOST_COUNTED);
-        let load = Load {
+        let load = CallCounts {
             running: limits.running() + each * threads,
             begun: limits.begun + (each * threads) as u64,
         };

@@ -21,7 +21,7 @@ pub(super) struct Bypass {
     began: f64,
     prompt: f64,
     prompt_work: f64,
-    /// Only while no callers left, since then the late answers are all that the resource can give.
+    /// The late answers, counted only while no callers left, since then they are all that the resource can give.
     late: f64,
     arrived: f64,
     pub(super) forbids_a_cut: bool,

@@ -21,13 +21,13 @@ const READINGS_PER_PROBE: u32 = 8;
 
 #[derive(Debug)]
 pub(super) struct Holding {
-    /// Over the usual latency.
+    /// The latency with no queue, over the usual latency.
     baseline: f64,
     has_shed: bool,
     phase: Phase,
     /// The latest readings, since the service last changed.
     earlier: Vec<Reading>,
-    /// Whether the last of them was far above the target, or the threshold has just leapt.
+    /// Whether the last reading was far above the target, or the threshold has just leapt.
     was_far: bool,
     since_probe: u32,
 }
@@ -47,7 +47,7 @@ enum Phase {
 }
 
 impl Holding {
-    /// `is_flat` says that a step up showed the queue, and the next reading is of the step back.
+    /// Begins after the readings that showed a queue. `is_flat` says that a step up showed the queue, and the next reading is of the step back.
     pub(super) fn new(shown_by: Vec<Reading>, is_flat: bool) -> Self {
         let phase = if is_flat { Phase::Confirming } else { Phase::Steady };
         Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_far: true, since_probe: 0 }
@@ -65,7 +65,7 @@ impl Holding {
         }
     }
 
-    /// What was measured with other routes no longer holds.
+    /// Drops the readings, since what was measured with other routes no longer holds.
     pub(super) fn forget(&mut self) {
         self.baseline = self.baseline.min(1.0);
         self.earlier.clear();

@@ -49,7 +49,7 @@ impl Delays {
         self.with(Self { routes: -other.routes, weighted: -other.weighted, weights: -other.weights })
     }
 
-    /// In nanoseconds.
+    /// The weighted mean of the delays, in nanoseconds.
     pub(super) fn mean(self) -> f64 {
         if self.routes > 0 && self.weights > 0.0 { self.weighted / self.weights } else { 0.0 }
     }
@@ -69,7 +69,7 @@ pub(super) struct Member {
     answers: f64,
     own: f64,
     others: f64,
-    /// Over the answers in which the others were delayed: its latencies less that delay, and their weights.
+    /// The member's latencies less the others' delay, and their weights, summed while the others were delayed.
     unqueued: f64,
     weights: f64,
     witnessed: u32,
@@ -131,7 +131,7 @@ impl Member {
         };
     }
 
-    /// What its calls take apart from the queue that the others show.
+    /// What the member's calls take apart from the queue that the others show.
     pub(super) fn own_latency(&self) -> Option<f64> {
         (self.witnessed >= WITNESSED).then(|| self.unqueued / self.weights)
     }

@@ -5,10 +5,10 @@ use crate::engine::routes::{Answer, Ended};
 use crate::types::{MILLISECOND, Nanos};
 
 const FEWEST_ANSWERS: f64 = 8.0;
-/// A reading ends when its work is known to this relative error, or to half of it if that is as brief as the next.
+/// A reading ends when its work is known to the relative error `PRECISE`. One shorter than `BRIEF` needs down to half that.
 const PRECISE: f64 = 0.08;
 const BRIEF: f64 = 250.0 * MILLISECOND as f64;
-/// One that is this many errors from its target may be as rough as the next.
+/// A reading that is `PLAIN` errors from its target may have an error of `ROUGH`.
 const PLAIN: f64 = 4.0;
 const ROUGH: f64 = 0.2;
 /// A call is on time up to the end of this range of usual latencies. Below its start, as with a cache
@@ -29,12 +29,12 @@ pub(super) struct Meter {
     settles_by: Nanos,
     late: f64,
     judged: f64,
-    sums: Window,
+    sums: OpenReading,
 }
 
-/// Times are in nanoseconds.
+/// The sums of the open reading. Times are in nanoseconds.
 #[derive(Debug, Default)]
-struct Window {
+struct OpenReading {
     span: f64,
     call_time: f64,
     full_time: f64,
@@ -54,9 +54,16 @@ struct Window {
 }
 
 impl Meter {
-    /// Drops what it has. It begins again once `settling` of the calls that run now have ended, or at `settles_by`.
+    /// Drops the open reading. The next begins once `settling` of the calls that run now have ended, or at `settles_by`.
     pub(super) fn restart(&mut self, now: Nanos, settling: f64, settles_by: Nanos) {
-        *self = Self { changed: now, restarted: now, settling, settles_by, sums: Window::default(), ..*self };
+        *self = Self {
+            changed: now,
+            restarted: now,
+            settling,
+            settles_by,
+            sums: OpenReading::default(),
+            ..*self
+        };
     }
 
     /// Notes the calls in flight from now on, and whether they leave no room.
@@ -84,7 +91,7 @@ impl Meter {
             let is_earlier = answer.latency >= (self.changed - self.restarted) as f64;
             self.settling =
                 (self.settling - answer.slots * if is_earlier { 1.0 } else { 0.25 }).min(self.calls as f64);
-            self.sums = Window::default();
+            self.sums = OpenReading::default();
             return None;
         }
         self.sums.add(answer);
@@ -97,7 +104,7 @@ impl Meter {
     }
 }
 
-impl Window {
+impl OpenReading {
     /// Whether the service has just been silent for so long that a reading would show nothing else.
     fn has_stalled(&self, pace: f64) -> bool {
         let usual_gap = self.last_answer / self.answers.max(1.0);

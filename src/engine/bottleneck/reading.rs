@@ -16,7 +16,7 @@ const SPLIT: f64 = 4.0;
 /// The most readings that are kept to compare.
 const KEPT: usize = 16;
 
-/// Latencies are multiples of the usual one, and times are in nanoseconds.
+/// What a bottleneck did over a short span. Latencies are multiples of the usual one, and times are in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Reading {
     /// The mean of the calls in flight.
@@ -49,7 +49,7 @@ pub(super) struct Spread {
     /// The answers that were not overdue, and the sum of their latencies, each counted as 1 at most.
     pub(super) prompt: f64,
     pub(super) prompt_work: f64,
-    /// The others, and the sum of their latencies, each over the longest that is not overdue.
+    /// The overdue answers, and the sum of their latencies, each over the longest that is not overdue.
     pub(super) late: f64,
     pub(super) lateness: f64,
 }
@@ -80,7 +80,7 @@ pub(super) struct Demand {
 }
 
 impl Reading {
-    /// By Little's law. Unlike `taken`, it sees the calls that have yet to end.
+    /// The latency by Little's law. Unlike `taken`, it sees the calls that have yet to end.
     pub(super) fn latency(&self) -> f64 {
         self.calls / self.work
     }
@@ -94,7 +94,7 @@ impl Reading {
         self.latency() * self.margin()
     }
 
-    /// A queue delays every call.
+    /// Whether few calls were on time, as where a queue delays every call.
     pub(super) fn is_all_late(&self) -> bool {
         self.on_time < MANY
     }

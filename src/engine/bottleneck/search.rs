@@ -14,7 +14,7 @@ const ALIKE: f64 = 3.0;
 
 /// What a reading leads to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Step {
+pub(super) enum SearchStep {
     Stay,
     Double,
     Halve,
@@ -57,7 +57,7 @@ impl Search {
         self.levels.iter().copied().filter(move |reading| reading.calls > calls)
     }
 
-    pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> Step {
+    pub(super) fn read(&mut self, threshold: f64, now: Reading, demand: &Demand) -> SearchStep {
         self.bypass.read(&now, demand);
         let forbids_a_cut = self.bypass.forbids_a_cut;
         let flat = match self.halved_from.take() {
@@ -83,16 +83,19 @@ impl Search {
         let spills_over = has_witness && now.is_all_late() && now.latency() > SLOW.1;
         match flat {
             _ if forbids_a_cut => {}
-            Some(calls) if now.is_all_late() => return Step::Flat(calls),
-            _ if is_deserted || spills_over => return Step::Queued,
+            Some(calls) if now.is_all_late() => return SearchStep::Flat(calls),
+            _ if is_deserted || spills_over => return SearchStep::Queued,
             _ => {}
         }
-        let step =
-            if forbids_a_cut && now.is_reached { Step::Double } else { self.step(threshold, &now, demand) };
-        if step == Step::Stay && !demand.surges {
+        let step = if forbids_a_cut && now.is_reached {
+            SearchStep::Double
+        } else {
+            self.step(threshold, &now, demand)
+        };
+        if step == SearchStep::Stay && !demand.surges {
             self.levels.retain(|lower| now.ended - lower.ended < 2.0 * now.turnover);
         }
-        if step == Step::Halve {
+        if step == SearchStep::Halve {
             self.halved_from = Some(now);
         } else if now.binds {
             // A step after which calls take longer has not shown that, however rough its work is.
@@ -115,11 +118,11 @@ impl Search {
             .is_some_and(|power| power < 2.0 * FLAT)
     }
 
-    fn step(&self, threshold: f64, now: &Reading, demand: &Demand) -> Step {
+    fn step(&self, threshold: f64, now: &Reading, demand: &Demand) -> SearchStep {
         let (is_overrun, is_slow) =
             (now.calls > threshold + 1.0, now.turnover > SLOW.0 && now.latency() > SLOW.1);
         match now.is_all_late() {
-            false if now.is_reached => Step::Double,
+            false if now.is_reached => SearchStep::Double,
             true if now.binds
                 && is_slow
                 && demand.surges
@@ -127,20 +130,22 @@ impl Search {
                 && self.levels.is_empty()
                 && !self.has_tried =>
             {
-                Step::Halve
+                SearchStep::Halve
             }
             // Another reading costs less than a step into a queue that is already long.
             true if demand.surges && !is_overrun && now.latency() > LONG_WAIT && self.is_unclear(now) => {
-                Step::Stay
+                SearchStep::Stay
             }
             // A step that the waiters cannot fill would show only how the service drifts.
-            true if now.binds && (is_overrun || demand.waiting as f64 >= 0.9 * now.calls) => Step::Double,
-            _ => Step::Stay,
+            true if now.binds && (is_overrun || demand.waiting as f64 >= 0.9 * now.calls) => {
+                SearchStep::Double
+            }
+            _ => SearchStep::Stay,
         }
     }
 }
 
-/// In a slower service the work lags the calls too, but its latency does not rise with them. That is
+/// Whether more calls got no more done. In a slower service the work lags the calls too, but its latency does not rise with them. That is
 /// excused under a surge, since a service that thrashes would not finish the calls that show it.
 fn is_flat(lower: &Reading, now: &Reading, surges: bool, is_excused: bool) -> bool {
     let errors = if surges { 0.6 * SURE } else { SURE };
@@ -177,23 +182,23 @@ mod tests {
         is_shed_elsewhere: false,
     };
 
-    fn last_step(readings: &[Reading], demand: Demand) -> Step {
+    fn last_step(readings: &[Reading], demand: Demand) -> SearchStep {
         let mut search = Search::default();
-        readings.iter().fold(Step::Stay, |_, reading| search.read(reading.calls, *reading, &demand))
+        readings.iter().fold(SearchStep::Stay, |_, reading| search.read(reading.calls, *reading, &demand))
     }
 
     #[test]
     fn it_doubles_while_the_work_follows_however_late_the_calls_are() {
         let slower = [32.0, 64.0, 128.0].map(|calls| Reading::steady(calls, calls / 20.0));
         let batching = [32.0, 64.0, 128.0].map(|calls: f64| Reading::steady(calls, calls.sqrt()));
-        assert_eq!([last_step(&slower, BACKLOG), last_step(&batching, BACKLOG)], [Step::Double; 2]);
+        assert_eq!([last_step(&slower, BACKLOG), last_step(&batching, BACKLOG)], [SearchStep::Double; 2]);
     }
 
     #[test]
     fn a_queue_shows_when_more_calls_get_no_more_done() {
         assert_eq!(
             last_step(&[Reading::steady(32.0, 8.0), Reading::steady(64.0, 8.0)], BACKLOG),
-            Step::Flat(32.0)
+            SearchStep::Flat(32.0)
         );
     }
 
@@ -203,7 +208,7 @@ mod tests {
         for now in
             [Reading { error: 0.2, ..flat }, Reading { taken: 4.0, ..flat }, Reading { on_time: 0.5, ..flat }]
         {
-            assert_eq!(last_step(&[Reading::steady(32.0, 8.0), now], BACKLOG), Step::Double);
+            assert_eq!(last_step(&[Reading::steady(32.0, 8.0), now], BACKLOG), SearchStep::Double);
         }
     }
 
@@ -211,7 +216,7 @@ mod tests {
     fn callers_who_leave_show_one_only_if_the_answers_are_late() {
         let deserted =
             |on_time| last_step(&[Reading { given_up: 0.5, on_time, ..Reading::steady(32.0, 8.0) }], BACKLOG);
-        assert_eq!([deserted(0.0), deserted(0.9)], [Step::Queued, Step::Double]);
+        assert_eq!([deserted(0.0), deserted(0.9)], [SearchStep::Queued, SearchStep::Double]);
     }
 
     #[test]
@@ -219,29 +224,32 @@ mod tests {
         let first_step = |delays_a_bystander| {
             last_step(&[Reading::steady(32.0, 8.0)], Demand { surges: true, delays_a_bystander, ..BACKLOG })
         };
-        assert_eq!([true, false].map(first_step), [Step::Queued, Step::Double]);
+        assert_eq!([true, false].map(first_step), [SearchStep::Queued, SearchStep::Double]);
     }
 
     #[test]
     fn so_does_one_that_another_replica_sheds_unless_the_calls_here_are_prompt() {
         let demand = Demand { surges: true, is_shed_elsewhere: true, ..BACKLOG };
         let steps = [8.0, 30.0].map(|work| last_step(&[Reading::steady(32.0, work)], demand));
-        assert_eq!(steps, [Step::Queued, Step::Double]);
+        assert_eq!(steps, [SearchStep::Queued, SearchStep::Double]);
     }
 
     #[test]
     fn from_slow_calls_in_a_surge_the_first_step_is_down() {
         let slow = Reading { turnover: 2e9, ..Reading::steady(32.0, 2.0) };
         let surge = Demand { surges: true, ..BACKLOG };
-        assert_eq!([last_step(&[slow], BACKLOG), last_step(&[slow], surge)], [Step::Double, Step::Halve]);
-        assert_eq!(last_step(&[slow, Reading::steady(16.0, 2.0)], surge), Step::Flat(16.0));
+        assert_eq!(
+            [last_step(&[slow], BACKLOG), last_step(&[slow], surge)],
+            [SearchStep::Double, SearchStep::Halve]
+        );
+        assert_eq!(last_step(&[slow, Reading::steady(16.0, 2.0)], surge), SearchStep::Flat(16.0));
     }
 
     #[test]
     fn a_slow_drift_shows_none_unless_demand_has_surged() {
         let at = |calls, seconds: f64| Reading { ended: seconds * 1e9, ..Reading::steady(calls, 8.0) };
         let drift = [at(32.0, 0.0), at(45.0, 1.0), at(64.0, 2.0)];
-        assert_eq!(last_step(&drift, Demand::default()), Step::Stay);
-        assert_eq!(last_step(&drift, Demand { surges: true, ..Demand::default() }), Step::Flat(32.0));
+        assert_eq!(last_step(&drift, Demand::default()), SearchStep::Stay);
+        assert_eq!(last_step(&drift, Demand { surges: true, ..Demand::default() }), SearchStep::Flat(32.0));
     }
 }

@@ -22,10 +22,10 @@ const MOST_COMPARED: usize = 8;
 #[derive(Debug, Default)]
 pub(crate) struct Bottlenecks {
     by_id: BTreeMap<BottleneckId, Bottleneck>,
-    /// By the pools' keys.
+    /// Each pool's bottleneck, by the pool's key.
     of_pools: HashMap<u64, BottleneckId>,
     last_id: u64,
-    /// Each with a route of its bottleneck.
+    /// The decisions that have yet to be passed on, each with a route of its bottleneck.
     causes: Vec<(Cause, Option<RouteId>)>,
 }
 
@@ -106,9 +106,9 @@ impl Bottlenecks {
             let apart = routes
                 .iter()
                 .filter(|(id, other)| is_apart(other) && (*id == route || is_in_use(*id, routes)));
-            Vec::from_iter(apart.map(|(id, _)| id))
-                .into_iter()
-                .for_each(|other| self.join(now, other, id, true, routes));
+            for other in Vec::from_iter(apart.map(|(id, _)| id)) {
+                self.join(now, other, id, true, routes);
+            }
         }
     }
 
@@ -199,9 +199,11 @@ impl Bottlenecks {
         if answer.ended == Ended::Worked {
             self.sort(now, id, answer, routes);
         }
-        let own = self.get_mut(routes.get(id).bottleneck());
-        let cause = own.and_then(|bottleneck| bottleneck.answered(now, time_of_day, answer, routes));
-        self.causes.extend(cause.map(|cause| (cause, Some(id))));
+        if let Some(own) = self.get_mut(routes.get(id).bottleneck())
+            && let Some(cause) = own.answered(now, time_of_day, answer, routes)
+        {
+            self.causes.push((cause, Some(id)));
+        }
     }
 
     /// A route joins another bottleneck whose delay it shows, and leaves one whose delay it lacks.
@@ -273,11 +275,15 @@ impl Bottlenecks {
         let idle =
             self.by_id.values().filter(|bottleneck| bottleneck.idle_at() <= now && !is_needed(bottleneck));
         let freed = Vec::from_iter(idle.flat_map(Bottleneck::routes));
-        self.causes.extend(freed.first().map(|route| (Cause::Headroom, Some(*route))));
+        if let Some(route) = freed.first() {
+            self.causes.push((Cause::Headroom, Some(*route)));
+        }
         // A pool that is never idle must not keep every path that it has seen. Each joins again with its next call.
         let pools = self.by_id.values().filter(|bottleneck| bottleneck.size().is_some());
         let unused = Vec::from_iter(pools.flat_map(Bottleneck::routes).filter(|id| !is_in_use(*id, routes)));
-        freed.into_iter().chain(unused).for_each(|route| self.free(now, route, routes));
+        for route in freed.into_iter().chain(unused) {
+            self.free(now, route, routes);
+        }
         self.by_id.values().map(Bottleneck::idle_at).filter(|at| *at > now).min().unwrap_or(NEVER)
     }
 

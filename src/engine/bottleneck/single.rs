@@ -29,12 +29,12 @@ const SETTLING: f64 = 0.75;
 #[derive(Debug, Default)]
 pub(crate) struct Bottleneck {
     id: BottleneckId,
-    /// The pool that its routes are in. A pool with a size needs no threshold.
+    /// The pool that the members are in. A pool with a size needs no threshold.
     pool: Option<Pool>,
     members: BTreeMap<RouteId, Member>,
     meter: Meter,
     last_reading: Reading,
-    /// `None` while only its one route's pressure, pause or cap holds calls back.
+    /// The threshold that is being found. `None` while only one route's pressure, pause or cap holds calls back.
     threshold: Option<Threshold>,
     patience: Patience,
     survey: Survey,
@@ -104,13 +104,13 @@ impl Bottleneck {
         }
     }
 
-    /// The slots that its calls take.
+    /// The slots that the members' calls take.
     pub(crate) fn slots(&self, routes: &Routes) -> usize {
         let totals = routes.totals_of(self.id);
         totals.in_flight + totals.extra_slots
     }
 
-    /// The slots that one of its running calls takes, on average.
+    /// The slots that one running call takes, on average.
     fn mean_cost(&self, routes: &Routes) -> usize {
         (self.slots(routes) / self.in_flight(routes).max(1)).max(1)
     }
@@ -163,7 +163,7 @@ impl Bottleneck {
         (self.survey.usual * self.slower()) as Nanos
     }
 
-    /// The delay of its late members, but for one.
+    /// The delay of the late members, but for one.
     pub(super) fn delay_beside(&self, route: RouteId) -> f64 {
         self.survey.delay_beside(route)
     }
@@ -214,7 +214,7 @@ impl Bottleneck {
         route.rates().surges() && piles_up && self.threshold.as_ref().is_some_and(is_under_test)
     }
 
-    /// Whether calls pile up that it must not hold back. A new bottleneck would not know that.
+    /// Whether calls pile up that the bottleneck must not hold back. A new bottleneck would not know that.
     pub(super) fn stands_aside(&self, routes: &Routes) -> bool {
         let running = self.sum(routes, |route| route.all_slots() as f64);
         self.threshold.as_ref().is_some_and(Threshold::forbids_a_cut)
@@ -229,7 +229,7 @@ impl Bottleneck {
         self.last_held.saturating_add(idle.saturating_mul(if is_pending { 8 } else { 1 }))
     }
 
-    /// With `is_held`, the route's calls come under the threshold, and bring their room with them.
+    /// Adds a member. With `is_held`, the route's calls come under the threshold, and bring their room with them.
     pub(super) fn add(&mut self, now: Nanos, id: RouteId, routes: &Routes, is_held: bool) {
         let route = routes.get(id);
         self.members.insert(id, Member::new(now, route.latencies()));
@@ -258,7 +258,7 @@ impl Bottleneck {
         self.meter.restart(now, SETTLING * calls, NEVER);
     }
 
-    /// Follows a change in its calls in flight.
+    /// Follows a change in the members' calls in flight.
     pub(crate) fn count_calls(&mut self, now: Nanos, routes: &Routes) {
         let (slots, next) = (self.slots(routes), self.mean_cost(routes));
         self.meter.set_level(

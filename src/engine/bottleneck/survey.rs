@@ -27,7 +27,7 @@ struct Surveyed {
 pub(super) struct Survey {
     taken: Nanos,
     calls_since: usize,
-    /// In the order of their ids.
+    /// The members, in the order of their ids.
     routes: Vec<Surveyed>,
     /// The routes' demands, the smallest first. The list is kept so that a survey allocates nothing.
     demands: Vec<f64>,
@@ -54,7 +54,9 @@ impl Survey {
         self.taken = now;
         self.calls_since = 0;
         self.routes.clear();
-        (self.guessed, self.sure, self.sure_routes) = Default::default();
+        self.guessed = Delays::default();
+        self.sure = Delays::default();
+        self.sure_routes = 0;
         let (mut slots, mut usual, mut done, mut longest_delay) = (0.0, 0.0, 0.0, 0.0_f64);
         for id in members {
             let (route, latencies) = (routes.get(id), routes.get(id).latencies());

@@ -2,24 +2,24 @@
 
 use super::holding::Holding;
 use super::reading::{Demand, Reading};
-use super::search::{Search, Step};
+use super::search::{Search, SearchStep};
 use crate::engine::notice::Cause;
 
 #[derive(Debug)]
 pub(super) struct Threshold {
     calls: f64,
-    state: State,
+    mode: Mode,
 }
 
 #[derive(Debug)]
-enum State {
+enum Mode {
     Searching(Box<Search>),
     Holding(Holding),
 }
 
 impl Threshold {
     pub(super) fn new(calls: f64) -> Self {
-        Self { calls, state: State::Searching(Box::default()) }
+        Self { calls, mode: Mode::Searching(Box::default()) }
     }
 
     /// The threshold in whole calls. It is mostly rounded up, since a call too few costs more than one too many.
@@ -28,39 +28,39 @@ impl Threshold {
     }
 
     pub(super) fn is_shown(&self) -> bool {
-        matches!(self.state, State::Holding(_))
+        matches!(self.mode, Mode::Holding(_))
     }
 
     /// Whether the search is under way, and calls may wait for its next step.
     pub(super) fn is_undecided(&self) -> bool {
-        matches!(&self.state, State::Searching(search) if !search.has_tried)
+        matches!(&self.mode, Mode::Searching(search) if !search.has_tried)
     }
 
     pub(super) fn forbids_a_cut(&self) -> bool {
-        matches!(&self.state, State::Searching(search) if search.bypass.forbids_a_cut)
+        matches!(&self.mode, Mode::Searching(search) if search.bypass.forbids_a_cut)
     }
 
     /// The latency with no queue, over the usual one.
     pub(super) fn baseline(&self) -> f64 {
-        if let State::Holding(holding) = &self.state { holding.baseline() } else { 1.0 }
+        if let Mode::Holding(holding) = &self.mode { holding.baseline() } else { 1.0 }
     }
 
     /// The latency at which a reading decides least.
     pub(super) fn target(&self) -> f64 {
-        if let State::Holding(holding) = &self.state { holding.target(self.calls) } else { f64::INFINITY }
+        if let Mode::Holding(holding) = &self.mode { holding.target(self.calls) } else { f64::INFINITY }
     }
 
     /// Makes room for the calls of a route that joins.
     pub(super) fn widen(&mut self, calls: usize) {
-        match &mut self.state {
+        match &mut self.mode {
             _ if calls as f64 <= self.calls / 10.0 => {}
-            State::Holding(holding) => holding.forget(),
-            State::Searching(search) => search.widen(),
+            Mode::Holding(holding) => holding.forget(),
+            Mode::Searching(search) => search.widen(),
         }
         self.calls += calls as f64;
     }
 
-    /// Takes away that of one that leaves, beside the `others` that run. Tells whether that spoils the readings.
+    /// Takes away the room of a route that leaves, beside the `others` that run. Tells whether that spoils the readings.
     pub(super) fn narrow(&mut self, calls: usize, others: usize) -> bool {
         let spoils = calls > others / 10;
         if spoils {
@@ -73,41 +73,41 @@ impl Threshold {
 
     /// Drops or restates the readings, since the routes have changed, or their usual latencies by this factor.
     pub(super) fn forget(&mut self, factor: f64) {
-        match &mut self.state {
-            State::Searching(search) => **search = Search::default(),
-            State::Holding(holding) if factor > 1.0 => holding.rescale(factor),
-            State::Holding(holding) => holding.forget(),
+        match &mut self.mode {
+            Mode::Searching(search) => **search = Search::default(),
+            Mode::Holding(holding) if factor > 1.0 => holding.rescale(factor),
+            Mode::Holding(holding) => holding.forget(),
         }
     }
 
     /// Begins a probe if the threshold is ready for one, and tells whether it has.
     pub(super) fn probe(&mut self, is_shed_elsewhere: bool) -> bool {
-        let State::Holding(holding) = &mut self.state else { return false };
+        let Mode::Holding(holding) = &mut self.mode else { return false };
         let Some(calls) = holding.probe(self.calls, is_shed_elsewhere) else { return false };
         self.calls = calls.max(1.0);
         true
     }
 
     pub(super) fn read(&mut self, now: Reading, demand: &Demand) -> Cause {
-        let (calls, cause) = match &mut self.state {
-            State::Holding(holding) => holding.read(self.calls, now, demand),
-            State::Searching(search) => match search.read(self.calls, now, demand) {
-                Step::Stay => (self.calls, Cause::Holding),
-                Step::Double => (2.0 * now.calls.max(self.calls), Cause::NoQueue),
-                Step::Halve => (self.calls / 2.0, Cause::Probe),
-                Step::Flat(enough) => {
+        let (calls, cause) = match &mut self.mode {
+            Mode::Holding(holding) => holding.read(self.calls, now, demand),
+            Mode::Searching(search) => match search.read(self.calls, now, demand) {
+                SearchStep::Stay => (self.calls, Cause::Holding),
+                SearchStep::Double => (2.0 * now.calls.max(self.calls), Cause::NoQueue),
+                SearchStep::Halve => (self.calls / 2.0, Cause::Probe),
+                SearchStep::Flat(enough) => {
                     let readings = search.above(enough).chain([now]).collect();
-                    self.state = State::Holding(Holding::new(readings, true));
+                    self.mode = Mode::Holding(Holding::new(readings, true));
                     (enough, Cause::Queueing)
                 }
-                Step::Queued => {
-                    self.state = State::Holding(Holding::new(vec![now], false));
+                SearchStep::Queued => {
+                    self.mode = Mode::Holding(Holding::new(vec![now], false));
                     (now.calls / 2.0, Cause::Queueing)
                 }
             },
         };
         if cause == Cause::NoQueue && self.is_shown() {
-            self.state = State::Searching(Box::new(Search::after(&now)));
+            self.mode = Mode::Searching(Box::new(Search::after(&now)));
         }
         self.calls = calls.max(1.0);
         cause

@@ -6,7 +6,7 @@ use crate::engine::bottleneck::Bottleneck;
 use crate::engine::call::Call;
 use crate::engine::ids::{LimitId, RouteId};
 use crate::engine::spec::{CallSpec, Claim, Role, Terms};
-use crate::engine::stated::Load;
+use crate::engine::stated::CallCounts;
 use crate::types::Reason;
 
 impl<'a> Limits<'a> {
@@ -65,8 +65,8 @@ impl<'a> Limits<'a> {
         self.signals.bar(self.now, self.load(), call.priority).filter(|_| !call.is_probe)
     }
 
-    pub(in crate::engine) fn load(&self) -> Load {
-        Load { running: self.running(), begun: self.begun }
+    pub(in crate::engine) fn load(&self) -> CallCounts {
+        CallCounts { running: self.running(), begun: self.begun }
     }
 
     /// Whether a limit's line is being shed, in any order.

@@ -14,7 +14,7 @@ const PASSING: Nanos = 8;
 struct Hold {
     key: usize,
     until: Nanos,
-    /// The free slots when it began, or was last renewed.
+    /// The free slots when the hold began, or was last renewed.
     free: usize,
 }
 

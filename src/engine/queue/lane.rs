@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::tenants::{FlowId, Position, Tenants};
+use super::tenants::{FairQueue, FlowId, Position};
 use crate::engine::call::{Call, Charge};
 use crate::engine::ids::{RouteId, TenantId};
 use crate::types::Nanos;
@@ -22,7 +22,7 @@ struct Share {
 
 #[derive(Debug, Default)]
 pub(super) struct Lane {
-    tenants: Tenants,
+    tenants: FairQueue,
     shares: HashMap<RouteId, Share>,
     /// The clock of the route served last.
     clock: u128,

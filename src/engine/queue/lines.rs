@@ -46,7 +46,7 @@ impl Waiter {
 #[derive(Clone, Copy, Debug)]
 struct Seat {
     waiter: Waiter,
-    /// `None` while it has stepped aside.
+    /// The waiter's flow in its lane. `None` while it has stepped aside.
     flow: Option<FlowId>,
     review_at: Nanos,
 }
@@ -66,7 +66,7 @@ impl Line {
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    /// By the runtime's keys, which are dense.
+    /// Each waiter's seat, by the runtime's keys, which are dense.
     seats: Vec<Option<Seat>>,
     lines: BTreeMap<LimitId, Line>,
     /// The lines that have waiters, by length, and those of them whose limits may have room.
@@ -106,7 +106,7 @@ impl Queue {
         self.awake.iter().copied()
     }
 
-    /// The first of those after this one.
+    /// The first line after this one that has waiters and may have room.
     pub(crate) fn awake_after(&self, line: Option<LimitId>) -> Option<LimitId> {
         self.awake.range((line.map_or(Unbounded, Excluded), Unbounded)).next().copied()
     }

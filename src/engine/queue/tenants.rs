@@ -65,7 +65,7 @@ impl Flow {
 }
 
 #[derive(Debug)]
-pub(super) struct Tenants {
+pub(super) struct FairQueue {
     flows: Slab<Flow>,
     by_name: HashMap<TenantId, FlowId>,
     remembered: VecDeque<FlowId>,
@@ -85,7 +85,7 @@ pub(super) struct Tenants {
     len: usize,
 }
 
-impl Default for Tenants {
+impl Default for FairQueue {
     fn default() -> Self {
         Self {
             flows: Slab::from_iter([(ANONYMOUS, Flow { known: true, ..Flow::default() })]),
@@ -105,7 +105,7 @@ impl Default for Tenants {
     }
 }
 
-impl Tenants {
+impl FairQueue {
     pub(super) fn len(&self) -> usize {
         self.len
     }
@@ -114,7 +114,7 @@ impl Tenants {
         tenant.map_or(Some(ANONYMOUS), |tenant| self.by_name.get(&tenant).copied())
     }
 
-    /// `is_regular` says that the tenant has been served before, here or elsewhere.
+    /// Adds a waiter, and gives its flow. `is_regular` says that the tenant has been served before, here or elsewhere.
     pub(super) fn push(
         &mut self,
         tenant: Option<TenantId>,
@@ -163,7 +163,9 @@ impl Tenants {
                 return Some(route);
             }
             flow.turns.pop_first();
-            flow.turns.extend(present);
+            if let Some(present) = present {
+                flow.turns.insert(present);
+            }
         }
     }
 
@@ -295,7 +297,9 @@ impl Tenants {
     fn flow_for(&mut self, tenant: Option<TenantId>) -> FlowId {
         self.find(tenant).unwrap_or_else(|| {
             let id = self.flows.insert(Flow { tenant, ..Flow::default() });
-            self.by_name.extend(tenant.map(|tenant| (tenant, id)));
+            if let Some(tenant) = tenant {
+                self.by_name.insert(tenant, id);
+            }
             id
         })
     }
@@ -306,7 +310,10 @@ impl Tenants {
         if self.is_known(Some(id)) {
             return;
         }
-        self.edit(id, |flow| (flow.known, flow.served_lately) = (true, false));
+        self.edit(id, |flow| {
+            flow.known = true;
+            flow.served_lately = false;
+        });
         let mut spared = 0;
         while self.remembered.len() >= REMEMBERED
             && let Some(oldest) = self.remembered.pop_front()

@@ -35,7 +35,7 @@ impl Exporter {
         self.saturation
     }
 
-    /// `None` if there is nothing to say. `refused` is the count of all refusals so far.
+    /// The figures to export, if there are any. `refused` is the count of all refusals so far.
     pub(super) fn figures(
         &mut self,
         limits: &Limits<'_>,
@@ -49,9 +49,9 @@ impl Exporter {
             troubles.iter().any(|trouble| key(trouble) == *line)
         });
         for trouble in troubles.iter().filter(|trouble| trouble.evidence != Evidence::Failures) {
-            figures
-                .bottlenecks
-                .extend(self.label_of(limits, trouble).map(|label| (label, measure(limits, trouble))));
+            if let Some(label) = self.label_of(limits, trouble) {
+                figures.bottlenecks.insert(label, measure(limits, trouble));
+            }
         }
         let mut unlabelled = refused - std::mem::replace(&mut self.refused, refused);
         for (id, route) in limits.routes.iter() {
@@ -112,7 +112,7 @@ fn measure(limits: &Limits<'_>, trouble: &Trouble) -> BottleneckFigures {
     })
 }
 
-/// Each call counts by its route's usual latency. More replicas are no cure for what hangs or refuses.
+/// Demand over capacity, with each call counted by its route's usual latency. More replicas are no cure for what hangs or refuses.
 fn saturation(limits: &Limits<'_>, trouble: &Trouble) -> f64 {
     let (mut demand, mut capacity, mut inside, mut is_shed) = (0.0, 0.0, 0, false);
     for id in &trouble.routes {

@@ -17,7 +17,7 @@ const BRIEF_GAP: Nanos = 5 * SECOND;
 
 #[derive(Debug, Default)]
 pub(crate) struct Incidents {
-    /// By number: those under way, and those that may yet go on. A route is in one at most.
+    /// The incidents that are under way or may yet go on, by number. A route is in one at most.
     open: BTreeMap<u64, OpenIncident>,
     of_route: BTreeMap<RouteId, u64>,
     ended: VecDeque<(Incident, Option<Finding>)>,
@@ -25,7 +25,7 @@ pub(crate) struct Incidents {
 }
 
 impl Incidents {
-    /// The newest first.
+    /// All incidents, the newest first.
     pub(crate) fn list(&self, limits: &Limits<'_>) -> Vec<Incident> {
         let found = Vec::from_iter(self.open.values().map(OpenIncident::finding));
         let open = self.open.iter().map(|(number, incident)| incident.tell(limits, *number)).zip(&found);
@@ -71,7 +71,7 @@ impl Incidents {
         news
     }
 
-    /// While any is open it is looked at, whether or not calls come.
+    /// When the open incidents are next looked at, whether or not calls come.
     pub(super) fn next_time(&self, now: Nanos) -> Nanos {
         if self.open.is_empty() { NEVER } else { now.saturating_add(SECOND / 2) }
     }
@@ -84,7 +84,9 @@ impl Incidents {
         self.last_number = self.last_number.max(number);
         let later = Vec::from_iter(numbers.iter().filter_map(|later| self.open.remove(later)));
         if !later.is_empty() {
-            self.of_route.values_mut().filter(|own| numbers.contains(own)).for_each(|own| *own = number);
+            for own in self.of_route.values_mut().filter(|own| numbers.contains(own)) {
+                *own = number;
+            }
         }
         let incident = self.open.entry(number).or_insert_with(|| OpenIncident::begin(limits));
         for later in later {

@@ -44,7 +44,9 @@ impl Record {
     pub(super) fn sweep(&mut self, limits: &Limits<'_>, refused: u64) -> (Vec<Notice>, Nanos) {
         let troubles = trouble::all(limits);
         let mut news = self.incidents.observe(limits, &troubles);
-        news.extend(self.exporter.figures(limits, &troubles, refused).map(Notice::Figures));
+        if let Some(figures) = self.exporter.figures(limits, &troubles, refused) {
+            news.push(Notice::Figures(figures));
+        }
         (news, self.incidents.next_time(limits.now))
     }
 }

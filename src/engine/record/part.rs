@@ -26,7 +26,7 @@ pub(super) struct Part {
     /// The route's usual latency as last seen. Like `cost` and its error, it is in seconds.
     pub(super) latency: f64,
     pub(super) cut: Option<LimitCut>,
-    /// What an entry for it would match.
+    /// What an entry for the route would match.
     pub(super) pattern: Option<String>,
 }
 
@@ -67,7 +67,7 @@ impl Part {
         Counts { answered: new.served(), ..new }
     }
 
-    /// Adds those calls. `began` is the incident's start.
+    /// Adds the route's new calls. `began` is the incident's start.
     pub(super) fn add(&mut self, limits: &Limits<'_>, new: Counts, is_full: bool, began: Nanos) {
         self.all.add(new);
         self.window += new.arrived;

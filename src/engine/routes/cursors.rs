@@ -12,14 +12,14 @@ const OVERTAKERS: usize = 64;
 const LEAST_COUNTED: usize = 1_024;
 /// A measured span is this many slow-call cutoffs.
 const CUTOFFS_IN_A_SPAN: Nanos = 4;
-/// And at least this: a service that is silent for less may only have paused.
+/// The shortest measured span. A service that is silent for less may only have paused.
 const SHORTEST_SPAN: Nanos = 5 * SECOND;
 /// Measured trials are at most this far apart, so that a service which is back is soon found. On a
 /// slow route that many would be a flood, so there it is this share of the cutoff, about half a call.
 const LONGEST_TRIAL_GAP: Nanos = 400 * MILLISECOND;
 const TRIALS_IN_A_CUTOFF: Nanos = 8;
 
-/// Each running call holds a cursor on its bucket, and needs no storage of its own. It must be configured first.
+/// A cache in which each running call holds a cursor on its bucket, and needs no storage of its own. It must be configured first.
 #[derive(Debug, Default)]
 pub(crate) struct Cursors {
     histogram: Histogram,
@@ -28,7 +28,7 @@ pub(crate) struct Cursors {
     settings: CacheSettings,
     bounds: Bounds,
     any_success: Overtaking,
-    /// Only these write calls off at the cutoff. Cache hits overtake any queue, however short.
+    /// The successes of usual length, which alone write calls off at the cutoff. Cache hits overtake any queue, however short.
     usual_success: Overtaking,
     cutoff: Cutoff,
     pin: TimeoutPin,
@@ -54,7 +54,7 @@ impl Overtaking {
     }
 }
 
-/// What is `None` follows the measured latency.
+/// A cache's settings. What is `None` follows the measured latency.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CacheSettings {
     capacity: Option<usize>,

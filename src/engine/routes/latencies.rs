@@ -13,10 +13,10 @@ const PRIOR_CALLS: f64 = 32.0;
 const LEAST_DEVIATION: f64 = 0.2;
 /// Deviations above the usual, added up, that make a route late (a CUSUM).
 const LATE: f64 = 12.0;
-/// Each call counts this many deviations less, so that chance adds up to nothing, and none for more than the next.
+/// Each call counts `TOLERANCE` deviations less, so that chance adds up to nothing, and none for more than `OUTLIER`.
 const TOLERANCE: f64 = 0.5;
 const OUTLIER: f64 = 5.0;
-/// An error is work if it took one part in this many of the usual latency, or with none known, the next.
+/// An error is work if it took one part in `WORK_SHARE` of the usual latency, or `SHORTEST_WORK` with none known.
 const WORK_SHARE: Nanos = 3;
 const SHORTEST_WORK: Nanos = MILLISECOND;
 /// With no usual latency, a caller has given up only after this long.
@@ -53,7 +53,7 @@ pub(crate) struct Latencies {
     /// The latencies of calls that met no queue, and of the last few calls.
     unqueued: ServiceStatistics,
     latest: ServiceStatistics,
-    /// From `unqueued`.
+    /// The mean of `unqueued`, its relative deviation, and the number of calls that they rest on.
     usual: f64,
     deviation: f64,
     known: f64,
@@ -108,7 +108,7 @@ impl Latencies {
         self.latest.recent().mean()
     }
 
-    /// How much longer than usual its latest calls took.
+    /// How much longer than usual the latest calls took.
     pub(crate) fn delay(&self) -> f64 {
         self.present().map_or(0.0, |present| (present as f64 - self.usual).max(0.0))
     }
@@ -231,7 +231,7 @@ impl Latencies {
         }
     }
 
-    /// Takes in such a call that met no queue.
+    /// Takes in a call that did its work and met no queue.
     #[inline]
     pub(super) fn learn(&mut self, latency: Nanos) {
         self.unqueued.record(latency.max(1));

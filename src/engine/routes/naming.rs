@@ -17,9 +17,9 @@ const MOST_PARAMETERS: usize = 4_096;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Address<'a> {
     pub(crate) source: Source,
-    /// Empty on a server, where the peer chooses it.
+    /// The host that a client calls. Empty on a server, where the peer chooses it.
     pub(crate) host: &'a str,
-    /// Empty where it tells nothing.
+    /// The HTTP method. Empty where it tells nothing.
     pub(crate) method: &'a str,
     pub(crate) text: &'a str,
     /// Whether `text` also names the call's group.
@@ -120,11 +120,17 @@ impl Address<'_> {
                 segments.push(Segment { before, through, word: word.map(|word| chain(0, word)) });
                 let _ = write!(name, "/{}", String::from_utf8_lossy(word.unwrap_or(b"{}")));
             });
-            name.extend(segments.is_empty().then_some('/'));
+            if segments.is_empty() {
+                name.push('/');
+            }
             // A service may have any number of methods, and none is a parameter.
-            segments.retain(|_| self.source == Source::Path);
+            if self.source == Source::Method {
+                segments.clear();
+            }
         } else {
-            name.extend((!self.host.is_empty() && !self.text.starts_with('/')).then_some(' '));
+            if !self.host.is_empty() && !self.text.starts_with('/') {
+                name.push(' ');
+            }
             name.push_str(self.text);
         }
         (label(if name.is_empty() { "all" } else { &name }).into_owned(), segments)

@@ -28,7 +28,7 @@ struct Bin {
 
 #[derive(Debug, Default)]
 pub(super) struct Refusals {
-    /// Only as many as have been needed.
+    /// The counts by level, for as many levels as have been reached.
     bins: Vec<Bin>,
     ended: u32,
     refused: u32,
@@ -88,7 +88,8 @@ impl Refusals {
                     best = Some((level, score));
                 }
             }
-            (below, refused_below) = (below + bin.admitted, refused_below + bin.refused);
+            below += bin.admitted;
+            refused_below += bin.refused;
         }
         best.map(|(level, _)| level)
     }
@@ -98,8 +99,9 @@ impl Refusals {
         self.ended = 0;
         for bin in &mut self.bins {
             // Cut off, since arithmetic on subnormal numbers is slow.
-            [bin.admitted, bin.refused] =
-                [bin.admitted, bin.refused].map(|count| if count < 0.1 { 0.0 } else { count / 2.0 });
+            let halve = |count: f32| if count < 0.1 { 0.0 } else { count / 2.0 };
+            bin.admitted = halve(bin.admitted);
+            bin.refused = halve(bin.refused);
             bin.lowest_refused = bin.lowest_refused.filter(|_| bin.refused > 0.0);
         }
     }

@@ -17,7 +17,7 @@ const SHORTEST_STREAK: Nanos = 2 * SECOND;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
     pub(crate) arrived: u64,
-    /// With any status, and through the service's own fault.
+    /// The calls that were answered with any status, and those that failed through the service's own fault.
     pub(crate) answered: u64,
     pub(crate) failed: u64,
     pub(crate) delayed: u64,
@@ -90,9 +90,9 @@ pub(crate) struct LimitCut {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RouteStats {
     pub(crate) total: Counts,
-    /// As of the last sweep.
+    /// The totals as of the last sweep.
     pub(crate) swept: Counts,
-    /// The reason for its last refusal, real or in shadow, and until when that is a sign of trouble.
+    /// The reason for the route's last refusal, real or in shadow, and until when that is a sign of trouble.
     refusal: Option<(Reason, Nanos)>,
     pub(crate) streak: Streak,
     /// The route's tightest stated limit when it was last swept, and the last cut of that.
@@ -103,7 +103,7 @@ pub(crate) struct RouteStats {
     arrivals: Steady,
     answers: Steady,
     failures: Steady,
-    /// In the last calm second and the one before. Trouble may have begun in the last.
+    /// The demand in the last calm second and the one before. Trouble may have begun in the last.
     calm_demand: [Option<f64>; 2],
     last_failure: Nanos,
     failing_since: Option<Nanos>,
@@ -134,7 +134,7 @@ impl RouteStats {
         self.refusal = Some((reason, now.saturating_add(SECOND)));
     }
 
-    /// Why its calls are being refused, if one has been within the last second.
+    /// Why the route's calls are being refused, if one has been within the last second.
     pub(crate) fn refused_for(&self, now: Nanos) -> Option<Reason> {
         self.refusal.filter(|(_, until)| now < *until).map(|(reason, _)| reason)
     }
@@ -148,7 +148,7 @@ impl RouteStats {
         stats
     }
 
-    /// In calls a second, as are the next two.
+    /// The arrivals in a second.
     pub(crate) fn demand(&self) -> f64 {
         self.arrivals.mean
     }
@@ -175,7 +175,7 @@ impl RouteStats {
         since.map(|since| now.saturating_sub(since))
     }
 
-    /// For how long all its callers have given up.
+    /// For how long all the route's callers have given up.
     pub(super) fn timing_out_for(&self, now: Nanos) -> Option<Nanos> {
         let streak = self.streak.lasting(now, SHORTEST_STREAK).filter(|streak| !streak.is_of_failures());
         streak.map(|streak| now.saturating_sub(streak.since))

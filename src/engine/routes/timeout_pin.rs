@@ -25,7 +25,7 @@ pub(super) struct TimeoutPin {
     /// The running calls that have been given up since the last answer, and when the first began.
     given_up: u32,
     since: Option<Nanos>,
-    /// Set while it holds.
+    /// When the pin expires, while it holds.
     expires: Option<Nanos>,
 }
 

@@ -22,7 +22,7 @@ const LONGEST_DIP: Nanos = SECOND;
 
 /// The calls that run, and those that have ever begun.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Load {
+pub(crate) struct CallCounts {
     pub(crate) running: usize,
     pub(crate) begun: u64,
 }
@@ -53,7 +53,7 @@ impl Memory {
     }
 
     /// `load` has the most calls that have run since the last reading. From `mark` on, most calls are refused.
-    pub(super) fn read(&mut self, now: Nanos, level: f64, load: Load, mark: f64) {
+    pub(super) fn read(&mut self, now: Nanos, level: f64, load: CallCounts, mark: f64) {
         self.top = level.max(self.top - FADING);
         self.running.count(now, load.running as u64);
         self.begun.count(now, load.begun);
@@ -97,7 +97,7 @@ impl Memory {
     }
 
     /// Whether a call is refused whose priority has this mark.
-    pub(super) fn bars(&self, load: Load, mark: f64) -> bool {
+    pub(super) fn bars(&self, load: CallCounts, mark: f64) -> bool {
         let foreseen = self.level + (STEPS_FORESEEN * self.step).min(self.level);
         let rises_past_mark = self.read_at < self.rises_until && foreseen >= mark;
         if self.level >= FULL {
@@ -107,7 +107,7 @@ impl Memory {
     }
 
     /// The further calls that may begin now. Any more wait.
-    pub(super) fn room(&self, load: Load) -> usize {
+    pub(super) fn room(&self, load: CallCounts) -> usize {
         self.running.room(load.running as u64).min(self.begun.room(load.begun))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use super::memory::{Load, Memory};
+use super::memory::{CallCounts, Memory};
 use crate::types::MILLISECOND;
 
 const MARK: f64 = 0.9;
@@ -59,8 +59,8 @@ impl Process {
         Self { running, begun: 1, ..Self::default() }
     }
 
-    fn load(&self) -> Load {
-        Load { running: self.running.len(), begun: self.begun }
+    fn load(&self) -> CallCounts {
+        CallCounts { running: self.running.len(), begun: self.begun }
     }
 
     fn run(&mut self, millis: u64, calls: Calls) -> Tally {
@@ -106,7 +106,7 @@ impl Process {
         self.held = if self.keeps { self.held.max(held) } else { held };
         self.peak = self.peak.max(self.base + self.held);
         if now.is_multiple_of(10) {
-            let load = Load { running: std::mem::take(&mut self.most_running), begun: self.begun };
+            let load = CallCounts { running: std::mem::take(&mut self.most_running), begun: self.begun };
             self.memory.read(now * MILLISECOND, self.base + self.held, load, MARK);
         }
     }
@@ -144,10 +144,10 @@ fn a_batch_of_heavy_calls_is_cut_short_though_memory_has_stopped_rising() {
     let mut memory = Memory::new(0.0);
     for reading in 1..200 {
         let running = reading.min(21);
-        let load = Load { running: running as usize, begun: running };
+        let load = CallCounts { running: running as usize, begun: running };
         memory.read(reading * 10 * MILLISECOND, 0.04 * running as f64, load, MARK);
     }
-    assert_eq!(memory.room(Load { running: 21, begun: 21 }), 1);
+    assert_eq!(memory.room(CallCounts { running: 21, begun: 21 }), 1);
 }
 
 #[test]

@@ -11,7 +11,7 @@ mod slow_start;
 mod whole_layer;
 
 pub(super) use accounts::Accounts;
-pub(super) use memory::Load;
+pub(super) use memory::CallCounts;
 pub(super) use patiences::Patiences;
 pub(crate) use settings::{Allotment, Settings};
 pub(super) use signals::Signals;

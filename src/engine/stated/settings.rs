@@ -22,7 +22,7 @@ pub(crate) struct Allotment {
 
 impl Settings {
     pub(crate) fn new(config: IssConfig, allotment: Allotment) -> Self {
-        Self { rulebook: Rulebook::with_sizes(&config, &allotment.pools), config, allotment }
+        Self { rulebook: Rulebook::new(&config, &allotment.pools), config, allotment }
     }
 }
 

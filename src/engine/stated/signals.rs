@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::memory::{Load, Memory};
+use super::memory::{CallCounts, Memory};
 use crate::types::{Nanos, Priority, Reason, SECOND};
 
 const MARKS: [f64; Priority::ALL.len()] = [0.8, 0.9, 0.95, 1.0];
@@ -28,7 +28,7 @@ impl Signals {
 
     /// Takes in the level of memory. `None` stops watching it.
     #[cfg_attr(not(feature = "memory"), allow(dead_code))]
-    pub(crate) fn read_memory(&mut self, now: Nanos, level: Option<f64>, mut load: Load) {
+    pub(crate) fn read_memory(&mut self, now: Nanos, level: Option<f64>, mut load: CallCounts) {
         load.running = load.running.max(std::mem::take(&mut self.most_running));
         let Some(level) = level else { return self.memory = None };
         let memory = self.memory.get_or_insert_with(|| Memory::new(level));
@@ -56,7 +56,7 @@ impl Signals {
     }
 
     /// Why a call would be refused beside this load.
-    pub(crate) fn bar(&self, now: Nanos, load: Load, priority: Priority) -> Option<Reason> {
+    pub(crate) fn bar(&self, now: Nanos, load: CallCounts, priority: Priority) -> Option<Reason> {
         if self.memory_at(now).is_some_and(|memory| memory.bars(load, MARKS[priority as usize])) {
             return Some(Reason::Memory);
         }
@@ -64,7 +64,7 @@ impl Signals {
     }
 
     /// The further calls that memory has room for.
-    pub(crate) fn room(&self, now: Nanos, load: Load) -> usize {
+    pub(crate) fn room(&self, now: Nanos, load: CallCounts) -> usize {
         self.memory_at(now).map_or(usize::MAX, |memory| memory.room(load))
     }
 

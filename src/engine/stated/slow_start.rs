@@ -21,7 +21,7 @@ pub(super) struct SlowStart {
     earlier: u64,
     round_ends: Nanos,
     least_left: f64,
-    /// Where it stood before the latest rise, and whether the window was down to one call then.
+    /// Where the count stood before the latest rise, and whether the window was down to one call then.
     before_rise: u64,
     was_trying_one: bool,
     is_cause: bool,

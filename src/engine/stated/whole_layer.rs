@@ -17,10 +17,10 @@ pub(crate) struct WholeLayer {
     min: usize,
     max: usize,
     ceiling: usize,
-    /// Applies until the first mean.
+    /// The threshold that applies until the first mean.
     start: Option<usize>,
     band_threshold: usize,
-    /// Set when a group closes and cleared by a step, so that one mean is acted on once.
+    /// Whether a group has closed since the band's last step, so that one mean is acted on once.
     has_fresh_mean: bool,
     has_mean: bool,
     cache: Option<Cursors>,
@@ -91,7 +91,7 @@ impl WholeLayer {
         }
     }
 
-    /// With fewer calls in flight, no bottleneck holds any back.
+    /// The calls in flight below which no bottleneck holds any back.
     #[inline]
     pub(crate) fn least(&self) -> usize {
         if self.min > 1 { self.min } else { 0 }

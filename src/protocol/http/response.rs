@@ -36,7 +36,9 @@ pub(crate) fn add(status: StatusCode, fields: &mut HeaderMap, additions: &Additi
         if !fields.contains_key(&LOAD_REPORT) {
             headers::set(fields, &LOAD_REPORT, report.to_string());
         }
-        exchange.grpc.then(|| grpc::report_load(fields, report));
+        if exchange.grpc {
+            grpc::report_load(fields, report);
+        }
     }
     if let Some(Ok(timing)) =
         additions.wait.map(|wait| format!("iss-wait;dur={:.1}", millis(wait)).try_into())

@@ -2,7 +2,7 @@
 
 use crate::config::MemoryLimit;
 
-/// In bytes, without the cache that can be reclaimed.
+/// Memory in bytes, without the cache that can be reclaimed.
 pub(super) struct Usage {
     pub(super) process: u64,
     pub(super) machine_size: u64,

@@ -65,7 +65,9 @@ impl Routes {
         self.by_key.insert(key, id);
         self.apply_prior(id);
         self.apply_shedding(id);
-        self.unproven.extend(is_unproven.then_some(id));
+        if is_unproven {
+            self.unproven.push_back(id);
+        }
         if let Some(until) = self.host_paused_until(now, address.host_key()) {
             self.edit(id, |route| route.pause(now, until));
         }

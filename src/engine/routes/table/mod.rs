@@ -28,20 +28,20 @@ const FOLD_EVERY: Nanos = 10 * MILLISECOND;
 #[derive(Debug)]
 struct RouteRecord {
     route: Route,
-    /// Zero once no request leads to it.
+    /// The hash that leads requests to the route. Zero once none does.
     key: u64,
     host: u64,
     name: Arc<str>,
     /// A gRPC method's name as the client sent it, which it gets once the service has answered it.
     claimed_name: Option<Arc<str>>,
     segments: Vec<Segment>,
-    /// Among the values that were folded into it.
+    /// The most frequent of the values that were folded into the route.
     frequent: Frequent,
-    /// When one of those was last counted.
+    /// When a folded value was last counted.
     sampled: Option<Nanos>,
     last_used: Nanos,
     source: Source,
-    /// Whether the next call may change its rule.
+    /// Whether the next call may change the route's rule.
     may_adopt: bool,
     is_unproven: bool,
     /// Whether the route's calls may be in cells, and when all of those were last folded.
@@ -58,7 +58,7 @@ impl RouteRecord {
 
 /// Sums over all routes, or over those of a bottleneck.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Totals {
+pub(crate) struct RouteTotals {
     pub(crate) in_flight: usize,
     pub(crate) written_off: usize,
     pub(crate) allowance: usize,
@@ -68,7 +68,7 @@ pub(crate) struct Totals {
     pub(crate) waiters: usize,
 }
 
-impl Totals {
+impl RouteTotals {
     #[inline]
     fn count(&mut self, route: &Route, apply: fn(usize, usize) -> usize) {
         self.in_flight = apply(self.in_flight, route.in_flight());
@@ -85,13 +85,13 @@ impl Totals {
 pub(crate) struct Routes {
     entries: Slab<RouteRecord>,
     by_key: HashMap<u64, RouteId>,
-    /// Oldest first.
+    /// The routes that have had no success, the oldest first.
     unproven: VecDeque<RouteId>,
     /// Where the search for a route to forget goes on.
     hand: usize,
     parameters: Arc<Parameters>,
-    totals: Totals,
-    of_bottlenecks: HashMap<BottleneckId, Totals>,
+    totals: RouteTotals,
+    of_bottlenecks: HashMap<BottleneckId, RouteTotals>,
     rules: HashMap<u64, Arc<Rule>>,
     priors: BTreeMap<Arc<str>, LearnedRoute>,
     /// Routes that other processes shed, and until when that counts.
@@ -116,12 +116,12 @@ impl Routes {
     }
 
     #[inline]
-    pub(crate) fn totals(&self) -> Totals {
+    pub(crate) fn totals(&self) -> RouteTotals {
         self.totals
     }
 
     #[inline]
-    pub(crate) fn totals_of(&self, bottleneck: BottleneckId) -> Totals {
+    pub(crate) fn totals_of(&self, bottleneck: BottleneckId) -> RouteTotals {
         self.of_bottlenecks.get(&bottleneck).copied().unwrap_or_default()
     }
 
@@ -148,7 +148,7 @@ impl Routes {
         &self.entry(id).name
     }
 
-    /// The name again, unless it was guessed from what a client sent.
+    /// The route's name for a metric, unless it was guessed from what a client sent.
     pub(crate) fn label(&self, id: RouteId) -> Option<&Arc<str>> {
         let entry = self.entry(id);
         (entry.source != Source::Path && entry.claimed_name.is_none()).then_some(&entry.name)

@@ -7,11 +7,11 @@ use crate::engine::ids::RouteId;
 use crate::snapshot::{Learned, LearnedRoute};
 use crate::types::{MILLISECOND, Nanos, SECOND, millis};
 
-/// In bytes. No route has so long a name.
+/// The most bytes of a name that is learned. No route has so long a name.
 const LONGEST_NAME: usize = 1_024;
 
 impl Routes {
-    /// The routes that are well known, and then what it was given of others, so that a restart in trouble loses nothing.
+    /// The routes that are well known, and then what was learned elsewhere of others, so that a restart in trouble loses nothing.
     pub(crate) fn learned(&self) -> Learned {
         let own = self.entries.iter().filter(|(_, entry)| entry.key != 0).filter_map(
             |(_, RouteRecord { name, route, .. })| {

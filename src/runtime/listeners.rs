@@ -14,11 +14,11 @@ pub(super) struct RecordLabels {
 }
 
 #[derive(Debug)]
-pub(super) struct Recorder {
+pub(super) struct Listeners {
     pub(super) hub: Hub,
 }
 
-impl Recorder {
+impl Listeners {
     /// Notes a call that has been admitted, and tells whether it is being recorded.
     pub(super) fn admitted(&mut self, slot: &Slot) -> bool {
         !slot.is_nested() && self.hub.admitted(slot.started, slot.sequence)

@@ -134,9 +134,7 @@ impl<T: Clone, Res> Retriable<Res, tonic::Status> for tonic::Request<T> {
 
     fn advice(&self, result: &Result<Res, tonic::Status>) -> Option<Advice> {
         let fields: &HeaderMap = result.as_ref().err()?.metadata().as_ref();
-        // A refusal is a response's head. Trailers have no content type, and follow a call that ran.
-        grpc_advice(fields)
-            .filter(|advice| matches!(advice, Advice::Never) || fields.contains_key(CONTENT_TYPE))
+        grpc_advice(fields).filter(|advice| matches!(advice, Advice::Never) || is_marked_in_head(fields))
     }
 
     fn mark_retry(&mut self, later: Duration) {
@@ -148,6 +146,14 @@ impl<T: Clone, Res> Retriable<Res, tonic::Status> for tonic::Request<T> {
             grpc::forbid_retry(status.metadata_mut().as_mut());
         }
     }
+}
+
+/// Whether a status has its mark from a response's head. One in trailers follows a call that ran.
+///
+/// A refusal's head begins with its content type. Trailers have none, and a unary call gets the head's fields behind them.
+#[cfg(feature = "tonic-0_14")]
+fn is_marked_in_head(fields: &HeaderMap) -> bool {
+    fields.keys().skip_while(|name| *name != CONTENT_TYPE).any(|name| name == attempts::REFUSED)
 }
 
 fn grpc_deadline(fields: &HeaderMap) -> Option<Deadline> {

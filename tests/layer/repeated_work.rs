@@ -126,9 +126,9 @@ async fn nor_is_a_streaming_method_that_relays_a_refusal_in_its_trailers() {
 
     // A unary call's status has the headers merged into its trailers.
     let guarded = IssLayer::default().layer(channel.clone());
-    let unary = Retry::new(RetryPolicy::default(), service_fn(|request| say(guarded.clone(), request)));
-    assert_eq!(
-        (unary.oneshot(order()).await.unwrap_err().code(), runs.load(SeqCst)),
-        (tonic::Code::Unavailable, 2)
-    );
+    let bare = Retry::new(RetryPolicy::default(), service_fn(|request| say(channel.clone(), request)));
+    let layered = Retry::new(RetryPolicy::default(), service_fn(|request| say(guarded.clone(), request)));
+    let statuses = [bare.oneshot(order()).await.unwrap_err(), layered.oneshot(order()).await.unwrap_err()];
+    assert!(statuses.iter().all(|status| status.metadata().contains_key("iss-refused")));
+    assert_eq!((statuses.map(|status| status.code()), runs.load(SeqCst)), ([tonic::Code::Unavailable; 2], 3));
 }

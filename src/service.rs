@@ -92,12 +92,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         if facts.exempt || facts.needs_decision() || self.shared.parent(side).is_some() {
             return None;
         }
-        let permit =
-            Permit::in_cell(&self.shared, thread(), self.shared.now(), &facts.route_address(), side)?;
-        if let Some(tenant) = &facts.tenant {
-            self.shared.note_served(tenant);
-        }
-        Some(permit)
+        Permit::in_cell(&self.shared, thread(), self.shared.now(), &facts.route_address(), side)
     }
 
     /// Asks the engine about a call, and puts its slot in `permit`. A call needs none if it is exempt, or its parent covers it.
@@ -237,9 +232,17 @@ where
         let no_slot = {
             let mut facts = Facts::default();
             context = self.read(&request, &mut facts);
-            exchange = facts.exchange;
             permit = self.begin_in_cell(&facts);
-            if permit.is_some() { None } else { self.ask(&request, &facts, &mut permit).err() }
+            // Copied this late, since the processor would stall on fields that have only just been written.
+            exchange = facts.exchange;
+            if permit.is_none() {
+                self.ask(&request, &facts, &mut permit).err()
+            } else {
+                if let Some(tenant) = &facts.tenant {
+                    self.shared.note_served(tenant);
+                }
+                None
+            }
         };
         if no_slot.is_some() || permit.as_mut().is_some_and(Permit::plan_yield) {
             let stage = self.hold_back(request, no_slot, exchange);
@@ -276,13 +279,15 @@ impl<S: tonic::server::NamedService, M, C, O> tonic::server::NamedService for Is
 impl<S: Clone, M, C: Clone, O: Clone> Clone for IssService<S, M, C, O> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(
-            self.inner.clone(),
-            self.shared.clone(),
-            self.options.clone(),
-            self.classifier.clone(),
-            self.rule.clone(),
-        )
+        Self {
+            inner: self.inner.clone(),
+            classifier: self.classifier.clone(),
+            rule: self.rule.clone(),
+            options: self.options.clone(),
+            shared: self.shared.clone(),
+            readiness: Readiness::default(),
+            mode: PhantomData,
+        }
     }
 }
 

@@ -333,7 +333,9 @@ impl<'a> Step<'a> {
     #[inline(always)]
     fn leave(&mut self) -> Option<&'a mut Permit> {
         let (permit, scope) = self.entered.take()?;
-        permit.lender = scope.lender().or(permit.lender);
+        if let Some(lender) = scope.lender() {
+            permit.lender = Some(lender);
+        }
         Some(permit)
     }
 }

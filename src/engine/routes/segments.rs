@@ -10,16 +10,23 @@ const MOST_DIGITS: usize = 2;
 const CAPITAL_IN: usize = 3;
 
 /// The text up to the next slash, and whether it is shaped like a word.
-#[inline]
+#[inline(always)]
 pub(super) fn first_segment(path: &[u8]) -> (&[u8], bool) {
-    let letters = path.iter().take_while(|byte| byte.is_ascii_lowercase()).count();
-    let len = letters + path.iter().skip(letters).take_while(|byte| **byte != b'/').count();
-    let segment = path.get(..len).unwrap_or_default();
-    (segment, if letters == len { (1..=LONGEST_RUN).contains(&len) } else { is_mixed_word(segment) })
+    let letters = path.iter().position(|byte| !byte.is_ascii_lowercase()).unwrap_or(path.len());
+    let (start, rest) = path.split_at(letters);
+    if matches!(rest, [] | [b'/', ..]) {
+        return (start, (1..=LONGEST_RUN).contains(&letters));
+    }
+    let (segment, _) =
+        path.split_at(letters + rest.iter().position(|byte| *byte == b'/').unwrap_or(rest.len()));
+    // Most ids show in a row of digits.
+    let is_id =
+        rest.first_chunk::<{ MOST_DIGITS + 1 }>().is_some_and(|row| row.iter().all(u8::is_ascii_digit));
+    (segment, !is_id && is_mixed_word(segment))
 }
 
 /// A word is letters, a few digits and `-_.:`. Each capital has a small letter after it, and no digit has any letter.
-#[inline]
+#[inline(never)]
 fn is_mixed_word(segment: &[u8]) -> bool {
     let (mut digits, mut capitals, mut run, mut last) = (0, 0, 0, b'/');
     for &byte in segment {

@@ -114,14 +114,7 @@ pub(crate) enum Arrival {
     Covered,
     /// The call waits, for this reason.
     Queued(Reason),
-    Refused(Refusal),
-}
-
-/// A rejection, and the group that it was counted in.
-#[derive(Debug)]
-pub(crate) struct Refusal {
-    pub(crate) rejection: Rejection,
-    pub(crate) group: Option<GroupId>,
+    Refused(Rejection),
 }
 
 /// How a call ended.

@@ -23,12 +23,12 @@ mod tests;
 mod traffic;
 
 pub(crate) use admission::{Engine, JobRoom, JobTurn, Parent};
-pub(crate) use call::{Arrival, Call, Ending, Grouping, Refusal, Slot};
+pub(crate) use call::{Arrival, Call, Ending, Grouping, Slot};
 pub(crate) use ids::{GroupId, JobId, LimitId, RouteId, TenantId};
 pub(crate) use limits::ExternalLoad;
 #[cfg(feature = "redis-1")]
 pub(crate) use limits::Need;
-pub(crate) use notice::{Cause, Notice, Report};
+pub(crate) use notice::{Cause, Notice, Observation, Report};
 pub(crate) use queue::KnownTenants;
 pub(crate) use routes::{Address, CellBudget, Counted, Parameters, Source};
 pub(crate) use spec::Terms;

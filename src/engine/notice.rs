@@ -1,20 +1,31 @@
 //! What the engine has decided besides its direct answers, for the runtime to pass on.
 
-use super::call::{Refusal, Slot};
+use super::call::Slot;
+use super::ids::GroupId;
 use crate::snapshot::{BottleneckSnapshot, Figures, Incident};
-use crate::types::{Nanos, Reason};
+use crate::types::{Nanos, Reason, Rejection};
 
 #[derive(Debug)]
 pub(crate) enum Notice {
     /// The waiter with this key has its answer.
-    Decided(usize, Result<Slot, Refusal>),
+    Decided(usize, Result<Slot, Rejection>),
     /// The calls of the route with this key need decisions from now on.
     CloseCells(u64),
-    Threshold(Cause),
+    Observed(Observation),
+}
+
+/// What the engine has done, for the metrics or the log.
+#[derive(Debug)]
+pub(crate) enum Observation {
+    Rejected(Reason, Option<GroupId>),
     WouldRefuse(Reason),
+    Decided(Cause),
     Report(Report),
     /// A bottleneck has been shown to be real.
-    Began(Box<BottleneckSnapshot>),
+    Began {
+        bottleneck: Box<BottleneckSnapshot>,
+        is_shadow: bool,
+    },
     Ended(Box<Incident>),
     Figures(Box<Figures>),
 }

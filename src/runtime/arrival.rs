@@ -9,7 +9,6 @@ use super::shared::Shared;
 use super::stripe::Fold;
 use super::waiter::WaitingCall;
 use crate::engine::{Address, Arrival, Call, Resolved, TenantId, Terms};
-use crate::telemetry::Observation;
 use crate::types::{Deadline, Nanos, Priority, Rejection, Tenant};
 
 /// All that the engine needs to know about a request.
@@ -82,10 +81,7 @@ pub(crate) fn ask(
         Arrival::Queued(obstacle) => {
             Err(NoSlot::Queued(WaitingCall::new(shared.clone(), key, route, obstacle, side)))
         }
-        Arrival::Refused(refusal) => {
-            unlocked.telemetry.observe(Observation::Rejected(refusal.rejection.reason, refusal.group));
-            Err(NoSlot::Refused(refusal.rejection))
-        }
+        Arrival::Refused(rejection) => Err(NoSlot::Refused(rejection)),
     }
 }
 

@@ -5,7 +5,7 @@ use std::task::Waker;
 use slab::Slab;
 
 use super::listeners::RecordLabels;
-use crate::engine::{Refusal, Slot};
+use crate::engine::Slot;
 use crate::types::Rejection;
 
 #[derive(Debug)]
@@ -29,13 +29,13 @@ impl Calls {
     pub(super) fn answer(
         &mut self,
         key: usize,
-        answer: Result<Slot, Refusal>,
+        answer: Result<Slot, Rejection>,
         is_recorded: bool,
     ) -> Option<Waker> {
         let waker = self.swap_waker(key, None);
         self.0.get_mut(key)?.0 = match answer {
             Ok(slot) => CallState::Running { slot, is_recorded },
-            Err(refusal) => CallState::Refused(refusal.rejection),
+            Err(rejection) => CallState::Refused(rejection),
         };
         waker
     }

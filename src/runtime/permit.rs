@@ -10,9 +10,8 @@ use super::scope::{Holder, HolderName, Scope, Side};
 use super::shared::Shared;
 use super::state::State;
 use super::stripe::{CellRef, Stripe};
-use crate::engine::{Address, Ending, GroupId, LimitId, Refusal, Slot};
+use crate::engine::{Address, Ending, GroupId, LimitId, Slot};
 use crate::jobs::Lender;
-use crate::telemetry::Observation;
 use crate::types::{Nanos, Outcome, Rejection};
 
 /// A slot, held by one call. It is part of every call's future, so it is kept small.
@@ -192,12 +191,10 @@ impl Permit {
     /// Refuses the call after all, because the inner service was not ready in time.
     pub(crate) fn give_up(&mut self) -> Option<Rejection> {
         self.outcome.take()?;
-        let Refusal { rejection, group } = self.shared.update(|state| {
+        self.shared.update(|state| {
             let (slot, labels) = self.take_slot(state)?;
             Some(state.give_up(&slot, labels))
-        })?;
-        self.shared.telemetry().observe(Observation::Rejected(rejection.reason, group));
-        Some(rejection)
+        })
     }
 
     /// Ends the call now.

@@ -13,13 +13,13 @@ use super::stripe::{Fold, Stripes};
 use super::switches::Switches;
 use super::timer::{Timer, TimerAction};
 use crate::engine::{
-    Arrival, Call, Ending, Engine, ExternalLoad, GroupId, Notice, Parent, Refusal, Report, Settings, Slot,
+    Arrival, Call, Ending, Engine, ExternalLoad, GroupId, Notice, Observation, Parent, Settings, Slot,
 };
 use crate::events::Hub;
 use crate::jobs::Jobs;
 use crate::snapshot::{Levels, Snapshot};
-use crate::telemetry::{Observation, Telemetry};
-use crate::types::{Nanos, Outcome};
+use crate::telemetry::Telemetry;
+use crate::types::{Nanos, Outcome, Rejection};
 
 /// The most waiters, jobs and readers that one turn of the lock answers.
 const STEPS_PER_TURN: usize = 32;
@@ -171,10 +171,10 @@ impl State {
     }
 
     /// Ends a call whose inner service was not ready in time.
-    pub(super) fn give_up(&mut self, slot: &Slot, labels: Option<RecordLabels>) -> Refusal {
-        let refusal = self.engine.give_up(slot);
-        self.listeners.ended(&self.engine, slot, labels, Outcome::Cancelled, refusal.group);
-        refusal
+    pub(super) fn give_up(&mut self, slot: &Slot, labels: Option<RecordLabels>) -> Rejection {
+        let (rejection, group) = self.engine.give_up(slot);
+        self.listeners.ended(&self.engine, slot, labels, Outcome::Cancelled, group);
+        rejection
     }
 
     /// Does a bounded part of all that follows from a change. Returns `true` if there is more to do.
@@ -205,36 +205,22 @@ impl State {
         }
         self.notices.append(self.engine.traffic.notices());
         for notice in self.notices.drain(..) {
-            let observation = match notice {
+            match notice {
                 Notice::Decided(key, answer) => {
-                    if let Err(Refusal { rejection, group }) = &answer {
-                        self.effects
-                            .push_back(Effect::Observation(Observation::Rejected(rejection.reason, *group)));
-                    }
                     let is_recorded = answer.as_ref().is_ok_and(|slot| self.listeners.admitted(slot));
                     if let Some(waker) = self.calls.answer(key, answer, is_recorded) {
                         self.effects.push_back(Effect::Wake(waker));
                     }
-                    continue;
                 }
-                Notice::CloseCells(key) => {
-                    self.folder.close_later(key);
-                    continue;
+                Notice::CloseCells(key) => self.folder.close_later(key),
+                Notice::Observed(mut observation) => {
+                    if let Observation::Report(report) = &mut observation {
+                        report.waiting += self.jobs.waiting();
+                        report.workers_busy = self.jobs.running();
+                    }
+                    self.effects.push_back(Effect::Observation(observation));
                 }
-                Notice::Threshold(cause) => Observation::Decided(cause),
-                Notice::Began(bottleneck) => {
-                    Observation::Began { bottleneck, is_shadow: self.engine.config().shadow }
-                }
-                Notice::Ended(incident) => Observation::Ended(incident),
-                Notice::Figures(figures) => Observation::Figures(figures),
-                Notice::WouldRefuse(reason) => Observation::WouldRefuse(reason),
-                Notice::Report(report) => Observation::Report(Report {
-                    waiting: report.waiting + self.jobs.waiting(),
-                    workers_busy: self.jobs.running(),
-                    ..report
-                }),
-            };
-            self.effects.push_back(Effect::Observation(observation));
+            }
         }
     }
 

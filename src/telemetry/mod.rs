@@ -20,8 +20,8 @@ use instruments::Seconds;
 use names::Name;
 use renewable::Renewable;
 
-use crate::engine::{Cause, GroupId, Report};
-use crate::snapshot::{BottleneckSnapshot, Figures, Incident, Levels};
+use crate::engine::{GroupId, Observation};
+use crate::snapshot::Levels;
 use crate::types::{Nanos, Outcome, Reason};
 
 /// Histogram buckets for the `iss_*_seconds` metrics, from 100 µs to a minute.
@@ -34,18 +34,6 @@ pub const LATENCY_BUCKETS: &[f64] = &[
 
 /// Whether any version of `metrics` is compiled in.
 const EXPORTS: bool = cfg!(any(feature = "metrics", feature = "metrics-0_24"));
-
-/// What the engine has decided, for the recorder or the log.
-#[derive(Debug)]
-pub(crate) enum Observation {
-    Rejected(Reason, Option<GroupId>),
-    WouldRefuse(Reason),
-    Decided(Cause),
-    Report(Report),
-    Began { bottleneck: Box<BottleneckSnapshot>, is_shadow: bool },
-    Ended(Box<Incident>),
-    Figures(Box<Figures>),
-}
 
 #[derive(Debug)]
 pub(crate) struct Telemetry {

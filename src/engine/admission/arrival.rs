@@ -5,7 +5,7 @@ use super::wait::Wait;
 use crate::engine::call::{Arrival, Call, Slot};
 use crate::engine::ids::LimitId;
 use crate::engine::limits::{Limit, WaitPolicy};
-use crate::engine::notice::Notice;
+use crate::engine::notice::Observation;
 use crate::engine::patience::CallEvent;
 use crate::engine::queue::Waiter;
 use crate::engine::spec::{CallSpec, Role};
@@ -104,7 +104,7 @@ impl Engine {
             stats.total.spared += 1;
             stats.note_refusal(waiter.arrived, reason);
             self.traffic.ledger.spared();
-            self.traffic.notices().push(Notice::WouldRefuse(reason));
+            self.traffic.observe([Observation::WouldRefuse(reason)]);
         }
         if is_held {
             self.traffic.held_back(route, waiter.line);

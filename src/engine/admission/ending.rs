@@ -1,7 +1,7 @@
 //! The end of a call: after it has run, or as a refusal.
 
 use super::{Engine, hint};
-use crate::engine::call::{Call, Ending, Refusal, Slot};
+use crate::engine::call::{Call, Ending, Slot};
 use crate::engine::ids::{GroupId, LimitId, RouteId};
 use crate::engine::spec::{CallSpec, Role};
 use crate::types::{Nanos, Outcome, Reason, Rejection, SECOND};
@@ -16,10 +16,10 @@ impl Engine {
         group
     }
 
-    /// Ends a call whose inner service was not ready in time. It counts as refused.
-    pub(crate) fn give_up(&mut self, slot: &Slot) -> Refusal {
+    /// Ends a call whose inner service was not ready in time. It counts as refused, in the group that is given too.
+    pub(crate) fn give_up(&mut self, slot: &Slot) -> (Rejection, Option<GroupId>) {
         let group = self.release(slot, &Outcome::Cancelled.into(), self.traffic.now);
-        self.refuse_in(slot.spec.route, group, Reason::WaitedTooLong)
+        (self.refuse_in(slot.spec.route, group, Reason::WaitedTooLong), group)
     }
 
     /// Keeps a running call's place under a cap beyond its end, until `free_cap`.
@@ -86,13 +86,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn refuse(&mut self, call: &Call, reason: Reason) -> Refusal {
+    pub(super) fn refuse(&mut self, call: &Call, reason: Reason) -> Rejection {
         let group = self.traffic.ledger.settle(call.group, None);
         self.refuse_in(call.route, group, reason)
     }
 
     /// Makes a refusal, and counts it.
-    fn refuse_in(&mut self, route: RouteId, group: Option<GroupId>, reason: Reason) -> Refusal {
+    fn refuse_in(&mut self, route: RouteId, group: Option<GroupId>, reason: Reason) -> Rejection {
         self.note_activity();
         self.traffic.count_refused(route, group, reason);
         let limits = self.traffic.limits();
@@ -103,9 +103,6 @@ impl Engine {
             hint::time_to_serve(waiting + returning, limits.mean_of(route), limits.threshold_of(route));
         let paused = limits.routes.get(route).paused_until(limits.now).map_or(0, |until| until - limits.now);
         let rejection = self.hints.rejection(limits.config, reason, backlog.max(paused));
-        Refusal {
-            rejection: Rejection { route: Some(limits.routes.name(route).clone()), ..rejection },
-            group,
-        }
+        Rejection { route: Some(limits.routes.name(route).clone()), ..rejection }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::trouble::{describe, evidence};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::limits::Limits;
-use crate::engine::notice::{Cause, Notice};
+use crate::engine::notice::{Cause, Observation};
 use crate::snapshot::{Decision, Evidence};
 
 const DECISIONS: usize = 64;
@@ -62,13 +62,17 @@ impl Decisions {
     }
 
     /// The bottlenecks that have been shown to be real since the last time.
-    pub(super) fn news(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
+    pub(super) fn news(&mut self, limits: &Limits<'_>) -> Vec<Observation> {
         self.announced.retain(|id| limits.bottlenecks.get(Some(*id)).is_some());
         let shown = limits
             .bottlenecks
             .iter()
             .filter(|(_, bottleneck)| evidence(limits, bottleneck) != Evidence::Suspected);
         let new = shown.filter(|(id, _)| self.announced.insert(*id));
-        new.map(|(_, bottleneck)| Notice::Began(Box::new(describe(limits, bottleneck)))).collect()
+        new.map(|(_, bottleneck)| Observation::Began {
+            bottleneck: Box::new(describe(limits, bottleneck)),
+            is_shadow: limits.config.shadow,
+        })
+        .collect()
     }
 }

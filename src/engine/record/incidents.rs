@@ -7,7 +7,7 @@ use super::open_incident::OpenIncident;
 use super::trouble::Trouble;
 use crate::engine::ids::RouteId;
 use crate::engine::limits::Limits;
-use crate::engine::notice::Notice;
+use crate::engine::notice::Observation;
 use crate::snapshot::{Evidence, Incident};
 use crate::types::{NEVER, Nanos, SECOND, Tenant};
 
@@ -54,7 +54,7 @@ impl Incidents {
     }
 
     /// Tells of the incidents that have ended for good.
-    pub(super) fn observe(&mut self, limits: &Limits<'_>, troubles: &[Trouble]) -> Vec<Notice> {
+    pub(super) fn observe(&mut self, limits: &Limits<'_>, troubles: &[Trouble]) -> Vec<Observation> {
         let news = self.close(limits);
         for trouble in troubles {
             self.assign(limits, trouble);
@@ -98,13 +98,13 @@ impl Incidents {
         }
     }
 
-    fn close(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
+    fn close(&mut self, limits: &Limits<'_>) -> Vec<Observation> {
         let mut news = Vec::new();
         self.open.retain(|number, incident| {
             let goes_on = !incident.is_over || limits.now - incident.until < BRIEF_GAP;
             if !goes_on {
                 let told = incident.tell(limits, *number);
-                news.push(Notice::Ended(Box::new(told.clone())));
+                news.push(Observation::Ended(Box::new(told.clone())));
                 self.ended.truncate(KEPT - 1);
                 self.ended.push_front((told, incident.finding()));
             }

@@ -15,7 +15,7 @@ use incidents::Incidents;
 pub(super) use trouble::describe;
 
 use super::limits::Limits;
-use super::notice::Notice;
+use super::notice::Observation;
 use crate::types::Nanos;
 
 #[derive(Debug, Default)]
@@ -27,7 +27,7 @@ pub(super) struct Record {
 
 impl Record {
     /// Tells of the bottlenecks that have just been shown, whose incidents begin now.
-    pub(super) fn announce(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
+    pub(super) fn announce(&mut self, limits: &Limits<'_>) -> Vec<Observation> {
         let mut news = self.decisions.news(limits);
         if !news.is_empty() {
             news.extend(self.catch_up(limits));
@@ -36,16 +36,16 @@ impl Record {
     }
 
     /// Brings the incidents up to date, and tells of those that have ended for good.
-    pub(super) fn catch_up(&mut self, limits: &Limits<'_>) -> Vec<Notice> {
+    pub(super) fn catch_up(&mut self, limits: &Limits<'_>) -> Vec<Observation> {
         self.incidents.observe(limits, &trouble::all(limits))
     }
 
     /// Brings the incidents and the metrics up to date, given all refusals so far. Says when that is next due.
-    pub(super) fn sweep(&mut self, limits: &Limits<'_>, refused: u64) -> (Vec<Notice>, Nanos) {
+    pub(super) fn sweep(&mut self, limits: &Limits<'_>, refused: u64) -> (Vec<Observation>, Nanos) {
         let troubles = trouble::all(limits);
         let mut news = self.incidents.observe(limits, &troubles);
         if let Some(figures) = self.exporter.figures(limits, &troubles, refused) {
-            news.push(Notice::Figures(figures));
+            news.push(Observation::Figures(figures));
         }
         (news, self.incidents.next_time(limits.now))
     }

@@ -3,7 +3,7 @@
 use super::{Resolved, Traffic};
 use crate::engine::call::{Ending, Grouping, Slot};
 use crate::engine::ids::{GroupId, RouteId};
-use crate::engine::notice::Cause;
+use crate::engine::notice::{Cause, Observation};
 use crate::engine::patience::CallEvent;
 use crate::engine::routes::{Answer, Counted, Ended, Route};
 use crate::engine::spec::{CallSpec, Role};
@@ -178,6 +178,7 @@ impl Traffic {
             self.routes.stats_mut(id).note_refusal(self.now, reason);
         }
         self.ledger.rejected(self.now, group, reason);
+        self.observe([Observation::Rejected(reason, group)]);
     }
 
     #[cold]

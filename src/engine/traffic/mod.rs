@@ -33,7 +33,7 @@ use super::bottleneck::Bottlenecks;
 use super::call::Grouping;
 use super::ids::RouteId;
 use super::limits::{ExternalLoad, Limits};
-use super::notice::{Cause, Notice};
+use super::notice::{Cause, Notice, Observation};
 use super::record::Record;
 use super::routes::{Address, Routes, Source};
 use super::stated::{Accounts, Patiences, Settings, Signals, WholeLayer};
@@ -162,6 +162,10 @@ impl Traffic {
     #[inline]
     pub(crate) fn notices(&mut self) -> &mut Vec<Notice> {
         self.routes.notices()
+    }
+
+    pub(super) fn observe(&mut self, observations: impl IntoIterator<Item = Observation>) {
+        self.notices().extend(observations.into_iter().map(Notice::Observed));
     }
 
     /// Moves the time on. Every other method acts at that time.

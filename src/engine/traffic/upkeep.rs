@@ -5,7 +5,7 @@ use super::reporter::Reevaluation;
 use crate::engine::bottleneck::SLACK;
 use crate::engine::ids::{LimitId, RouteId};
 use crate::engine::limits::Limits;
-use crate::engine::notice::{Cause, Notice};
+use crate::engine::notice::{Cause, Observation};
 use crate::types::{NEVER, Nanos, SECOND};
 
 impl Traffic {
@@ -47,7 +47,7 @@ impl Traffic {
         self.pass_on_causes();
         self.announce();
         let (news, record) = self.record.sweep(&limits!(self), self.ledger.shed());
-        self.notices().extend(news);
+        self.observe(news);
         self.routes.mark_swept();
         // An exporter may drop a gauge that is not set again, and an alert depends on this one.
         let pressure = if self.limits().under_pressure() { self.now.saturating_add(SECOND) } else { NEVER };
@@ -58,7 +58,7 @@ impl Traffic {
     pub(crate) fn catch_up(&mut self) {
         self.find_pressure();
         let news = self.record.catch_up(&limits!(self));
-        self.notices().extend(news);
+        self.observe(news);
     }
 
     /// Counts calls that have ended without a wait, and re-evaluates the threshold as often as that is due.
@@ -78,7 +78,7 @@ impl Traffic {
         let found =
             Reevaluation { threshold_before, cause: self.record.decisions.last_cause(), mean, waiting };
         if let Some(report) = self.reporter.reevaluated(&limits!(self), found) {
-            self.notices().push(Notice::Report(report));
+            self.observe([Observation::Report(report)]);
         }
     }
 
@@ -98,7 +98,7 @@ impl Traffic {
     }
 
     pub(super) fn decided(&mut self, cause: Cause, route: Option<RouteId>) {
-        self.notices().push(Notice::Threshold(cause));
+        self.observe([Observation::Decided(cause)]);
         self.record.decisions.decided(&limits!(self), cause, route);
         if cause != Cause::Starting {
             self.announce();
@@ -107,6 +107,6 @@ impl Traffic {
 
     fn announce(&mut self) {
         let news = self.record.announce(&limits!(self));
-        self.notices().extend(news);
+        self.observe(news);
     }
 }

@@ -11,6 +11,7 @@ mod folding;
 mod latencies;
 mod naming;
 mod placement;
+mod priors;
 mod pushback;
 mod rates;
 mod refusals;

@@ -1,10 +1,9 @@
 //! The routes that are known, bounded in number, and their totals.
 
 mod lookup;
-mod priors;
 mod upkeep;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,13 +12,14 @@ use slab::Slab;
 use super::counted::CellBudget;
 use super::folding::Frequent;
 use super::naming::{self, Address, Parameters, Segment, Source};
+use super::priors::Priors;
 use super::route::Route;
 use super::stats::RouteStats;
 use crate::config::{IssConfig, Rule, Rulebook};
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Notice;
-use crate::snapshot::LearnedRoute;
-use crate::types::{MILLISECOND, Nanos};
+use crate::snapshot::{Learned, LearnedRoute};
+use crate::types::{MILLISECOND, Nanos, millis};
 
 pub(crate) const MOST_ROUTES: usize = 1_280;
 /// When the engine decides about a route, other threads' cells of it are at most this far behind.
@@ -93,9 +93,7 @@ pub(crate) struct Routes {
     totals: RouteTotals,
     of_bottlenecks: HashMap<BottleneckId, RouteTotals>,
     rules: HashMap<u64, Arc<Rule>>,
-    priors: BTreeMap<Arc<str>, LearnedRoute>,
-    /// Routes that other processes shed, and until when that counts.
-    shed_elsewhere: (Vec<Arc<str>>, Nanos),
+    priors: Priors,
     notices: Vec<Notice>,
 }
 
@@ -285,6 +283,46 @@ impl Routes {
                 self.edit(other, |route| route.pause(now, until));
                 self.publish(now, other);
             }
+        }
+    }
+
+    /// What is known of the routes, for another process to start from.
+    pub(crate) fn learned(&self) -> Learned {
+        let own = self.entries.iter().filter_map(|(_, RouteRecord { name, route, key, .. })| {
+            let usual =
+                route.latencies().usual_nanos().filter(|_| *key != 0 && route.latencies().is_well_known())?;
+            let calm_rate = route.stats.calm_demand()?;
+            Some(LearnedRoute { name: name.clone(), usual_latency_ms: millis(usual), calm_rate })
+        });
+        self.priors.complete(own, MOST_ROUTES)
+    }
+
+    pub(crate) fn learn_from(&mut self, now: Nanos, learned: &Learned) {
+        self.priors.learn_from(learned, MOST_ROUTES);
+        for id in self.ids() {
+            self.apply_prior(id);
+            self.publish(now, id);
+        }
+    }
+
+    #[cfg(feature = "redis-1")]
+    pub(crate) fn hear_of_shedding(&mut self, now: Nanos, names: &[Arc<str>]) {
+        self.priors.hear_of_shedding(now, names);
+        for id in self.ids() {
+            self.apply_shedding(id);
+        }
+    }
+
+    fn apply_prior(&mut self, id: RouteId) {
+        let entry = self.entry(id);
+        if let Some((usual, rate)) = self.priors.get(entry.claimed_name.as_ref().unwrap_or(&entry.name)) {
+            self.edit(id, |route| route.start_from(usual, rate));
+        }
+    }
+
+    fn apply_shedding(&mut self, id: RouteId) {
+        if let Some(until) = self.priors.shed_until(self.name(id)) {
+            self.edit(id, |route| route.shed_elsewhere_until = until);
         }
     }
 

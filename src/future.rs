@@ -139,8 +139,21 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
     let ruled = holder.as_mut().and_then(|permit| rule.judge_in_step(permit, &result));
     let mut result = M::convert(result);
     M::vouch(&mut result, *exchange);
-    let Some(permit) = holder else { return result };
-    let mut verdict = match &result {
+    end_call::<M, _, _, _>(&mut result, holder, ruled, exchange, context);
+    result
+}
+
+/// Ends a call's permit, or hands it to the response. `ruled` is the outcome by the user's own rule.
+#[inline(always)]
+fn end_call<M: Protocol<Req, Res, E>, Req, Res, E>(
+    result: &mut Result<M::Response, M::Error>,
+    holder: &mut Option<Permit>,
+    ruled: Option<Outcome>,
+    exchange: &Exchange,
+    context: Option<&Arc<CallContext>>,
+) {
+    let Some(permit) = holder else { return };
+    let mut verdict = match result {
         Ok(response) => M::judge(response, *exchange),
         Err(error) => M::judge_error(error),
     };
@@ -152,7 +165,7 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
         verdict.outcome = Outcome::Overload;
     }
     let ending = verdict.ending(*exchange);
-    if let Ok(response) = &mut result {
+    if let Ok(response) = result {
         // A slot that the body holds includes the cap.
         let is_held = M::HOLDS_SLOT && exchange.holds_stream && ending.is_plain() && !permit.is_nested();
         if permit.has_entry_cap() && !exchange.head && !is_held {
@@ -175,7 +188,6 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
         permit.end(ending);
     }
     *holder = None;
-    result
 }
 
 impl<S: Service<Req>, Req, M, O> fmt::Debug for ResponseFuture<S, Req, M, O> {

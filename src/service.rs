@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tower::load::Load;
 use tower_service::Service;
 
@@ -92,7 +93,7 @@ impl<S, M, C, O> IssService<S, M, C, O> {
         if facts.exempt || facts.needs_decision() || self.shared.parent(side).is_some() {
             return None;
         }
-        Permit::in_cell(&self.shared, thread(), self.shared.now(), &facts.route_address(), side)
+        Permit::in_cell(&self.shared, thread(), Instant::now(), &facts.route_address(), side)
     }
 
     /// Asks the engine about a call, and puts its slot in `permit`. A call needs none if it is exempt, or its parent covers it.

@@ -48,7 +48,7 @@ fn one_slot() -> IssConfigBuilder {
 }
 
 fn begin_in_cell(thread: usize, shared: &Shared) -> Option<Permit> {
-    Permit::in_cell(shared, thread, 0, &Address::default(), Side::Server)
+    Permit::in_cell(shared, thread, shared.clock().instant_of(0).unwrap(), &Address::default(), Side::Server)
 }
 
 fn arrive_on(thread: usize, shared: &Shared) -> Result<Permit, NoSlot> {
@@ -169,7 +169,7 @@ fn in_cell(shared: &Shared) -> Permit {
 }
 
 fn succeed(mut permit: Permit) {
-    permit.end_at(1, Outcome::Success.into());
+    permit.end_at(permit.shared().clock().instant_of(1).unwrap(), Outcome::Success.into());
 }
 
 #[test]

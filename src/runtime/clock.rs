@@ -7,13 +7,17 @@ use tokio::time::Instant;
 use crate::types::{NEVER, Nanos, nanos};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Clock {
+pub(crate) struct Clock {
     origin: Instant,
 }
 
 impl Clock {
     pub(super) fn start() -> Self {
         Self { origin: Instant::now() }
+    }
+
+    pub(super) fn origin(self) -> Instant {
+        self.origin
     }
 
     #[inline]
@@ -27,7 +31,7 @@ impl Clock {
         nanos(instant.saturating_duration_since(self.origin))
     }
 
-    pub(super) fn instant_of(self, time: Nanos) -> Option<Instant> {
+    pub(crate) fn instant_of(self, time: Nanos) -> Option<Instant> {
         self.origin.checked_add(Duration::from_nanos(time)).filter(|_| time != NEVER)
     }
 }

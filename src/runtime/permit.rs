@@ -2,6 +2,8 @@
 
 use std::task::Context;
 
+use tokio::time::Instant;
+
 use super::alarm::Alarm;
 use super::cpu::{CpuWatch, Stopwatch};
 use super::listeners::RecordLabels;
@@ -12,13 +14,12 @@ use super::state::State;
 use super::stripe::{CellRef, Stripe};
 use crate::engine::{Address, Ending, GroupId, LimitId, Slot};
 use crate::jobs::Lender;
-use crate::types::{Nanos, Outcome, Rejection};
+use crate::types::{Nanos, Outcome, Rejection, nanos};
 
 /// A slot, held by one call. It is part of every call's future, so it is kept small.
 #[derive(Debug)]
 pub struct Permit {
     shared: Lease<Shared>,
-    started: Nanos,
     counted_in: CountedIn,
     /// The name under which the call lends its slot, once it has awaited a job.
     lender: Option<Lender>,
@@ -34,8 +35,18 @@ pub struct Permit {
 /// Where a running call is counted.
 #[derive(Clone, Copy, Debug)]
 enum CountedIn {
-    Cell(CellRef),
-    Engine { key: u32, wait: Nanos, is_overloaded: bool, is_nested: bool, has_entry_cap: bool },
+    Cell {
+        cell: CellRef,
+        started: Instant,
+    },
+    Engine {
+        key: u32,
+        started: Nanos,
+        wait: Nanos,
+        is_overloaded: bool,
+        is_nested: bool,
+        has_entry_cap: bool,
+    },
 }
 
 impl Permit {
@@ -44,13 +55,13 @@ impl Permit {
     pub(crate) fn in_cell(
         shared: &LocalArc<Shared>,
         thread: usize,
-        now: Nanos,
+        now: Instant,
         address: &Address<'_>,
         side: Side,
     ) -> Option<Self> {
         let stripe = shared.unlocked().stripes.get(thread);
-        let counted_in = CountedIn::Cell(stripe.begin(now, address)?);
-        Some(Self::new(shared, stripe, thread, now, counted_in, side))
+        let counted_in = CountedIn::Cell { cell: stripe.begin(now, address)?, started: now };
+        Some(Self::new(shared, stripe, thread, counted_in, side))
     }
 
     /// The permit of a call that the engine has admitted. `key` is its place in the list of calls.
@@ -63,12 +74,13 @@ impl Permit {
     ) -> Self {
         let counted_in = CountedIn::Engine {
             key: key as u32,
+            started: slot.started,
             wait: slot.started - slot.arrived,
             is_overloaded: slot.is_overloaded,
             is_nested: slot.is_nested(),
             has_entry_cap: slot.entry_cap().is_some(),
         };
-        Self::new(shared, shared.unlocked().stripes.get(thread), thread, slot.started, counted_in, side)
+        Self::new(shared, shared.unlocked().stripes.get(thread), thread, counted_in, side)
     }
 
     #[inline(always)]
@@ -76,14 +88,12 @@ impl Permit {
         shared: &LocalArc<Shared>,
         stripe: &Stripe,
         thread: usize,
-        started: Nanos,
         counted_in: CountedIn,
         side: Side,
     ) -> Self {
         Self {
             stopwatch: stripe.cpu().sample(),
             shared: shared.lease(thread),
-            started,
             counted_in,
             lender: None,
             thread: thread as u8,
@@ -99,7 +109,7 @@ impl Permit {
 
     /// Whether the call began in its thread's cell, with no decision.
     pub(crate) fn is_in_cell(&self) -> bool {
-        matches!(self.counted_in, CountedIn::Cell(_))
+        matches!(self.counted_in, CountedIn::Cell { .. })
     }
 
     /// Whether the call's route was overloaded when the call began.
@@ -134,9 +144,16 @@ impl Permit {
         if let CountedIn::Engine { wait, .. } = self.counted_in { wait } else { 0 }
     }
 
+    fn started(&self) -> Nanos {
+        match self.counted_in {
+            CountedIn::Cell { started, .. } => self.shared.clock().time_of(started),
+            CountedIn::Engine { started, .. } => started,
+        }
+    }
+
     /// The time since the call arrived.
     pub(crate) fn age(&self) -> Nanos {
-        self.shared.now().saturating_sub(self.started) + self.wait()
+        self.shared.now().saturating_sub(self.started()) + self.wait()
     }
 
     /// Says how the call is to count if it is dropped.
@@ -178,9 +195,9 @@ impl Permit {
     /// Whether the call may go on waiting for the inner service to be ready. If so, sets `alarm`.
     pub(crate) fn may_wait(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> bool {
         let clock = self.shared.clock();
-        let expires = self
-            .shared
-            .update(|state| state.engine.traffic.limits().ready_by(self.slot(state).as_ref(), self.started));
+        let expires = self.shared.update(|state| {
+            state.engine.traffic.limits().ready_by(self.slot(state).as_ref(), self.started())
+        });
         let may_wait = clock.now() < expires;
         if may_wait && let Some(instant) = clock.instant_of(expires) {
             alarm.set(instant, cx);
@@ -199,24 +216,24 @@ impl Permit {
 
     /// Ends the call now.
     pub(crate) fn end(&mut self, ending: Ending) {
-        self.end_at(self.shared.now(), ending);
+        self.end_at(Instant::now(), ending);
     }
 
     #[inline(always)]
-    pub(crate) fn end_at(&mut self, now: Nanos, ending: Ending) {
+    pub(crate) fn end_at(&mut self, now: Instant, ending: Ending) {
         if self.outcome.take().is_none() {
             return;
         }
-        let (shared, latency) = (&*self.shared, now.saturating_sub(self.started));
-        if let CountedIn::Cell(cell) = self.counted_in
+        if let CountedIn::Cell { cell, started } = self.counted_in
             && ending.outcome == Outcome::Success
             && self.lender.is_none()
-            && self.stripe().succeed(cell, latency, now)
         {
-            shared.telemetry().ended(cell.group, Outcome::Success, Some(0), Some(latency));
-        } else {
-            self.end_under_lock(now, ending);
+            let latency = nanos(now.saturating_duration_since(started));
+            if self.stripe().succeed(cell, latency, now) {
+                return self.shared.telemetry().ended(cell.group, Outcome::Success, Some(0), Some(latency));
+            }
         }
+        self.end_under_lock(self.shared.clock().time_of(now), ending);
     }
 
     #[inline(never)]
@@ -228,7 +245,7 @@ impl Permit {
             let (slot, labels) = self.take_slot(state)?;
             state.finish(&slot, labels, &ending, self.thread.into(), self.shared.unlocked())
         });
-        let latency = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started));
+        let latency = (ending.outcome == Outcome::Success).then(|| now.saturating_sub(self.started()));
         if !self.is_nested() {
             self.shared.telemetry().ended(group, ending.outcome, Some(self.wait()), latency);
         }
@@ -250,7 +267,9 @@ impl Permit {
     /// Takes the call out of its cell or the list of calls, to end it.
     fn take_slot(&self, state: &mut State) -> Option<(Slot, Option<RecordLabels>)> {
         match self.counted_in {
-            CountedIn::Cell(cell) => Some((self.stripe().take(&mut state.engine, cell, self.started)?, None)),
+            CountedIn::Cell { cell, started } => {
+                Some((self.stripe().take(&mut state.engine, cell, started)?, None))
+            }
             CountedIn::Engine { key, .. } => state.calls.close(key as usize),
         }
     }
@@ -269,8 +288,8 @@ impl Permit {
     #[inline(always)]
     fn holder(&self) -> Holder {
         let name = match self.counted_in {
-            CountedIn::Cell(_) => HolderName::InCell,
-            CountedIn::Engine { key, .. } => HolderName::Call { key, started: self.started },
+            CountedIn::Cell { .. } => HolderName::InCell,
+            CountedIn::Engine { key, started, .. } => HolderName::Call { key, started },
         };
         let (layer, side) = (self.shared.address(), Some(self.side));
         Holder { layer, side, lender: self.lender, name, is_carried: false }

@@ -61,18 +61,19 @@ impl Shared {
         let telemetry = Telemetry::new(config.name());
         let settings = Arc::new(Settings::from(config));
         let state = State::new(settings.clone(), epoch);
+        let clock = Clock::start();
         let this = Arc::new_cyclic(|this| Self {
             known_tenants: state.engine.known_tenants().clone(),
             #[cfg(feature = "memory")]
             memory: Default::default(),
             #[cfg(feature = "status-page")]
             fleet: Default::default(),
-            stripes: Stripes::new(),
+            stripes: Stripes::new(clock),
             switches: Switches::new(&settings.config),
             settings: ArcSwap::new(settings),
 
             telemetry,
-            clock: Clock::start(),
+            clock,
             buffered: Arc::default(),
             this: this.clone(),
             state: Apart(Mutex::new(state)),
@@ -153,7 +154,7 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn clock(&self) -> Clock {
+    pub(crate) fn clock(&self) -> Clock {
         self.clock
     }
 

@@ -2,13 +2,17 @@
 //!
 //! Each thread's cells are its *stripe*. The engine folds their sums in twice a second, and whenever it
 //! decides about their route. The layer's lock is always taken before a stripe's.
+//!
+//! Cells keep instants, since turning one into the engine's time costs as much as reading the clock.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use slab::Slab;
+use tokio::time::Instant;
 
+use super::clock::Clock;
 use super::cpu::CpuWatch;
 use super::local::THREADS;
 use super::sync::{AtomicUsize, Mutex, lock};
@@ -21,16 +25,17 @@ const IDLE: Nanos = 10 * SECOND;
 #[derive(Debug)]
 pub(super) struct Stripes {
     by_thread: Box<[OnceLock<Box<Stripe>>; THREADS]>,
+    clock: Clock,
 }
 
 impl Stripes {
-    pub(super) fn new() -> Self {
-        Self { by_thread: Box::new([const { OnceLock::new() }; THREADS]) }
+    pub(super) fn new(clock: Clock) -> Self {
+        Self { by_thread: Box::new([const { OnceLock::new() }; THREADS]), clock }
     }
 
     #[inline]
     pub(super) fn get(&self, thread: usize) -> &Stripe {
-        self.by_thread[thread % THREADS].get_or_init(Box::default)
+        self.by_thread[thread % THREADS].get_or_init(|| Stripe::new(self.clock))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Stripe> {
@@ -43,7 +48,7 @@ impl Stripes {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 #[repr(align(128))] // No two threads write to one pair of cache lines.
 pub(super) struct Stripe {
     cells: Mutex<Cells>,
@@ -52,13 +57,14 @@ pub(super) struct Stripe {
     cpu: CpuWatch,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Cells {
+    clock: Clock,
     all: Slab<Cell>,
     /// The open cells, by their routes' keys.
     open: HashMap<u64, usize>,
     /// Calls may begin here until this time, and up to this many.
-    until: Nanos,
+    until: Instant,
     room: usize,
     parameters: Arc<Parameters>,
 }
@@ -69,7 +75,10 @@ struct Cell {
     cell_ref: CellRef,
     budget: CellBudget,
     running: u32,
-    last_start: Nanos,
+    /// The end of the budget, if it has one.
+    until: Option<Instant>,
+    last_start: Instant,
+    last_end: Instant,
     counted: Counted,
     /// The slot that the running calls share, once the cell is closed and the engine has taken them over.
     slot: Option<Slot>,
@@ -92,6 +101,12 @@ pub(super) enum Fold {
 }
 
 impl Stripe {
+    fn new(clock: Clock) -> Box<Self> {
+        let (all, open, parameters) = Default::default();
+        let cells = Mutex::new(Cells { clock, all, open, until: clock.origin(), room: 0, parameters });
+        Box::new(Self { cells, running: AtomicUsize::new(0), cpu: CpuWatch::default() })
+    }
+
     #[inline]
     pub(super) fn cpu(&self) -> &CpuWatch {
         &self.cpu
@@ -99,7 +114,7 @@ impl Stripe {
 
     /// Begins a call if it needs no decision.
     #[inline]
-    pub(super) fn begin(&self, now: Nanos, address: &Address<'_>) -> Option<CellRef> {
+    pub(super) fn begin(&self, now: Instant, address: &Address<'_>) -> Option<CellRef> {
         let cells = &mut *lock(&self.cells);
         let running = self.running.load(Relaxed);
         if now >= cells.until || running >= cells.room {
@@ -109,7 +124,7 @@ impl Stripe {
         let cell = cells
             .all
             .get_mut(index)
-            .filter(|cell| cell.running < cell.budget.calls && now < cell.budget.until)?;
+            .filter(|cell| cell.running < cell.budget.calls && cell.until.is_none_or(|until| now < until))?;
         cell.running += 1;
         cell.last_start = now;
         self.running.store(running + 1, Relaxed);
@@ -118,23 +133,25 @@ impl Stripe {
 
     /// Counts a call's success. Returns `false` if it is late or its cell has closed, and it must end under the lock.
     #[inline(always)]
-    pub(super) fn succeed(&self, cell_ref: CellRef, latency: Nanos, now: Nanos) -> bool {
+    pub(super) fn succeed(&self, cell_ref: CellRef, latency: Nanos, now: Instant) -> bool {
         let cells = &mut *lock(&self.cells);
         let is_on_time = |cell: &&mut Cell| cell.slot.is_none() && latency <= cell.budget.latency;
         let Some(cell) = cells.all.get_mut(cell_ref.index as usize).filter(is_on_time) else { return false };
         cell.running -= 1;
-        cell.counted.add(now, latency, cell.running);
+        cell.counted.add(latency, cell.running);
+        cell.last_end = now;
         self.running.store(self.running.load(Relaxed) - 1, Relaxed);
         true
     }
 
     /// Takes a call out of its cell, to end it under the layer's lock.
-    pub(super) fn take(&self, engine: &mut Engine, cell_ref: CellRef, started: Nanos) -> Option<Slot> {
+    pub(super) fn take(&self, engine: &mut Engine, cell_ref: CellRef, started: Instant) -> Option<Slot> {
         let (cells, index) = (&mut *lock(&self.cells), cell_ref.index as usize);
+        let started = cells.clock.time_of(started);
         let cell = cells.all.get_mut(index)?;
         cell.running -= 1;
         let Some(slot) = cell.slot else {
-            engine.fold(&cell.route, std::mem::take(&mut cell.counted));
+            cell.fold(engine, cells.clock);
             self.running.store(self.running.load(Relaxed) - 1, Relaxed);
             return Some(engine.adopt(&cell.route, started, 1));
         };
@@ -166,7 +183,7 @@ impl Stripe {
         keys.sort_unstable_by_key(|key| {
             cells.open.get(key).and_then(|index| cells.all.get(*index)).map(|cell| cell.route.route)
         });
-        let is_busy = cells.all.iter().any(|(_, cell)| cell.last_start >= since);
+        let is_busy = cells.all.iter().any(|(_, cell)| cells.clock.time_of(cell.last_start) >= since);
         for key in keys.drain(..) {
             self.fold_cell(cells, engine, key, Fold::All);
         }
@@ -182,14 +199,15 @@ impl Stripe {
     fn fold_cell(&self, cells: &mut Cells, engine: &mut Engine, key: u64, fold: Fold) {
         let Some(index) = cells.open.get(&key).copied() else { return };
         let Some(cell) = cells.all.get_mut(index) else { return };
-        let (route, last_start) = (cell.route, cell.last_start);
-        engine.fold(&route, std::mem::take(&mut cell.counted));
+        let (route, last_start) = (cell.route, cells.clock.time_of(cell.last_start));
+        cell.fold(engine, cells.clock);
         let is_kept = engine.budget(&route).is_some() && engine.now().saturating_sub(last_start) < IDLE;
         if cell.running > 0 && (fold == Fold::All || !is_kept) {
             cell.slot = Some(engine.adopt(&route, last_start, cell.running));
             self.running.store(self.running.load(Relaxed) - cell.running as usize, Relaxed);
         } else if let Some(budget) = engine.budget(&route).filter(|_| is_kept) {
             cell.budget = budget;
+            cell.until = cells.clock.instant_of(budget.until);
             return;
         } else {
             cells.all.try_remove(index);
@@ -199,19 +217,37 @@ impl Stripe {
     }
 }
 
+impl Cell {
+    /// Hands the engine the successes that have been counted.
+    fn fold(&mut self, engine: &mut Engine, clock: Clock) {
+        let last_end = clock.time_of(self.last_end);
+        engine.fold(&self.route, Counted { last_end, ..std::mem::take(&mut self.counted) });
+    }
+}
+
 impl Cells {
     fn open(&mut self, route: Resolved, budget: Option<CellBudget>, last_start: Nanos) {
         let Some(budget) = budget else { return };
         let group = if let Grouping::Known(group) = route.group { Some(group) } else { None };
         let cell_ref = CellRef { index: self.all.vacant_key() as u32, group };
-        let counted = Counted::default();
-        let cell = Cell { route, cell_ref, budget, running: 0, last_start, counted, slot: None };
+        let last_start = self.clock.instant_of(last_start).unwrap_or(self.until);
+        let cell = Cell {
+            route,
+            cell_ref,
+            budget,
+            running: 0,
+            until: self.clock.instant_of(budget.until),
+            last_start,
+            last_end: last_start,
+            counted: Counted::default(),
+            slot: None,
+        };
         self.open.insert(route.key, self.all.insert(cell));
     }
 
     /// Copies what the engine says of the whole layer.
     fn renew(&mut self, engine: &Engine) {
-        self.until = engine.counts_until();
+        self.until = self.clock.instant_of(engine.counts_until()).unwrap_or(self.until);
         self.room = engine.room_for_counted(THREADS);
         if !Arc::ptr_eq(&self.parameters, engine.parameters()) {
             self.parameters = engine.parameters().clone();

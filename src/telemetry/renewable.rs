@@ -66,9 +66,9 @@ impl<T> Renewable<T> {
     #[inline(always)]
     pub(super) fn record(&self, record: impl FnOnce(&T)) {
         let Some((first, ..)) = self.first.get() else { return };
-        contain(|| match self.is_renewed.load(Ordering::Acquire) {
-            true => record(self.renewed.load().as_deref().unwrap_or(first)),
-            false => record(first),
-        });
+        match self.is_renewed.load(Ordering::Acquire) {
+            true => contain(|| record(self.renewed.load().as_deref().unwrap_or(first))),
+            false => contain(|| record(first)),
+        }
     }
 }

@@ -19,15 +19,14 @@ pub(crate) struct CellBudget {
 pub(crate) struct Counted {
     pub(crate) successes: Sums,
     /// The sum of the other calls that ran as each ended.
-    pub(super) concurrency: u64,
+    pub(crate) concurrency: u64,
     pub(crate) last_end: Nanos,
 }
 
 impl Counted {
     #[inline]
-    pub(crate) fn add(&mut self, now: Nanos, latency: Nanos, others_running: u32) {
+    pub(crate) fn add(&mut self, latency: Nanos, others_running: u32) {
         self.successes.add(latency);
         self.concurrency += u64::from(others_running);
-        self.last_end = now;
     }
 }

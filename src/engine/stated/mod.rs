@@ -13,6 +13,8 @@ mod whole_layer;
 pub(super) use accounts::Accounts;
 pub(super) use memory::CallCounts;
 pub(super) use patiences::Patiences;
-pub(crate) use settings::{Allotment, Settings};
+#[cfg(feature = "redis-1")]
+pub(crate) use settings::Allotment;
+pub(crate) use settings::Settings;
 pub(super) use signals::Signals;
 pub(super) use whole_layer::WholeLayer;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::de::{self, Deserialize, Deserializer};
 use serde::{Serialize, Serializer};
 
+use super::located::Located;
 use super::span::Span;
 use super::tables::{Memory, Pool, Route, Tenants};
 use super::{ConfigError, IssConfig, Policy};
@@ -38,10 +39,10 @@ macro_rules! settings_file {
             band: Option<Vec<Span>>,
             threshold_range: Option<Vec<usize>>,
             $(#[serde(skip_serializing_if = "Option::is_none")] $key: Option<written!($value $(as $text)?)>,)*
-            #[serde(default, skip_serializing_if = "Vec::is_empty")]
-            routes: Vec<Route>,
-            #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-            pools: BTreeMap<String, Pool>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            routes: Option<Located<Vec<Located<Route>>>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pools: Option<Located<BTreeMap<String, Located<Pool>>>>,
             #[serde(skip_serializing_if = "Option::is_none")]
             tenants: Option<Tenants>,
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,6 +56,9 @@ macro_rules! settings_file {
                     Policy::Band { low, high } => (Some(vec![low.into(), high.into()]), None),
                     Policy::Fixed(calls) => (None, Some(calls)),
                 };
+                let routes = Vec::from_iter(self.routes.iter().map(|entry| Route::of(entry).into()));
+                let pool = |name: &String, size| Pool { size, fleet_size: self.fleet_sizes.get(name).copied() };
+                let pools = BTreeMap::from_iter(self.pools.iter().map(|(name, size)| (name.clone(), pool(name, *size).into())));
                 File {
                     version: Some(1),
                     preset: None,
@@ -63,8 +67,8 @@ macro_rules! settings_file {
                     fixed_threshold,
                     threshold_range: Some(vec![self.threshold_min, self.threshold_max]),
                     $($key: Option::<$value>::from(self.$key).map(Into::into),)*
-                    routes: self.routes.iter().map(Route::of).collect(),
-                    pools: self.pools.iter().map(|(name, size)| (name.clone(), Pool { size: *size, fleet_size: self.fleet_sizes.get(name).copied() })).collect(),
+                    routes: (!routes.is_empty()).then(|| routes.into()),
+                    pools: (!pools.is_empty()).then(|| pools.into()),
                     tenants: Tenants::of(self),
                     memory: self.memory_limit.map(Memory::of),
                 }
@@ -142,15 +146,21 @@ impl File {
             builder = builder.threshold_range(min, max);
         }
         let config = &mut builder.config;
-        config.routes = self
-            .routes
-            .iter()
-            .enumerate()
-            .map(|(index, route)| route.read(index))
-            .collect::<Result<_, _>>()?;
-        config.pools = self.pools.iter().map(|(name, pool)| (name.clone(), pool.size)).collect();
-        config.fleet_sizes =
-            self.pools.iter().filter_map(|(name, pool)| Some((name.clone(), pool.fleet_size?))).collect();
+        if let Some(routes) = &self.routes {
+            for (index, route) in routes.value.iter().enumerate() {
+                config.routes.push(route.value.read(index)?);
+            }
+            config.layout.is_closed |= !routes.is_open(routes.value.first());
+        }
+        if let Some(pools) = &self.pools {
+            for (name, Located { value: pool, .. }) in &pools.value {
+                config.pools.insert(name.clone(), pool.size);
+                if let Some(size) = pool.fleet_size {
+                    config.fleet_sizes.insert(name.clone(), size);
+                }
+            }
+            config.layout.is_closed |= !pools.is_open(pools.value.values().next());
+        }
         if let Some(Tenants { max_in_flight, fleet_max_in_flight, weights }) = &self.tenants {
             config.tenant_fleet_max_in_flight = *fleet_max_in_flight;
             config.tenant_max_in_flight = *max_in_flight;

@@ -5,6 +5,8 @@ mod check;
 mod entry;
 #[cfg(feature = "serde")]
 mod file;
+#[cfg(feature = "serde")]
+mod located;
 mod pattern;
 mod rulebook;
 #[cfg(feature = "serde")]
@@ -81,6 +83,20 @@ pub struct IssConfig {
     pub(crate) tenant_weights: BTreeMap<String, f64>,
     pub(crate) tenant_max_in_flight: Option<usize>,
     pub(crate) memory_limit: Option<MemoryLimit>,
+    pub(crate) layout: Layout,
+}
+
+/// How the settings were written. That is no setting, so all layouts are equal.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Layout {
+    /// Whether they come from a file whose `routes` or `pools` may not be added to.
+    pub(crate) is_closed: bool,
+}
+
+impl PartialEq for Layout {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -142,6 +158,7 @@ impl Default for IssConfig {
             tenant_weights: BTreeMap::new(),
             tenant_max_in_flight: None,
             memory_limit: None,
+            layout: Layout::default(),
         }
     }
 }

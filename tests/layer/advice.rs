@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use tower_iss::Incident;
+use tower_iss::{Incident, IssConfig};
 
 use crate::rig::config;
 use crate::traffic::{Site, Stream, answer, handler, pool, stream, taking, using};
@@ -36,6 +36,29 @@ async fn lines_load_after_the_settings_in_force_and_are_withdrawn_once_they_are_
     assert!(offered[..2].iter().all(|lines| lines.starts_with('\n') && lines.ends_with('\n')));
     site.handle().reconfigure(config(&format!("{file}{}", offered.concat()))).unwrap();
     assert_eq!(lines(), [""; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_gets_lines_only_if_it_loads_with_them_appended() {
+    let lines = incidents("", flood("/a", 10)).await[0].settings().to_owned();
+    let entry = "[[routes]]\nmatch = '/old'\npool = 'db'";
+    let files = [
+        (format!("{entry}\n[[routes]]\nmatch = '/older'\ncost = 2\n[pools.db]\nsize = 3"), true),
+        (format!("{entry}\n[pools]\ndb = {{ size = 3 }}"), true),
+        (format!("[pools]\n[pools.db]\nsize = 3\n{entry}"), true),
+        (format!("pools.db.size = 3\n{entry}"), true),
+        (format!("pools = {{ db = {{ size = 3 }} }}\n{entry}"), false),
+        (format!("pools = {{ db.size = 3 }}\n{entry}"), false),
+        ("routes = [{match='/old',cost=2}]".into(), false),
+        ("routes = []".into(), false),
+        ("pools = {}".into(), false),
+    ];
+    for (file, is_open) in files {
+        assert_eq!(toml::from_str::<IssConfig>(&format!("{file}{lines}")).is_ok(), is_open, "{file}");
+        let incident = &incidents(&file, flood("/a", 10)).await[0];
+        assert_eq!(incident.settings(), if is_open { &lines } else { "" }, "{file}");
+        assert!(incident.advice().ends_with("about 8."), "{file}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,6 +83,22 @@ async fn invented_names_do_not_starve_a_steady_tenant() {
     assert!(steady_served >= 1_495, "{steady_served} of 1,500");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_tenant_whose_calls_were_only_counted_does_not_wait_behind_invented_names() {
+    let rig = Rig::new(IssConfig::builder());
+    rig.serve(100, 10).await;
+    let mut counted = rig.call_as(tenant("steady"));
+    advance(10).await;
+    counted.succeed();
+    rig.handle.reconfigure(fixed(1).build().unwrap()).unwrap();
+    let mut running = rig.call();
+    let mut invented = Vec::from_iter((0..20).map(|n| rig.call_as(tenant(&format!("invented-{n}")))));
+    let mut steady = rig.call_as(tenant("steady"));
+    running.succeed();
+    invented[0].succeed();
+    assert_eq!(steady.state(), State::Running);
+}
+
 #[test]
 fn long_tenant_names_are_bounded_and_stay_distinct() {
     let [a, b] = ["a", "b"].map(|end| Tenant::new("é".repeat(5_000) + end));

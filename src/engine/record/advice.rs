@@ -77,7 +77,8 @@ impl Adviser {
         pools.extend(&self.pools);
         let earlier = stated.iter().filter_map(|entry| Pattern::parse(&entry.pattern).ok());
         let mut earlier = earlier.chain(self.entries.iter().cloned());
-        if stated.len() + self.entries.len() + entries.len() > MOST_ENTRIES
+        if limits.config.layout.is_closed
+            || stated.len() + self.entries.len() + entries.len() > MOST_ENTRIES
             || pools.len() >= MOST_POOLS
             || earlier.any(|earlier| entries.iter().any(|(_, own)| own.overlaps(&earlier)))
             || finding.captures_another(limits, &entries)

@@ -71,7 +71,6 @@ impl Shared {
             stripes: Stripes::new(clock),
             switches: Switches::new(&settings.config),
             settings: ArcSwap::new(settings),
-
             telemetry,
             clock,
             buffered: Arc::default(),

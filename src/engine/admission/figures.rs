@@ -52,10 +52,9 @@ impl Engine {
     /// All that the engine knows, without the jobs' figures.
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (limits, ledger) = (self.traffic.limits(), &self.traffic.ledger);
-        let known = limits.routes.iter().filter(|(id, route)| {
-            let calls = route.in_flight() + route.cursors().written_off() + limits.routes.waiters(*id);
+        let known = limits.routes.iter().filter(|(_, route)| {
             let RouteStats { total, streak, .. } = &route.stats;
-            route.successes() + total.shed() + total.failed + streak.calls() + calls as u64 > 0
+            route.successes() + total.shed() + total.failed + streak.calls() + route.calls_inside() as u64 > 0
         });
         let routes = known.map(|(id, route)| {
             let stats = route.stats.at(limits.now);

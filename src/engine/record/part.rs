@@ -54,9 +54,8 @@ impl Part {
 
     /// Counts the calls that had gone wrong before the incident was noticed.
     pub(super) fn add_earlier(&mut self, route: &Route) {
-        let (streak, inside) =
-            (route.stats.streak, route.in_flight() + route.cursors().written_off() + route.waiters);
-        let arrived = streak.calls() + inside as u64;
+        let streak = route.stats.streak;
+        let arrived = streak.calls() + route.calls_inside() as u64;
         self.all.add(Counts { arrived, answered: streak.failed, failed: streak.failed, ..Counts::default() });
         self.window += arrived;
     }

@@ -140,6 +140,11 @@ impl Route {
         self.in_flight() + self.costs.held()
     }
 
+    /// The route's calls that wait or run, written off or not.
+    pub(crate) fn calls_inside(&self) -> usize {
+        self.in_flight() + self.cursors.written_off() + self.waiters
+    }
+
     /// The slots of all the route's running calls, written off or not.
     pub(crate) fn all_slots(&self) -> usize {
         self.slots() + self.cursors.written_off() + self.costs.written_off()

@@ -51,8 +51,7 @@ struct RouteRecord {
 
 impl RouteRecord {
     fn is_idle(&self) -> bool {
-        self.route.in_flight() + self.route.cursors().written_off() + self.route.waiters == 0
-            && self.route.bottleneck().is_none()
+        self.route.calls_inside() == 0 && self.route.bottleneck().is_none()
     }
 }
 

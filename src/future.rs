@@ -139,6 +139,12 @@ fn finish<M: Protocol<Req, Res, E>, Req, Res, E>(
     let ruled = holder.as_mut().and_then(|permit| rule.judge_in_step(permit, &result));
     let mut result = M::convert(result);
     M::vouch(&mut result, *exchange);
+    if exchange.outgoing
+        && exchange.grpc
+        && let Ok(response) = &mut result
+    {
+        M::unmark_trailers(response);
+    }
     end_call::<M, _, _, _>(&mut result, holder, ruled, exchange, context);
     result
 }

@@ -11,12 +11,12 @@ use super::bodies::upload::{Budget, Upload};
 use super::contract::Protocol;
 use super::exchange::{Additions, Departure, Exchange, HeadVerdict, Verdict};
 use super::facts::Facts;
-use super::headers;
 use super::hops::attempts;
 use super::http::{self, dress, refusal};
 use super::modes::{Auto, HoldStreams, WithBodies, WithErrors, WithHttpErrors};
 use super::options::Options;
 use super::plain::{self, PlainRequest};
+use super::{grpc, headers};
 use crate::runtime::Permit;
 use crate::types::Rejection;
 
@@ -52,6 +52,12 @@ macro_rules! http_requests {
 
         fn keep_cap(response: &mut Self::Response, permit: &Permit) {
             known::keep_cap(response.body_mut(), permit);
+        }
+
+        fn unmark_trailers(response: &mut Self::Response) {
+            if !response.headers().contains_key(&grpc::STATUS) {
+                known::unmark_trailers(response.body_mut());
+            }
         }
     };
 }

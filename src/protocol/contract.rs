@@ -69,6 +69,9 @@ pub trait Protocol<Req, Res, E> {
     #[inline]
     fn vouch(_result: &mut Result<Self::Response, Self::Error>, _exchange: Exchange) {}
 
+    /// Takes that word out of the trailers that a client is yet to get.
+    fn unmark_trailers(_response: &mut Self::Response) {}
+
     /// The answer to a refused call.
     fn refuse(
         rejection: Rejection,

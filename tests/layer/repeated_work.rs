@@ -129,6 +129,29 @@ async fn nor_is_a_streaming_method_that_relays_a_refusal_in_its_trailers() {
     let bare = Retry::new(RetryPolicy::default(), service_fn(|request| say(channel.clone(), request)));
     let layered = Retry::new(RetryPolicy::default(), service_fn(|request| say(guarded.clone(), request)));
     let statuses = [bare.oneshot(order()).await.unwrap_err(), layered.oneshot(order()).await.unwrap_err()];
-    assert!(statuses.iter().all(|status| status.metadata().contains_key("iss-refused")));
+    assert_eq!(
+        statuses.each_ref().map(|status| status.metadata().contains_key("iss-refused")),
+        [true, false]
+    );
     assert_eq!((statuses.map(|status| status.code()), runs.load(SeqCst)), ([tonic::Code::Unavailable; 2], 3));
+}
+
+#[tokio::test]
+async fn nor_is_a_call_whose_gateway_copies_a_refusals_whole_head_into_its_trailers() {
+    let (runs, run) = counter();
+    let gateway = async move || {
+        run();
+        let head = [("content-type", "application/grpc"), ("iss-refused", "forced"), ("grpc-status", "14")];
+        let trailers = head.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        let frame = http_body::Frame::<axum::body::Bytes>::trailers(http::HeaderMap::from_iter(trailers));
+        let frames = futures::stream::iter([Ok::<_, std::convert::Infallible>(frame)]);
+        let body = Body::new(http_body_util::StreamBody::new(frames));
+        ([("content-type", "application/grpc")], body)
+    };
+    let front = serve(Router::new().fallback(gateway)).await;
+    let channel = tonic::transport::Channel::from_shared(format!("http://{front}")).unwrap().connect_lazy();
+    let guarded = IssLayer::default().layer(channel);
+    let client = Retry::new(RetryPolicy::default(), service_fn(|request| say(guarded.clone(), request)));
+    let status = client.oneshot(tonic::Request::new("order".to_owned())).await.unwrap_err();
+    assert_eq!((status.code(), runs.load(SeqCst)), (tonic::Code::Unavailable, 1));
 }

@@ -57,6 +57,13 @@ pub(crate) fn keep_cap<B: 'static>(body: &mut B, _permit: &Permit) -> Option<()>
     })
 }
 
+pub(crate) fn unmark_trailers<B: 'static>(body: &mut B) -> Option<()> {
+    if_known!(body: Known, Known => {
+        *body = Known::new(super::unmarked::UnmarkedBody(std::mem::take(body)));
+        Some(())
+    })
+}
+
 pub(crate) fn discard<B: 'static>(request: &mut Request<B>) -> Option<Discard> {
     if_known!(request: Request<Known>, Known => {
         let body = std::mem::replace(request.body_mut(), Known::empty());

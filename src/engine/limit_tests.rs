@@ -98,15 +98,15 @@ impl Model {
         let arrival = match parent {
             Some(parent) => {
                 let parent = Parent { slot: Some(self.running[&parent]), is_elsewhere: rng.random() };
-                engine.arrive_within(&call, &parent)
+                engine.arrive(&call, Some(&parent))
             }
             None if rng.random_bool(0.05) => {
                 let job = JobId { serial: call.key as u64, priority: call.priority };
-                engine.accept_job(job, &call, resolved.key);
+                engine.jobs().accept(job, &call, resolved.key);
                 self.untried_jobs.push(job);
                 return;
             }
-            None => engine.arrive(&call),
+            None => engine.arrive(&call, None),
         };
         match arrival {
             Arrival::Admitted(slot) => self.start(call.key, slot),
@@ -130,7 +130,7 @@ impl Model {
     }
 
     fn finish(&mut self, engine: &mut Engine, key: usize, outcome: Outcome) {
-        engine.finish(&self.running.remove(&key).unwrap(), &outcome.into(), engine.now());
+        engine.finish(&self.running.remove(&key).unwrap(), &outcome.into());
         self.ended.push(key);
     }
 
@@ -161,8 +161,8 @@ impl Model {
     /// Takes turns of the lock until none has anything to do. A waiter can need one for each of its limits.
     fn settle(&mut self, engine: &mut Engine) {
         engine.advance();
-        while let Some(job) = self.untried_jobs.pop().or_else(|| engine.next_unblocked_job()) {
-            if let JobTurn::Admitted(slot) = engine.start_job(job) {
+        while let Some(job) = self.untried_jobs.pop().or_else(|| engine.jobs().next_unblocked()) {
+            if let JobTurn::Admitted(slot) = engine.jobs().start(job) {
                 self.start(job.serial as usize, slot);
                 self.reached[2] += 1;
             }
@@ -170,7 +170,7 @@ impl Model {
         let most = 12 * (self.waiting.len() + 1);
         assert!((0..most).any(|_| !engine.dispatch_one()), "seed {}: the turns make no progress", self.seed);
         assert!(engine.next_time() > engine.now(), "seed {}: the timer would spin", self.seed);
-        for notice in engine.traffic.notices().drain(..) {
+        for notice in engine.notices().drain(..) {
             if let Notice::Decided(key, answer) = notice {
                 assert!(self.waiting.remove(&key), "each waiter gets one answer");
                 self.reached[3] += usize::from(answer.is_err());
@@ -235,7 +235,7 @@ fn no_limit_is_passed_every_call_ends_once_and_each_turn_makes_progress() {
         }
         model.ended.sort_unstable();
         assert!(model.ended.iter().copied().eq(0..model.asked.len()), "seed {seed}");
-        assert!(engine.is_idle() && engine.traffic.accounts.is_empty(), "seed {seed}");
+        assert!(engine.is_idle() && engine.traffic.stated.accounts.is_empty(), "seed {seed}");
         reached.iter_mut().zip(model.reached).for_each(|(all, own)| *all += own);
     }
     assert!(reached.iter().all(|count| *count > 1_000), "the runs must reach every state: {reached:?}");

@@ -6,6 +6,8 @@
 mod admission;
 mod bottleneck;
 mod call;
+mod controller;
+mod facade;
 mod hash;
 mod ids;
 #[cfg(test)]
@@ -22,8 +24,9 @@ mod stated;
 mod tests;
 mod traffic;
 
-pub(crate) use admission::{Engine, JobRoom, JobTurn, Parent};
+pub(crate) use admission::{JobRoom, JobTurn, Parent};
 pub(crate) use call::{Arrival, Call, Ending, Grouping, Slot};
+pub(crate) use facade::Engine;
 pub(crate) use ids::{GroupId, JobId, LimitId, RouteId, TenantId};
 pub(crate) use limits::ExternalLoad;
 #[cfg(feature = "redis-1")]

@@ -9,8 +9,6 @@ use crate::types::{Nanos, Reason, Rejection};
 pub(crate) enum Notice {
     /// The waiter with this key has its answer.
     Decided(usize, Result<Slot, Rejection>),
-    /// The calls of the route with this key need decisions from now on.
-    CloseCells(u64),
     Observed(Observation),
 }
 

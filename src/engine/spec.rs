@@ -65,7 +65,7 @@ pub(super) struct Nesting {
 /// The limits that a nested call shares with its parent, whose slots it borrows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Loan {
-    lender: u64,
+    pub(super) lender: u64,
     slots: u32,
     tenant: bool,
     cap: bool,

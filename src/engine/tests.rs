@@ -87,7 +87,7 @@ impl Model {
                     deadline: rng.random_bool(0.2).then(|| now + rng.random_range(0..200) * MILLISECOND),
                     ..call(engine, ["/a", "/b", "/c"].choose(rng).unwrap(), self.arrived as usize)
                 };
-                let arrival = engine.arrive(&call);
+                let arrival = engine.arrive(&call, None);
                 self.read_notices(engine);
                 match arrival {
                     Arrival::Admitted(slot) => self.admit(slot),
@@ -104,7 +104,7 @@ impl Model {
                     if rng.random_bool(0.7) { Outcome::Success } else { *Outcome::ALL.choose(rng).unwrap() };
                 let pause = (outcome == Outcome::Overload && rng.random_bool(0.2))
                     .then(|| rng.random_range(1..500) * MILLISECOND);
-                engine.finish(&slot, &Ending { pause, ..outcome.into() }, now);
+                engine.finish(&slot, &Ending { pause, ..outcome.into() });
                 self.ended += 1;
             }
             (17, Some(key)) => {
@@ -113,7 +113,7 @@ impl Model {
                 self.ended += 1;
             }
             (18, _) => {
-                let room = engine.job_room();
+                let room = engine.jobs().room();
                 self.jobs = if room.has_slot && self.jobs == 0 { 1 } else { 0 };
                 engine.traffic.external = ExternalLoad { job_slots: self.jobs, ..ExternalLoad::default() };
             }
@@ -148,7 +148,7 @@ impl Model {
 
     fn could_run(&self, engine: &Engine) -> bool {
         let limits = engine.traffic.limits();
-        let mut waiters = self.waiting.keys().filter_map(|key| engine.queue.get(*key));
+        let mut waiters = self.waiting.keys().filter_map(|key| engine.room.queue.get(*key));
         waiters.any(|Waiter { spec, line, .. }| {
             limits.needs(&spec).any(|(limit, _)| limit.id == line) && limits.obstacle(&spec).is_none()
         })
@@ -161,7 +161,7 @@ impl Model {
     }
 
     fn read_notices(&mut self, engine: &mut Engine) {
-        for notice in engine.traffic.notices().drain(..) {
+        for notice in engine.notices().drain(..) {
             if let Notice::Decided(key, answer) = notice {
                 self.waiting.remove(&key).expect("each waiter gets one answer");
                 self.refused += u64::from(answer.is_err());
@@ -189,7 +189,10 @@ impl Model {
     fn check_bounds(&self, engine: &Engine) {
         let config = engine.config();
         let of = |names: &[&str]| {
-            self.running.iter().filter(|slot| names.contains(&&**engine.route_name(slot.spec.route))).count()
+            self.running
+                .iter()
+                .filter(|slot| names.contains(&&**engine.traffic.controller.routes.name(slot.route())))
+                .count()
         };
         let of_tenant =
             |tenant| self.running.iter().filter(|slot| slot.spec.tenant == Some(TenantId(tenant))).count();
@@ -251,17 +254,17 @@ fn run(computes_for: Nanos, arrivals: impl Fn(Nanos) -> usize) -> Run {
     for tick in 0..2 * SECOND / TICK {
         engine.traffic.set_time(tick * TICK);
         if let Some(slot) = running.take_if(|slot| tick * TICK - slot.started >= WORK) {
-            engine.finish(&slot, &Outcome::Success.into(), tick * TICK);
+            engine.finish(&slot, &Outcome::Success.into());
             run.served += 1;
         }
         settle(&mut engine);
         for key in keys.by_ref().take(arrivals(tick)) {
             let call = Call { computes_for, ..call(&mut engine, "", key) };
-            if let Arrival::Admitted(slot) = engine.arrive(&call) {
+            if let Arrival::Admitted(slot) = engine.arrive(&call, None) {
                 running = Some(slot);
             }
         }
-        for notice in engine.traffic.notices().drain(..) {
+        for notice in engine.notices().drain(..) {
             if let Notice::Decided(_, Ok(slot)) = notice {
                 running = Some(slot);
             }

@@ -88,7 +88,7 @@ where
     let runtime = Handle::try_current().ok();
     let accepted = shared.update_jobs(|jobs, engine| match &runtime {
         Some(runtime) => jobs.submit(terms, engine).map(|id| (runtime, id)),
-        None => Err(engine.reject_job(Reason::NoRuntime, None)),
+        None => Err(engine.jobs().reject(Reason::NoRuntime, None)),
     });
     let (runtime, id) = accepted.inspect_err(|refusal| shared.telemetry().job_rejected(refusal.reason))?;
     let job = Arc::new(Job { shared, id, ended: OnceLock::new() });

@@ -57,7 +57,7 @@ impl Jobs {
 
     pub(crate) fn submit(&mut self, terms: JobOptions, engine: &mut Engine) -> Result<JobId, Rejection> {
         if engine.is_draining() {
-            return Err(engine.reject_job(Reason::Draining, None));
+            return Err(engine.jobs().reject(Reason::Draining, None));
         }
         let capacity = engine.config().job_queue_capacity.unwrap_or(engine.config().queue_capacity());
         let starts_now = self.waiting() == 0 && self.schedule.has_room(terms.priority, engine);
@@ -85,7 +85,8 @@ impl Jobs {
 
     /// The refusal for a job that finds no place.
     pub(crate) fn full(&self, engine: &mut Engine) -> Rejection {
-        engine.reject_job(Reason::QueueFull, self.schedule.estimate(engine.now(), 1))
+        let wait = self.schedule.estimate(engine.now(), 1);
+        engine.jobs().reject(Reason::QueueFull, wait)
     }
 
     /// Swaps `waker` for the one that the job's task left before.
@@ -107,7 +108,7 @@ impl Jobs {
     /// Ends a job, waiting or running, and hands back its waker.
     pub(crate) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> Option<Waker> {
         if self.schedule.end(job, completed, engine) {
-            engine.job_ended();
+            engine.reevaluate(1);
         }
         self.gates.remove(&job).and_then(Gate::into_waker)
     }

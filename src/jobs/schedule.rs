@@ -88,7 +88,7 @@ impl Schedule {
         self.waiting[job.priority].insert(job.serial);
         self.untried.insert(job);
         if let Some((call, key)) = &terms.request {
-            engine.accept_job(job, call, *key);
+            engine.jobs().accept(job, call, *key);
         }
         match terms.store_is_full {
             Some(is_full) => drop(self.stores.insert(job, is_full)),
@@ -112,7 +112,7 @@ impl Schedule {
 
     /// The first job that has room for its result, and that no limit is known to keep out.
     fn first(&mut self, engine: &mut Engine) -> Option<JobId> {
-        self.untried.extend(std::iter::from_fn(|| engine.next_unblocked_job()));
+        self.untried.extend(std::iter::from_fn(|| engine.jobs().next_unblocked()));
         let has_store = |job: &JobId| {
             engine.is_draining() || !self.stores.get(job).is_some_and(|is_full| is_full.load(Relaxed))
         };
@@ -136,8 +136,8 @@ impl Schedule {
     }
 
     /// Jobs leave one slot to direct calls, and against waiters of their own priority take half.
-    pub(super) fn has_room(&self, priority: Priority, engine: &Engine) -> bool {
-        let JobRoom { threshold, waiting, has_slot } = engine.job_room();
+    pub(super) fn has_room(&self, priority: Priority, engine: &mut Engine) -> bool {
+        let JobRoom { threshold, waiting, has_slot } = engine.jobs().room();
         let share = match waiting.map(|waiting| priority.cmp(&waiting)) {
             None | Some(Ordering::Greater) => threshold.saturating_sub(1).max(1),
             Some(Ordering::Equal) => threshold / 2,
@@ -159,7 +159,7 @@ impl Schedule {
             self.loans.withdraw(job);
         }
         let job = in_turn.or_else(|| self.loans.take(self.has_worker(engine)))?;
-        match engine.start_job(job) {
+        match engine.jobs().start(job) {
             JobTurn::Unlimited => {}
             JobTurn::Admitted(slot) => drop(self.requests.insert(job, slot)),
             JobTurn::Waits => {
@@ -174,11 +174,11 @@ impl Schedule {
 
     /// Removes a job, waiting or running, and tells whether it ran. A completed one is timed.
     pub(super) fn end(&mut self, job: JobId, completed: bool, engine: &mut Engine) -> bool {
-        engine.withdraw_job(job);
+        engine.jobs().withdraw(job);
         if let Some(slot) = self.requests.remove(&job) {
             // A job has no caller who could have given up.
             let outcome = if completed { Outcome::Success } else { Outcome::Failure };
-            engine.finish(&slot, &outcome.into(), engine.now());
+            engine.finish(&slot, &outcome.into());
         }
         self.loans.withdraw(job);
         self.loans.recall(Lender::job(job.serial));

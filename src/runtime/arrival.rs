@@ -73,7 +73,7 @@ pub(crate) fn ask(
             Call { deadline, computes_for: stripe.cpu().computes_for(), ..call_request.to_call(resolved) };
         let (key, arrival) = state.arrive(call, labels, parent, unlocked);
         stripe.open(&mut state.engine, resolved);
-        (key, arrival, state.engine.route_name(resolved.route).clone())
+        (key, arrival, state.engine.traffic.controller.routes.name(resolved.route).clone())
     });
     match arrival {
         Arrival::Admitted(slot) => Ok(Some(Permit::in_engine(shared, thread, key, &slot, side))),
@@ -91,6 +91,7 @@ pub(crate) fn would_defer(shared: &Shared, call_request: &CallRequest<'_>) -> Op
     shared.update(|state| {
         let resolved = state.engine.traffic.resolve(&call_request.address, call_request.rule);
         let call = call_request.to_call(resolved);
-        state.engine.would_defer(&call).then_some((call, resolved.key))
+        let is_open = state.engine.intake.refusal(state.engine.now()).is_none();
+        (is_open && state.engine.jobs().would_defer(&call)).then_some((call, resolved.key))
     })
 }

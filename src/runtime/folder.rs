@@ -1,7 +1,6 @@
 //! When the engine takes in what the cells have counted: before a sweep, before it decides about a route, and when cells must close.
 
-use super::local::THREADS;
-use super::stripe::{Fold, Stripes};
+use super::stripe::{Fold, Stripes, room_in_stripe};
 use crate::engine::{Engine, RouteId};
 use crate::types::Nanos;
 
@@ -9,8 +8,6 @@ use crate::types::Nanos;
 pub(super) struct Folder {
     /// The calls that each stripe was last allowed.
     room: usize,
-    /// The keys of the routes whose cells are to close.
-    closing: Vec<u64>,
     last_sweep: Nanos,
     /// A list that each fold uses again, so that it allocates nothing.
     keys: Vec<u64>,
@@ -18,7 +15,7 @@ pub(super) struct Folder {
 
 impl Default for Folder {
     fn default() -> Self {
-        Self { room: 0, closing: Vec::with_capacity(32), last_sweep: 0, keys: Vec::with_capacity(64) }
+        Self { room: 0, last_sweep: 0, keys: Vec::with_capacity(64) }
     }
 }
 
@@ -37,31 +34,29 @@ impl Folder {
         if !engine.sweep_is_due() {
             return engine.advance();
         }
-        engine.set_threads(stripes.iter().count());
+        let threads = stripes.iter().count();
+        for stripe in stripes.iter() {
+            stripe.share_with(threads);
+        }
         let is_busy = self.fold_all(engine, stripes);
         self.last_sweep = engine.now();
         engine.advance();
         if is_busy {
-            engine.note_activity();
+            engine.traffic.sweeps.note_activity(self.last_sweep);
         }
         for stripe in stripes.iter() {
             stripe.renew(engine);
         }
     }
 
-    /// Notes that the calls of the route with this key need decisions from now on.
-    pub(super) fn close_later(&mut self, key: u64) {
-        self.closing.push(key);
-    }
-
     /// Closes all cells if the layer has less room for them, or else those of one route. Returns `false` if none had to.
     pub(super) fn close_next(&mut self, engine: &mut Engine, stripes: &Stripes) -> bool {
-        let room = engine.room_for_counted(THREADS);
+        let room = room_in_stripe(engine);
         if std::mem::replace(&mut self.room, room) > room {
             self.fold_all(engine, stripes);
             return true;
         }
-        let Some(key) = self.closing.pop() else { return false };
+        let Some(key) = engine.traffic.controller.routes.next_to_close() else { return false };
         for stripe in stripes.iter() {
             stripe.fold_route(engine, key, Fold::All);
         }
@@ -78,8 +73,9 @@ pub(super) fn fold_route(
     fold: Fold,
     is_urgent: bool,
 ) {
-    let Some(key) = engine.counted_key(route) else { return };
-    if engine.take_fold_of(route) || is_urgent {
+    let now = engine.now();
+    let Some((key, is_due)) = engine.traffic.controller.routes.take_fold(now, route) else { return };
+    if is_due || is_urgent {
         for stripe in stripes.iter() {
             stripe.fold_route(engine, key, fold);
         }

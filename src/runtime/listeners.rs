@@ -37,7 +37,7 @@ impl Listeners {
         let record = CallRecord {
             position: 0,
             sequence: slot.sequence,
-            group: group.and_then(|group| engine.group_name(group)).cloned(),
+            group: group.and_then(|group| engine.traffic.ledger.group_name(group)).cloned(),
             priority,
             tenant,
             wait_ns: slot.started - slot.arrived,

@@ -133,7 +133,7 @@ impl Permit {
     pub(crate) fn keep_cap(&self) -> Option<KeptCap> {
         let cap = self.shared.update(|state| {
             let cap = self.slot(state)?.entry_cap()?;
-            state.engine.keep_cap(cap);
+            state.engine.traffic.stated.accounts.count_one(cap, 1);
             Some(cap)
         })?;
         Some(KeptCap { shared: self.shared.clone(), cap })

@@ -111,7 +111,10 @@ impl Shared {
     }
 
     pub(crate) fn report_load(&self, name: &'static str, level: f64) -> bool {
-        self.update(|state| state.engine.traffic.report_load(name, level))
+        self.update(|state| {
+            let now = state.engine.now();
+            state.engine.traffic.stated.signals.report(now, name, level)
+        })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -178,7 +181,6 @@ impl Shared {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.update(|state| {
             self.catch_up(state);
-            state.engine.traffic.catch_up();
             state.snapshot()
         });
         snapshot.groups.sort_by(|a, b| a.name.cmp(&b.name));
@@ -252,7 +254,10 @@ impl Shared {
 
     #[cfg(feature = "redis-1")]
     pub(crate) fn hear_of_shedding(&self, routes: &[Arc<str>]) {
-        self.update(|state| state.engine.traffic.hear_of_shedding(routes));
+        self.update(|state| {
+            let now = state.engine.now();
+            state.engine.traffic.controller.hear_of_shedding(now, routes)
+        });
     }
 
     /// What is known of the other replicas, if anything.
@@ -264,12 +269,15 @@ impl Shared {
     pub(crate) fn learned(&self) -> Learned {
         self.update(|state| {
             self.catch_up(state);
-            state.engine.traffic.learned()
+            state.engine.traffic.controller.learned()
         })
     }
 
     pub(crate) fn learn_from(&self, learned: &Learned) {
-        self.update(|state| state.engine.traffic.learn_from(learned));
+        self.update(|state| {
+            let now = state.engine.now();
+            state.engine.traffic.controller.learn_from(now, learned)
+        });
     }
 
     /// Registers the metrics at the first request, by when the recorder has been installed.

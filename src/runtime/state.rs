@@ -80,8 +80,9 @@ impl State {
         }
     }
 
-    pub(super) fn snapshot(&self) -> Snapshot {
-        Snapshot { levels: self.levels(), job_time: self.jobs.mean(), ..self.engine.snapshot() }
+    pub(super) fn snapshot(&mut self) -> Snapshot {
+        let snapshot = self.engine.snapshot();
+        Snapshot { levels: self.levels(), job_time: self.jobs.mean(), ..snapshot }
     }
 
     /// Whether a drain has begun, and all accepted work has ended.
@@ -116,18 +117,16 @@ impl State {
             self.settle(unlocked);
         }
         if let Some(tenant) = &labels.tenant {
-            self.engine.traffic.count_sender(call.route, tenant);
+            self.engine.count_sender(call.route, tenant);
         }
         // A tenant whose cap is shared with other processes goes by a hash of its name there.
         let is_shared = self.engine.config().tenant_fleet_max_in_flight.is_some();
         let tenant = if is_shared { labels.tenant.clone() } else { None };
         let key = self.calls.open(labels);
-        let arrival = match parent {
-            Some(holder) => self.engine.arrive_within(&Call { key, ..call }, &self.parent(holder)),
-            None => self.engine.arrive(&Call { key, ..call }),
-        };
+        let parent = parent.map(|holder| self.parent(holder));
+        let arrival = self.engine.arrive(&Call { key, ..call }, parent.as_ref());
         if let Some(tenant) = &tenant {
-            self.engine.traffic.name_tenant(tenant);
+            self.engine.traffic.stated.accounts.name(tenant);
         }
         self.read_notices(unlocked);
         match &arrival {
@@ -163,7 +162,7 @@ impl State {
         // A call that is given up is a sign of a hang only if no thread has had an answer.
         let is_unanswered = matches!(ending.outcome, Outcome::Cancelled | Outcome::Overload);
         fold_route(&mut self.engine, unlocked.stripes, thread, slot.route(), Fold::Ended, is_unanswered);
-        let group = self.engine.finish(slot, ending, self.engine.now());
+        let group = self.engine.finish(slot, ending);
         self.listeners.ended(&self.engine, slot, labels, ending.outcome, group);
         // Its place in the route's allowance is free again.
         fold_route(&mut self.engine, unlocked.stripes, thread, slot.route(), Fold::Ended, false);
@@ -196,14 +195,14 @@ impl State {
 
     /// Passes on what the engine has decided.
     pub(super) fn read_notices(&mut self, unlocked: Unlocked<'_>) {
-        while let Some(name) = self.engine.group_name(GroupId(self.groups)) {
+        while let Some(name) = self.engine.traffic.ledger.group_name(GroupId(self.groups)) {
             unlocked.telemetry.add_group(GroupId(self.groups), name);
             self.groups += 1;
         }
-        if self.engine.traffic.notices().is_empty() {
+        if self.engine.notices().is_empty() {
             return;
         }
-        self.notices.append(self.engine.traffic.notices());
+        self.notices.append(self.engine.notices());
         for notice in self.notices.drain(..) {
             match notice {
                 Notice::Decided(key, answer) => {
@@ -212,7 +211,6 @@ impl State {
                         self.effects.push_back(Effect::Wake(waker));
                     }
                 }
-                Notice::CloseCells(key) => self.folder.close_later(key),
                 Notice::Observed(mut observation) => {
                     if let Observation::Report(report) = &mut observation {
                         report.waiting += self.jobs.waiting();

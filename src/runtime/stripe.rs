@@ -66,6 +66,8 @@ struct Cells {
     /// Calls may begin here until this time, and up to this many.
     until: Instant,
     room: usize,
+    /// The threads that share each route's budget.
+    threads: u32,
     parameters: Arc<Parameters>,
 }
 
@@ -103,7 +105,8 @@ pub(super) enum Fold {
 impl Stripe {
     fn new(clock: Clock) -> Box<Self> {
         let (all, open, parameters) = Default::default();
-        let cells = Mutex::new(Cells { clock, all, open, until: clock.origin(), room: 0, parameters });
+        let cells =
+            Mutex::new(Cells { clock, all, open, until: clock.origin(), room: 0, threads: 1, parameters });
         Box::new(Self { cells, running: AtomicUsize::new(0), cpu: CpuWatch::default() })
     }
 
@@ -153,7 +156,7 @@ impl Stripe {
         let Some(slot) = cell.slot else {
             cell.fold(engine, cells.clock);
             self.running.store(self.running.load(Relaxed) - 1, Relaxed);
-            return Some(engine.adopt(&cell.route, started, 1));
+            return Some(engine.traffic.adopt(&cell.route, started, 1));
         };
         if cell.running == 0 {
             cells.all.try_remove(index);
@@ -166,7 +169,7 @@ impl Stripe {
         let cells = &mut *lock(&self.cells);
         cells.renew(engine);
         if route.group != Grouping::Claimed && !cells.open.contains_key(&route.key) {
-            cells.open(route, engine.budget(&route), engine.now());
+            cells.open(engine, route, engine.now());
         }
     }
 
@@ -191,6 +194,11 @@ impl Stripe {
         is_busy
     }
 
+    /// Says how many threads have cells.
+    pub(super) fn share_with(&self, threads: usize) {
+        lock(&self.cells).threads = threads as u32;
+    }
+
     /// Copies what the engine says of the whole layer.
     pub(super) fn renew(&self, engine: &Engine) {
         lock(&self.cells).renew(engine);
@@ -201,20 +209,38 @@ impl Stripe {
         let Some(cell) = cells.all.get_mut(index) else { return };
         let (route, last_start) = (cell.route, cells.clock.time_of(cell.last_start));
         cell.fold(engine, cells.clock);
-        let is_kept = engine.budget(&route).is_some() && engine.now().saturating_sub(last_start) < IDLE;
-        if cell.running > 0 && (fold == Fold::All || !is_kept) {
-            cell.slot = Some(engine.adopt(&route, last_start, cell.running));
-            self.running.store(self.running.load(Relaxed) - cell.running as usize, Relaxed);
-        } else if let Some(budget) = engine.budget(&route).filter(|_| is_kept) {
-            cell.budget = budget;
-            cell.until = cells.clock.instant_of(budget.until);
-            return;
-        } else {
-            cells.all.try_remove(index);
+        let is_in_use = engine.now().saturating_sub(last_start) < IDLE;
+        let budget = budget_of(engine, &route, cells.threads).filter(|_| is_in_use);
+        match budget {
+            Some(budget) if cell.running == 0 || fold == Fold::Ended => {
+                cell.budget = budget;
+                cell.until = cells.clock.instant_of(budget.until);
+                return;
+            }
+            _ if cell.running > 0 => {
+                cell.slot = Some(engine.traffic.adopt(&route, last_start, cell.running));
+                self.running.store(self.running.load(Relaxed) - cell.running as usize, Relaxed);
+            }
+            _ => drop(cells.all.try_remove(index)),
         }
         cells.open.remove(&key);
-        cells.open(route, engine.budget(&route).filter(|_| is_kept), last_start);
+        if is_in_use {
+            cells.open(engine, route, last_start);
+        }
     }
+}
+
+/// The calls that each thread may begin without asking.
+pub(super) fn room_in_stripe(engine: &Engine) -> usize {
+    let is_open = engine.intake.refusal(engine.now()).is_none();
+    if is_open { engine.traffic.limits().room_in_cells(THREADS) } else { 0 }
+}
+
+/// What a route's cell may do, on one of so many threads. `None` if its calls need decisions.
+fn budget_of(engine: &Engine, route: &Resolved, threads: u32) -> Option<CellBudget> {
+    let own = engine.traffic.controller.routes.budget(route.route, route.key)?;
+    // Each thread has its share, and one more call for chance.
+    Some(CellBudget { calls: if own.calls > 0 { own.calls / threads + 1 } else { 0 }, ..own })
 }
 
 impl Cell {
@@ -226,8 +252,8 @@ impl Cell {
 }
 
 impl Cells {
-    fn open(&mut self, route: Resolved, budget: Option<CellBudget>, last_start: Nanos) {
-        let Some(budget) = budget else { return };
+    fn open(&mut self, engine: &Engine, route: Resolved, last_start: Nanos) {
+        let Some(budget) = budget_of(engine, &route, self.threads) else { return };
         let group = if let Grouping::Known(group) = route.group { Some(group) } else { None };
         let cell_ref = CellRef { index: self.all.vacant_key() as u32, group };
         let last_start = self.clock.instant_of(last_start).unwrap_or(self.until);
@@ -247,10 +273,12 @@ impl Cells {
 
     /// Copies what the engine says of the whole layer.
     fn renew(&mut self, engine: &Engine) {
-        self.until = self.clock.instant_of(engine.counts_until()).unwrap_or(self.until);
-        self.room = engine.room_for_counted(THREADS);
-        if !Arc::ptr_eq(&self.parameters, engine.parameters()) {
-            self.parameters = engine.parameters().clone();
+        let until = engine.traffic.sweeps.cover_until(engine.now()).min(engine.intake.drains_at());
+        self.until = self.clock.instant_of(until).unwrap_or(self.until);
+        self.room = room_in_stripe(engine);
+        let parameters = engine.traffic.controller.directory.parameters();
+        if !Arc::ptr_eq(&self.parameters, parameters) {
+            self.parameters = parameters.clone();
         }
     }
 }

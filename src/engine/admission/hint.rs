@@ -1,18 +1,14 @@
 //! When a refused client should come back.
 
 use crate::config::IssConfig;
+use crate::engine::ids::RouteId;
+use crate::engine::limits::Limits;
 use crate::types::{MILLISECOND, Nanos, Reason, Rejection, SECOND};
 
 const SHORTEST: Nanos = 10 * MILLISECOND;
 const LONGEST: Nanos = 30 * SECOND;
 /// 2^64 over the golden ratio. Its multiples fill a range more evenly than random numbers do.
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
-
-/// How long it takes until one more call has been served after these, if each takes the `mean` time.
-pub(super) fn time_to_serve(calls: usize, mean: Option<Nanos>, threshold: usize) -> Nanos {
-    let Some(mean) = mean else { return SECOND };
-    mean.saturating_add(mean.saturating_mul(calls as u64) / threshold.max(1) as u64)
-}
 
 /// Spreads the hints, so that refused clients do not all come back at once.
 #[derive(Debug)]
@@ -23,6 +19,22 @@ pub(crate) struct Hints {
 impl Hints {
     pub(crate) fn new(seed: u64) -> Self {
         Self { spread: seed.wrapping_mul(GOLDEN) }
+    }
+
+    /// The rejection of a route's call, which may come back once so many others have been served.
+    pub(super) fn behind(
+        &mut self,
+        calls: usize,
+        limits: &Limits<'_>,
+        id: RouteId,
+        reason: Reason,
+    ) -> Rejection {
+        let threshold = limits.threshold_of(id).max(1) as u64;
+        let served = |mean: Nanos| mean.saturating_add(mean.saturating_mul(calls as u64) / threshold);
+        let backlog = limits.mean_of(id).map_or(SECOND, served);
+        let paused = limits.routes.get(id).paused_until(limits.now).map_or(0, |until| until - limits.now);
+        let rejection = self.rejection(limits.config, reason, backlog.max(paused));
+        Rejection { route: Some(limits.routes.name(id).clone()), ..rejection }
     }
 
     /// A rejection whose hint is one to two times `base`, and 0 to 2 more seconds for HTTP.

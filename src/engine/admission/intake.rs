@@ -21,7 +21,7 @@ impl Intake {
         self.drains_at = self.drains_at.min(time).min(NEVER - 1);
     }
 
-    pub(super) fn drains_at(&self) -> Nanos {
+    pub(crate) fn drains_at(&self) -> Nanos {
         self.drains_at
     }
 
@@ -31,7 +31,7 @@ impl Intake {
     }
 
     /// Why every new call is refused, if it is.
-    pub(super) fn refusal(&self, now: Nanos) -> Option<Reason> {
+    pub(crate) fn refusal(&self, now: Nanos) -> Option<Reason> {
         if now >= self.drains_at { Some(Reason::Draining) } else { self.is_forced.then_some(Reason::Forced) }
     }
 }

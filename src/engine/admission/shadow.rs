@@ -7,16 +7,19 @@ use std::collections::BTreeMap;
 
 use crate::engine::ids::BottleneckId;
 use crate::engine::limits::{Basis, Limits, WaitPolicy};
+use crate::engine::notice::Observation;
+use crate::engine::queue::Waiter;
 use crate::engine::spec::CallSpec;
+use crate::engine::traffic::Traffic;
 use crate::types::{Nanos, Reason};
 
 #[derive(Debug, Default)]
 pub(crate) struct Shadow {
-    lines: BTreeMap<Option<BottleneckId>, Backlog>,
+    lines: BTreeMap<Option<BottleneckId>, WouldWait>,
 }
 
 #[derive(Debug, Default)]
-struct Backlog {
+struct WouldWait {
     /// The usual latencies of the calls that would be waiting, as of a moment.
     work: f64,
     at: Nanos,
@@ -31,8 +34,27 @@ impl Shadow {
         self.lines.retain(|line, _| line.is_none_or(&exists));
     }
 
+    /// Counts what would have become of a new call. `signal` is why memory or a signal would have refused it.
+    pub(crate) fn count(
+        &mut self,
+        traffic: &mut Traffic,
+        waiter: &Waiter,
+        is_held: bool,
+        signal: Option<Reason>,
+    ) {
+        let refusal = signal.or_else(|| self.judge(&traffic.limits(), &waiter.spec, waiter.expires));
+        let stats = traffic.controller.routes.stats_mut(waiter.call.route);
+        stats.total.delayed += u64::from(is_held && refusal.is_none());
+        if let Some(reason) = refusal {
+            stats.total.spared += 1;
+            stats.note_refusal(waiter.arrived, reason);
+            traffic.ledger.spared();
+            traffic.observe([Observation::WouldRefuse(reason)]);
+        }
+    }
+
     /// Why the call would have been refused.
-    pub(crate) fn judge(&mut self, limits: &Limits<'_>, spec: &CallSpec, expires: Nanos) -> Option<Reason> {
+    fn judge(&mut self, limits: &Limits<'_>, spec: &CallSpec, expires: Nanos) -> Option<Reason> {
         let route = spec.route;
         let backlog = self.lines.entry(limits.routes.get(route).bottleneck()).or_default();
         match limits.bottleneck(route) {
@@ -57,7 +79,7 @@ impl Shadow {
     }
 }
 
-impl Backlog {
+impl WouldWait {
     /// What a stated limit, pressure or a pause would have done with a call.
     fn barred(&mut self, limits: &Limits<'_>, spec: &CallSpec, expires: Nanos) -> Option<Reason> {
         let Some(limit) = limits.obstacle(spec) else {

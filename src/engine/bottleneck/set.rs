@@ -25,8 +25,6 @@ pub(crate) struct Bottlenecks {
     /// Each pool's bottleneck, by the pool's key.
     of_pools: HashMap<u64, BottleneckId>,
     last_id: u64,
-    /// The decisions that have yet to be passed on, each with a route of its bottleneck.
-    causes: Vec<(Cause, Option<RouteId>)>,
 }
 
 impl Bottlenecks {
@@ -53,17 +51,10 @@ impl Bottlenecks {
         self.get(self.of_pools.get(&key).copied())
     }
 
-    /// The causes of the decisions that have yet to be passed on.
-    #[inline]
-    pub(crate) fn causes(&mut self) -> &mut Vec<(Cause, Option<RouteId>)> {
-        &mut self.causes
-    }
-
-    /// Holds the routes that are filling up where they are, to see whether they have a queue.
-    pub(crate) fn brake(&mut self, now: Nanos, routes: &mut Routes) {
+    /// Holds the routes that are filling up where they are, to see whether they have a queue. Gives the first of them.
+    pub(crate) fn brake(&mut self, now: Nanos, routes: &mut Routes) -> Option<RouteId> {
         let filling = Vec::from_iter(routes.iter().filter(|(_, route)| route.excess() > 0).map(|(id, _)| id));
-        self.causes.push((Cause::Probe, filling.first().copied()));
-        for route in filling {
+        for &route in &filling {
             let pace = |id| routes.get(id).latencies().usual().max(5.0 * MILLISECOND as f64);
             let is_alike = |other| {
                 (pace(other) / pace(route)).ln().abs() < LIKE_PACE.ln()
@@ -77,6 +68,7 @@ impl Bottlenecks {
             let id = self.home(route, routes).or(recent.map(|(id, _)| id)).unwrap_or_else(|| self.begin(now));
             self.join(now, route, id, true, routes);
         }
+        filling.first().copied()
     }
 
     /// Keeps the routes of a pool in one bottleneck: always if it has a size, and else once any is in one.
@@ -114,7 +106,7 @@ impl Bottlenecks {
 
     /// Brings every pool in line with new settings.
     pub(crate) fn regather(&mut self, now: Nanos, routes: &mut Routes) {
-        for id in Vec::from_iter(routes.iter().map(|(id, _)| id)) {
+        for id in routes.ids() {
             self.place(now, id, routes);
         }
     }
@@ -184,7 +176,7 @@ impl Bottlenecks {
         }
     }
 
-    /// Lets the end of a call show which bottleneck its route belongs to, and teach that one.
+    /// Lets the end of a call show which bottleneck its route belongs to, and teach that one. Gives the cause of any decision.
     pub(crate) fn answered(
         &mut self,
         now: Nanos,
@@ -192,18 +184,14 @@ impl Bottlenecks {
         id: RouteId,
         answer: &Answer,
         routes: &mut Routes,
-    ) {
+    ) -> Option<Cause> {
         if let Some(own) = self.get_mut(routes.get(id).bottleneck()) {
             own.keep_current(now, routes);
         }
         if answer.ended == Ended::Worked {
             self.sort(now, id, answer, routes);
         }
-        if let Some(own) = self.get_mut(routes.get(id).bottleneck())
-            && let Some(cause) = own.answered(now, time_of_day, answer, routes)
-        {
-            self.causes.push((cause, Some(id)));
-        }
+        self.get_mut(routes.get(id).bottleneck())?.answered(now, time_of_day, answer, routes)
     }
 
     /// A route joins another bottleneck whose delay it shows, and leaves one whose delay it lacks.
@@ -266,24 +254,26 @@ impl Bottlenecks {
         }
     }
 
-    /// Ends the bottlenecks that have held nothing back for a while, and says when the next may end.
-    pub(crate) fn end_idle(&mut self, now: Nanos, routes: &mut Routes) -> Nanos {
+    /// Ends the bottlenecks that have held nothing back for a while, and gives a route that this has freed.
+    pub(crate) fn end_idle(&mut self, now: Nanos, routes: &mut Routes) -> Option<RouteId> {
         let is_needed = |bottleneck: &Bottleneck| {
-            bottleneck.routes().any(|id| routes.waiters(id) > 0 || routes.get(id).is_restricted(now))
+            bottleneck.routes().any(|id| routes.get(id).waiters > 0 || routes.get(id).is_restricted(now))
                 || bottleneck.stands_aside(routes)
         };
         let idle =
             self.by_id.values().filter(|bottleneck| bottleneck.idle_at() <= now && !is_needed(bottleneck));
         let freed = Vec::from_iter(idle.flat_map(Bottleneck::routes));
-        if let Some(route) = freed.first() {
-            self.causes.push((Cause::Headroom, Some(*route)));
-        }
         // A pool that is never idle must not keep every path that it has seen. Each joins again with its next call.
         let pools = self.by_id.values().filter(|bottleneck| bottleneck.size().is_some());
         let unused = Vec::from_iter(pools.flat_map(Bottleneck::routes).filter(|id| !is_in_use(*id, routes)));
-        for route in freed.into_iter().chain(unused) {
+        for &route in freed.iter().chain(&unused) {
             self.free(now, route, routes);
         }
+        freed.first().copied()
+    }
+
+    /// When the next bottleneck may end.
+    pub(crate) fn next_idle(&self, now: Nanos) -> Nanos {
         self.by_id.values().map(Bottleneck::idle_at).filter(|at| *at > now).min().unwrap_or(NEVER)
     }
 
@@ -332,5 +322,5 @@ impl Bottlenecks {
 
 fn is_in_use(id: RouteId, routes: &Routes) -> bool {
     let route = routes.get(id);
-    route.all_slots() + routes.waiters(id) > 0 || route.successes() > 0 && route.stats.demand() > 0.01
+    route.all_slots() + routes.get(id).waiters > 0 || route.successes() > 0 && route.stats.demand() > 0.01
 }

@@ -3,7 +3,12 @@
 use super::Limits;
 use crate::engine::bottleneck::{Bottleneck, SLACK};
 use crate::engine::ids::RouteId;
+use crate::engine::stated::CallCounts;
 use crate::snapshot::Levels;
+use crate::types::Priority;
+
+/// The most calls that run on one thread without the engine's knowledge.
+const MOST_COUNTED: usize = 512;
 
 impl Limits<'_> {
     /// The threshold that a route's calls are under.
@@ -57,6 +62,21 @@ impl Limits<'_> {
         let stated = self.layer.is_literal().then_some(layer);
         let all = self.bottlenecks.iter().map(of).chain(stated);
         all.max_by(|a, b| a.utilization().total_cmp(&b.utilization())).unwrap_or(layer)
+    }
+
+    /// The calls that each of so many threads may begin without asking. Between them they can pass no limit.
+    pub(crate) fn room_in_cells(&self, threads: usize) -> usize {
+        let limit = self.layer.threshold().min(self.layer.ceiling());
+        let each = (self.layer.room_unasked(self.now).min(limit / 2) / threads).min(MOST_COUNTED);
+        let load = CallCounts {
+            running: self.running() + each * threads,
+            begun: self.begun + (each * threads) as u64,
+        };
+        let is_free = !self.external.needs_every_call
+            && load.running <= limit
+            && self.signals.room(self.now, load) > 0
+            && self.signals.bar(self.now, load, Priority::Low).is_none();
+        if is_free { each } else { 0 }
     }
 
     #[inline]

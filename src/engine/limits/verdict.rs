@@ -10,6 +10,17 @@ use crate::engine::stated::CallCounts;
 use crate::types::Reason;
 
 impl<'a> Limits<'a> {
+    /// What the limits need to know of a new call.
+    pub(in crate::engine) fn spec_of(&self, call: &Call, role: Role) -> CallSpec {
+        CallSpec {
+            route: call.route,
+            tenant: self.accounts.capped(call.tenant),
+            terms: call.terms,
+            role,
+            needs_memory: role == Role::Direct && !call.is_probe && self.config.memory_limit.is_some(),
+        }
+    }
+
     /// A call's limits in order, each with what the call needs of it.
     #[inline]
     pub(in crate::engine) fn needs(&self, spec: &CallSpec) -> impl Iterator<Item = (Limit<'a>, Claim)> {
@@ -89,11 +100,18 @@ impl<'a> Limits<'a> {
         limit.is_some_and(|limit| self.wait_policy(&spec, &limit).may_be_refused())
     }
 
+    /// Whether the waiters of a line may be refused, for a reason that says something of the service.
+    pub(crate) fn is_shut(&self, line: LimitId) -> bool {
+        let spec = CallSpec { route: self.first_route(line).unwrap_or_default(), ..CallSpec::default() };
+        let limit = self.limit(line);
+        limit.shows_load && self.wait_policy(&spec, &limit).may_be_refused()
+    }
+
     /// Whether a route's calls are being refused, or wait and may be.
     pub(crate) fn is_overloaded(&self, id: RouteId) -> bool {
         let route = self.routes.get(id);
         route.is_shedding(self.now)
             || route.under_pressure(self.now)
-            || self.routes.waiters(id) > 0 && self.may_refuse(id)
+            || self.routes.get(id).waiters > 0 && self.may_refuse(id)
     }
 }

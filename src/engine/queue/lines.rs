@@ -125,6 +125,16 @@ impl Queue {
         self.jobs.wake(line);
     }
 
+    /// Notes that the limits of a call which has ended may have gained room.
+    #[inline]
+    pub(crate) fn wake_lines_of(&mut self, spec: &CallSpec) {
+        if self.len() > 0 || self.jobs.has_waiters() {
+            for claim in spec.claims(None) {
+                self.wake(claim.limit);
+            }
+        }
+    }
+
     pub(crate) fn wake_all(&mut self) {
         self.awake.extend(self.lengths.iter().map(|(_, line)| *line));
         self.jobs.wake_all();

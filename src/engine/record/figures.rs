@@ -105,7 +105,7 @@ fn measure(limits: &Limits<'_>, trouble: &Trouble) -> BottleneckFigures {
         BottleneckFigures {
             threshold,
             in_flight: sums.in_flight + route.in_flight(),
-            waiting: sums.waiting + limits.routes.waiters(*id),
+            waiting: sums.waiting + limits.routes.get(*id).waiters,
             capacity: sums.capacity + stats.answer_rate(),
             demand: sums.demand + stats.demand(),
         }

@@ -109,7 +109,7 @@ impl OpenIncident {
         }
         let is_full = parts.iter().any(|(new, part)| match self.is_shadow {
             true => new.spared > 0,
-            false => new.delayed + new.refused > 0 || limits.routes.waiters(part.id) > 0,
+            false => new.delayed + new.refused > 0 || limits.routes.get(part.id).waiters > 0,
         });
         for (new, part) in parts {
             part.add(limits, new, is_full, self.began);

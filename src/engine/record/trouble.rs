@@ -51,7 +51,7 @@ pub(super) fn all(limits: &Limits<'_>) -> Vec<Trouble> {
     troubles
 }
 
-pub(crate) fn describe(limits: &Limits<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
+pub(super) fn describe(limits: &Limits<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
     let members = || bottleneck.routes().map(|id| limits.routes.get(id));
     let busiest = members().max_by(|a, b| a.demand().total_cmp(&b.demand())).map(Route::latencies);
     BottleneckSnapshot {

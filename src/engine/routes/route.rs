@@ -115,12 +115,16 @@ impl Route {
         self.placement.bottleneck()
     }
 
+    pub(super) fn rule_key(&self) -> Option<u64> {
+        self.rule.as_ref().map(|rule| rule.key)
+    }
+
     pub(crate) fn pool(&self) -> Option<&Pool> {
         self.rule.as_ref()?.pool.as_ref()
     }
 
     /// The smaller of the route's entry's cap and its pool's size.
-    pub(super) fn stated_limit(&self) -> Option<usize> {
+    fn stated_limit(&self) -> Option<usize> {
         self.rule.as_ref()?.max_in_flight.into_iter().chain(self.pool_size()).min()
     }
 
@@ -143,6 +147,11 @@ impl Route {
     /// The route's calls that wait or run, written off or not.
     pub(crate) fn calls_inside(&self) -> usize {
         self.in_flight() + self.cursors.written_off() + self.waiters
+    }
+
+    /// Whether the route has no call and no bottleneck, and so may be forgotten.
+    pub(super) fn is_idle(&self) -> bool {
+        self.calls_inside() == 0 && self.bottleneck().is_none()
     }
 
     /// The slots of all the route's running calls, written off or not.
@@ -183,7 +192,7 @@ impl Route {
     }
 
     /// Whether nothing holds the route's calls back, but for chance. A pool with a size is always a bottleneck.
-    pub(super) fn is_calm(&self) -> bool {
+    fn is_calm(&self) -> bool {
         (self.bottleneck().is_none() || self.pool_size().is_some())
             && self.waiters <= self.stated_limit().unwrap_or(0)
     }
@@ -360,7 +369,7 @@ impl Route {
             self.latencies.learn_many(successes);
         }
         self.advance(last_end, false);
-        self.sweep(now);
+        self.roll_rates(now);
     }
 
     /// Writes off the calls that are overdue, and tries a higher cap if that is due.
@@ -371,9 +380,18 @@ impl Route {
         self.pushback.cap.advance(now, has_waiters);
     }
 
+    /// Does all that the time calls for, and says when it may next change the route. `layer_limit` is stated for all routes.
+    pub(super) fn sweep(&mut self, now: Nanos, layer_limit: Option<usize>) -> Nanos {
+        self.advance(now, self.waiters > 0);
+        self.roll_rates(now);
+        self.stats.roll(now, self.is_calm());
+        self.stats.note_limit(now, self.stated_limit().into_iter().chain(layer_limit).min());
+        self.next_change(now)
+    }
+
     /// Keeps the rates and the allowance current.
     #[inline]
-    pub(crate) fn sweep(&mut self, now: Nanos) {
+    fn roll_rates(&mut self, now: Nanos) {
         let is_calm = self.bottleneck().is_none() && !self.latencies.is_late();
         if self.rates.roll(now, self.latencies.usual(), is_calm) {
             self.allowance.fade(self.in_flight());
@@ -453,7 +471,7 @@ impl Route {
         if is_usual {
             self.latencies.learn(latency);
         }
-        self.sweep(now);
+        self.roll_rates(now);
         (self.adapts && !was_measured && self.latencies.is_measured()).then_some(Cause::Starting)
     }
 

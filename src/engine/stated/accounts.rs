@@ -140,8 +140,17 @@ impl Accounts {
         self.edit(cap, |account| account.running = account.running.saturating_add_signed(change));
     }
 
+    /// Frees the slots of a call that has ended.
+    #[inline]
+    pub(crate) fn release(&mut self, slot: &Slot) {
+        if !self.open.is_empty() {
+            self.bequeath(slot);
+            self.count(&slot.spec, slot.bottleneck, -1);
+        }
+    }
+
     /// Keeps the slots of a call that is about to end, if it has lent them, until its borrowers have ended too.
-    pub(crate) fn bequeath(&mut self, slot: &Slot) {
+    fn bequeath(&mut self, slot: &Slot) {
         let Some(loan) = self.open.get_mut(&LimitId::Loan(slot.serial)) else { return };
         let nesting = slot.spec.nesting().unwrap_or(Nesting { depth: 0, needs_layer: true, loan: None });
         let bequest = CallSpec { role: Role::Nested(nesting), ..slot.spec };
@@ -149,11 +158,14 @@ impl Accounts {
         self.count(&bequest, None, 1);
     }
 
-    /// The bequest that this call's going has freed, if it was the last borrower.
-    pub(crate) fn lapsed_bequest(&mut self, spec: &CallSpec) -> Option<CallSpec> {
-        let loan = spec.claims(None).find(|claim| matches!(claim.limit, LimitId::Loan(_)))?.limit;
+    /// Frees what a parent has left to a call that has gone, if that was the last borrower, and gives it.
+    #[inline]
+    pub(crate) fn free_bequest(&mut self, heir: &CallSpec) -> Option<CallSpec> {
+        let loan = LimitId::Loan(heir.nesting()?.loan?.lender);
         self.open.get(&loan).filter(|account| account.running + account.waiting == 0)?;
-        self.open.remove(&loan)?.bequest.map(|spec| *spec)
+        let bequest = *self.open.remove(&loan)?.bequest?;
+        self.count(&bequest, None, -1);
+        Some(bequest)
     }
 
     fn edit(&mut self, id: LimitId, change: impl FnOnce(&mut Account)) {

@@ -1,6 +1,7 @@
 //! The limits that the settings and the user state, as against those that are found.
 
 mod accounts;
+mod limits;
 mod memory;
 #[cfg(test)]
 mod memory_tests;
@@ -11,6 +12,7 @@ mod slow_start;
 mod whole_layer;
 
 pub(super) use accounts::Accounts;
+pub(super) use limits::StatedLimits;
 pub(super) use memory::CallCounts;
 pub(super) use patiences::Patiences;
 #[cfg(feature = "redis-1")]

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::engine::ids::LimitId;
-use crate::engine::patience::{CallEvent, Patience};
+use crate::engine::patience::Patience;
 use crate::types::{Nanos, SECOND};
 
 /// Any further cap that holds calls back refuses them only at the end of their wait.
@@ -32,19 +32,8 @@ impl Patiences {
         }
     }
 
-    /// Tells a limit's patience of a call. With `may_stall`, a pause in the answers is no surplus of demand.
-    pub(crate) fn hear(
-        &mut self,
-        now: Nanos,
-        id: LimitId,
-        event: CallEvent,
-        latency: Nanos,
-        may_stall: bool,
-    ) {
-        let Some((patience, _)) = self.0.get_mut(&id) else { return };
-        if !(may_stall && patience.excuses_a_stall(now, event, latency)) {
-            patience.hear(now, event, latency, true);
-        }
+    pub(crate) fn get_mut(&mut self, id: LimitId) -> Option<&mut Patience> {
+        self.0.get_mut(&id).map(|(patience, _)| patience)
     }
 
     pub(crate) fn sweep(&mut self, now: Nanos) {

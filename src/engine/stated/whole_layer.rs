@@ -3,11 +3,13 @@
 use crate::config::{IssConfig, Policy};
 use crate::engine::notice::Cause;
 use crate::engine::routes::{CacheSettings, Cursors};
+use crate::mechanisms::{BucketId, Sums};
 use crate::types::{Nanos, nanos};
 
 /// What is reported as the threshold while nothing is known.
 const ADAPTIVE_START: usize = 10_000;
 const BAND_START: usize = 20;
+const DIRECT_CALLS_PER_REEVALUATION: u64 = 20;
 /// What a load report takes a layer to bear whose threshold is not stated. Only overload shows the truth.
 const NOMINAL: usize = 100;
 
@@ -20,6 +22,8 @@ pub(crate) struct WholeLayer {
     /// The threshold that applies until the first mean.
     start: Option<usize>,
     band_threshold: usize,
+    /// The calls that have ended without a wait since the last re-evaluation.
+    direct_calls: u64,
     /// Whether a group has closed since the band's last step, so that one mean is acted on once.
     has_fresh_mean: bool,
     has_mean: bool,
@@ -31,12 +35,6 @@ pub(crate) struct WholeLayer {
 }
 
 impl WholeLayer {
-    pub(crate) fn new(config: &IssConfig) -> Self {
-        let mut this = Self::default();
-        this.configure(config);
-        this
-    }
-
     /// Applies settings. A band that stays a band keeps its threshold.
     pub(crate) fn configure(&mut self, config: &IssConfig) {
         if !matches!(self.policy, Policy::Band { .. }) {
@@ -133,16 +131,59 @@ impl WholeLayer {
         self.cache.as_ref().filter(|_| self.cache_applies)
     }
 
-    /// The cache, for a call that is admitted or, with `held`, for one that holds a cursor in it.
+    /// Gives calls a cursor in the layer's cache, if it has one.
     #[inline]
-    pub(crate) fn cache_mut(&mut self, held: bool) -> Option<&mut Cursors> {
-        self.cache.as_mut().filter(|_| self.cache_applies || held)
+    pub(crate) fn admit(&mut self, now: Nanos, calls: u32, is_trial: bool) -> Option<BucketId> {
+        Some(self.cache_mut()?.admit(now, calls as usize, is_trial))
+    }
+
+    /// Ends a call that holds a cursor. `success` has its latency if it succeeded. Returns `false` if it had been written off.
+    pub(crate) fn release(
+        &mut self,
+        now: Nanos,
+        bucket: BucketId,
+        success: Option<Nanos>,
+        usual: Nanos,
+    ) -> bool {
+        let Some(cache) = &mut self.cache else { return true };
+        let counted = cache.release(now, bucket, success, usual);
+        cache.write_off(now, false);
+        counted
+    }
+
+    /// Takes in successes that have held no cursor. The last ended `at` this time.
+    pub(crate) fn count_successes(&mut self, at: Nanos, successes: Sums, usual: Nanos) {
+        if let Some(cache) = self.cache_mut() {
+            cache.count_successes(at, successes, usual);
+            cache.write_off(at, false);
+        }
+    }
+
+    /// Writes off the overdue calls in the layer's cache. `short_of_slots` makes it sooner.
+    #[inline]
+    pub(crate) fn write_off(&mut self, now: Nanos, short_of_slots: bool) {
+        if let Some(cache) = self.cache_mut() {
+            cache.write_off(now, short_of_slots);
+        }
+    }
+
+    #[inline]
+    fn cache_mut(&mut self) -> Option<&mut Cursors> {
+        self.cache.as_mut().filter(|_| self.cache_applies)
     }
 
     #[inline]
     pub(crate) fn group_closed(&mut self) {
         self.has_fresh_mean = true;
         self.has_mean = true;
+    }
+
+    /// Counts calls that have ended without a wait, and gives the re-evaluations that are due.
+    #[inline]
+    pub(crate) fn ended_directly(&mut self, calls: u64) -> u64 {
+        let calls = self.direct_calls + calls;
+        self.direct_calls = calls % DIRECT_CALLS_PER_REEVALUATION;
+        calls / DIRECT_CALLS_PER_REEVALUATION
     }
 
     /// The classic step: by one, to keep the mean inside the band.

@@ -1,29 +1,19 @@
 //! The routes that are known, bounded in number, and their totals.
 
-mod lookup;
-mod upkeep;
-
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::counted::CellBudget;
-use super::folding::Frequent;
+use super::counted::{CellBudget, CellState};
 use super::naming::{self, Address, Parameters, Segment, Source};
-use super::priors::Priors;
 use super::route::Route;
 use super::stats::RouteStats;
-use crate::config::{IssConfig, Rule, Rulebook};
+use crate::config::IssConfig;
 use crate::engine::ids::{BottleneckId, RouteId};
-use crate::engine::notice::Notice;
-use crate::snapshot::{Learned, LearnedRoute};
-use crate::types::{MILLISECOND, Nanos, millis};
+use crate::types::{NEVER, Nanos};
 
 pub(crate) const MOST_ROUTES: usize = 1_280;
-/// When the engine decides about a route, other threads' cells of it are at most this far behind.
-const FOLD_EVERY: Nanos = 10 * MILLISECOND;
 
 #[derive(Debug)]
 struct RouteRecord {
@@ -34,25 +24,9 @@ struct RouteRecord {
     name: Arc<str>,
     /// A gRPC method's name as the client sent it, which it gets once the service has answered it.
     claimed_name: Option<Arc<str>>,
-    segments: Vec<Segment>,
-    /// The most frequent of the values that were folded into the route.
-    frequent: Frequent,
-    /// When a folded value was last counted.
-    sampled: Option<Nanos>,
     last_used: Nanos,
     source: Source,
-    /// Whether the next call may change the route's rule.
-    may_adopt: bool,
-    is_unproven: bool,
-    /// Whether the route's calls may be in cells, and when all of those were last folded.
-    is_counted: bool,
-    folded: Nanos,
-}
-
-impl RouteRecord {
-    fn is_idle(&self) -> bool {
-        self.route.calls_inside() == 0 && self.route.bottleneck().is_none()
-    }
+    cells: CellState,
 }
 
 /// Sums over all routes, or over those of a bottleneck.
@@ -83,23 +57,16 @@ impl RouteTotals {
 #[derive(Debug, Default)]
 pub(crate) struct Routes {
     entries: Slab<RouteRecord>,
-    by_key: HashMap<u64, RouteId>,
-    /// The routes that have had no success, the oldest first.
-    unproven: VecDeque<RouteId>,
-    /// Where the search for a route to forget goes on.
-    hand: usize,
-    parameters: Arc<Parameters>,
     totals: RouteTotals,
     of_bottlenecks: HashMap<BottleneckId, RouteTotals>,
-    rules: HashMap<u64, Arc<Rule>>,
-    priors: Priors,
-    notices: Vec<Notice>,
+    /// The keys of the routes whose calls have come to need decisions, and whose cells have yet to close.
+    closing: Vec<u64>,
 }
 
 impl Routes {
     pub(crate) fn new(config: &IssConfig) -> Self {
-        let mut this = Self::default();
-        this.insert(0, 0, &Address { text: "other", ..Address::default() }, config);
+        let mut this = Self { closing: Vec::with_capacity(32), ..Self::default() };
+        this.insert(0, 0, &Address { text: "other", ..Address::default() }, &Parameters::default(), config);
         this.edit(RouteId::OVERFLOW, Route::never_restrict);
         this
     }
@@ -127,15 +94,6 @@ impl Routes {
         self.of_bottlenecks.remove(&bottleneck);
     }
 
-    pub(crate) fn parameters(&self) -> &Arc<Parameters> {
-        &self.parameters
-    }
-
-    #[inline]
-    pub(crate) fn notices(&mut self) -> &mut Vec<Notice> {
-        &mut self.notices
-    }
-
     #[inline]
     pub(crate) fn get(&self, id: RouteId) -> &Route {
         &self.entry(id).route
@@ -151,9 +109,23 @@ impl Routes {
         (entry.source != Source::Path && entry.claimed_name.is_none()).then_some(&entry.name)
     }
 
+    /// The name by which other processes know the route.
+    pub(super) fn shared_name(&self, id: RouteId) -> &Arc<str> {
+        self.entry(id).claimed_name.as_ref().unwrap_or(self.name(id))
+    }
+
+    /// Gives a gRPC method its name, if the service has answered it as one. Tells whether the route's name is settled.
+    #[inline]
+    pub(super) fn settle_name(&mut self, id: RouteId, is_grpc: bool) -> bool {
+        let entry = self.entry_mut(id);
+        if let Some(name) = entry.claimed_name.take_if(|_| is_grpc) {
+            entry.name = name;
+        }
+        entry.claimed_name.is_none()
+    }
+
     pub(crate) fn stats_mut(&mut self, id: RouteId) -> &mut RouteStats {
-        let index = self.index(id);
-        &mut self.entries[index].route.stats
+        &mut self.entry_mut(id).route.stats
     }
 
     /// Notes that all which has been counted has been seen.
@@ -161,11 +133,6 @@ impl Routes {
         for (_, entry) in &mut self.entries {
             entry.route.stats.swept = entry.route.stats.total;
         }
-    }
-
-    #[inline]
-    pub(crate) fn waiters(&self, id: RouteId) -> usize {
-        self.get(id).waiters
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (RouteId, &Route)> {
@@ -197,45 +164,41 @@ impl Routes {
         result
     }
 
-    /// Notes whether the route is healthy, and tells the runtime if its calls have come to need decisions.
+    /// Notes whether the route is healthy, and has its cells closed if its calls have come to need decisions.
     #[inline]
     pub(crate) fn publish(&mut self, now: Nanos, id: RouteId) {
-        let index = self.index(id);
-        let entry = &mut self.entries[index];
+        let RouteRecord { route, key, source, cells, .. } = self.entry_mut(id);
         // Whether a path's word is a parameter is judged by its first successes, so those must be up to date.
-        let is_judged = entry.source != Source::Path || entry.route.latencies().is_well_known();
-        let is_counted = entry.key != 0 && is_judged && entry.route.is_healthy(now);
-        if std::mem::replace(&mut entry.is_counted, is_counted) && !is_counted {
-            self.notices.push(Notice::CloseCells(entry.key));
+        let is_judged = *source != Source::Path || route.latencies().is_well_known();
+        let key = *key;
+        if cells.set_open(key != 0 && is_judged && route.is_healthy(now)) {
+            self.closing.push(key);
         }
     }
 
-    /// The key of a route whose calls may be in cells.
+    /// The key of the next route whose cells are to close.
     #[inline]
-    pub(crate) fn counted_key(&self, id: RouteId) -> Option<u64> {
-        Some(self.entry(id)).filter(|entry| entry.is_counted).map(|entry| entry.key)
+    pub(crate) fn next_to_close(&mut self) -> Option<u64> {
+        self.closing.pop()
     }
 
     /// The budget of the route that had this key, if it still has one.
     #[inline]
     pub(crate) fn budget(&self, id: RouteId, key: u64) -> Option<CellBudget> {
-        let entry = Some(self.entry(id)).filter(|entry| entry.is_counted && entry.key == key)?;
-        let budget = entry.route.budget();
-        // Only calls that ask show which of the words that were folded into it are busy.
-        let is_busy = entry.route.rates().served() * FOLD_EVERY as f64 > 1.0;
-        let until =
-            entry.sampled.map_or(budget.until, |at| if is_busy { at.saturating_add(FOLD_EVERY) } else { at });
-        Some(CellBudget { until, ..budget })
+        let entry = Some(self.entry(id)).filter(|entry| entry.key == key)?;
+        entry.cells.budget(|| entry.route.budget(), entry.route.rates().served())
     }
 
-    /// Tells whether all of a route's cells are due to be folded, and notes that they are.
-    pub(crate) fn take_fold(&mut self, now: Nanos, id: RouteId) -> bool {
-        let index = self.index(id);
-        let is_due = now.saturating_sub(self.entries[index].folded) >= FOLD_EVERY;
-        if is_due {
-            self.entries[index].folded = now;
-        }
-        is_due
+    /// The key of a route whose calls may be in cells, and whether all of those are due to be folded now.
+    #[inline]
+    pub(crate) fn take_fold(&mut self, now: Nanos, id: RouteId) -> Option<(u64, bool)> {
+        let entry = self.entry_mut(id);
+        Some((entry.key, entry.cells.take_fold(now)?))
+    }
+
+    /// Notes when a call that asked had a word that was folded into the route, or with `None` that it had none.
+    pub(super) fn note_sample(&mut self, id: RouteId, at: Option<Nanos>) {
+        self.entry_mut(id).cells.sampled = at;
     }
 
     /// The route that had this key when a call began without asking. It may have been forgotten since.
@@ -248,23 +211,70 @@ impl Routes {
         id
     }
 
-    /// Gives each route the new rule for its pattern. Its next call may bring another.
-    pub(crate) fn set_rules(&mut self, now: Nanos, book: &Rulebook) {
-        let binding = book.rules().iter().filter(|rule| rule.binds_routes());
-        self.rules = binding.map(|rule| (rule.key, rule.clone())).collect();
-        for id in self.ids() {
-            self.set_rule(now, id, self.get(id).rule.as_ref().map(|rule| rule.key));
+    /// When a request last led to the route. `None` once none can.
+    pub(super) fn last_used(&self, id: RouteId) -> Option<Nanos> {
+        Some(self.entry(id)).filter(|entry| entry.key != 0).map(|entry| entry.last_used)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.entries.len() >= MOST_ROUTES
+    }
+
+    /// Adds a route, and gives the segments of its path too.
+    pub(super) fn insert(
+        &mut self,
+        now: Nanos,
+        key: u64,
+        address: &Address<'_>,
+        parameters: &Parameters,
+        config: &IssConfig,
+    ) -> (RouteId, Vec<Segment>) {
+        let ((name, segments), host) = (address.describe(parameters), address.host_key());
+        let mut route = Route::new(now, config);
+        if let Some(until) = self.host_paused_until(now, host) {
+            route.pause(now, until);
         }
-        for (_, entry) in &mut self.entries {
-            entry.may_adopt = true;
+        self.totals.count(&route, usize::wrapping_add);
+        let as_named = || Address { source: Source::Named, ..*address }.describe(parameters).0.into();
+        let index = self.entries.insert(RouteRecord {
+            route,
+            key,
+            host,
+            name: name.into(),
+            claimed_name: (address.source == Source::Method).then(as_named),
+            last_used: now,
+            source: address.source,
+            cells: CellState::new(now),
+        });
+        (RouteId(index as u16), segments)
+    }
+
+    /// Takes away the key that leads requests to a route, and has the route's cells closed.
+    pub(super) fn take_key(&mut self, id: RouteId) -> u64 {
+        let entry = self.entry_mut(id);
+        let key = std::mem::take(&mut entry.key);
+        if entry.cells.set_open(false) {
+            self.closing.push(key);
+        }
+        key
+    }
+
+    pub(super) fn remove(&mut self, id: RouteId) {
+        if let Some(entry) = self.entries.try_remove(id.0.into()) {
+            self.totals.count(&entry.route, usize::wrapping_sub);
         }
     }
 
-    fn set_rule(&mut self, now: Nanos, id: RouteId, key: Option<u64>) {
-        let (index, rule) = (self.index(id), key.and_then(|key| self.rules.get(&key)).cloned());
-        self.entries[index].may_adopt = false;
-        self.edit(id, |route| route.rule = rule);
-        self.publish(now, id);
+    /// Brings every route up to date, and says when time may next change one. `layer_limit` is stated for them all.
+    pub(crate) fn sweep(&mut self, now: Nanos, layer_limit: Option<usize>) -> Nanos {
+        let mut next = NEVER;
+        for id in (0..self.entries.capacity()).map(|index| RouteId(index as u16)) {
+            if self.entries.contains(id.0.into()) {
+                next = next.min(self.edit(id, |route| route.sweep(now, layer_limit)));
+                self.publish(now, id);
+            }
+        }
+        next
     }
 
     /// What an entry for the route would match, if it has a path.
@@ -285,47 +295,16 @@ impl Routes {
         }
     }
 
-    /// What is known of the routes, for another process to start from.
-    pub(crate) fn learned(&self) -> Learned {
-        let own = self.entries.iter().filter_map(|(_, RouteRecord { name, route, key, .. })| {
-            let usual =
-                route.latencies().usual_nanos().filter(|_| *key != 0 && route.latencies().is_well_known())?;
-            let calm_rate = route.stats.calm_demand()?;
-            Some(LearnedRoute { name: name.clone(), usual_latency_ms: millis(usual), calm_rate })
-        });
-        self.priors.complete(own, MOST_ROUTES)
+    /// A hint covers a route that has never been called only if none of its host's is succeeding.
+    fn host_paused_until(&self, now: Nanos, host: u64) -> Option<Nanos> {
+        let of_host = self.entries.iter().filter(|(_, entry)| entry.host == host);
+        let mut pushbacks = of_host.map(|(_, entry)| &entry.route.pushback);
+        let until = pushbacks.clone().filter_map(|pushback| pushback.pause_ends(now)).max()?;
+        pushbacks.all(|pushback| !pushback.is_succeeding()).then_some(until)
     }
 
-    pub(crate) fn learn_from(&mut self, now: Nanos, learned: &Learned) {
-        self.priors.learn_from(learned, MOST_ROUTES);
-        for id in self.ids() {
-            self.apply_prior(id);
-            self.publish(now, id);
-        }
-    }
-
-    #[cfg(feature = "redis-1")]
-    pub(crate) fn hear_of_shedding(&mut self, now: Nanos, names: &[Arc<str>]) {
-        self.priors.hear_of_shedding(now, names);
-        for id in self.ids() {
-            self.apply_shedding(id);
-        }
-    }
-
-    fn apply_prior(&mut self, id: RouteId) {
-        let entry = self.entry(id);
-        if let Some((usual, rate)) = self.priors.get(entry.claimed_name.as_ref().unwrap_or(&entry.name)) {
-            self.edit(id, |route| route.start_from(usual, rate));
-        }
-    }
-
-    fn apply_shedding(&mut self, id: RouteId) {
-        if let Some(until) = self.priors.shed_until(self.name(id)) {
-            self.edit(id, |route| route.shed_elsewhere_until = until);
-        }
-    }
-
-    fn ids(&self) -> impl Iterator<Item = RouteId> + use<> {
+    /// Every route's id, in a list that does not borrow the table.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = RouteId> + use<> {
         Vec::from_iter(self.iter().map(|(id, _)| id)).into_iter()
     }
 
@@ -338,5 +317,11 @@ impl Routes {
     #[inline]
     fn entry(&self, id: RouteId) -> &RouteRecord {
         &self.entries[self.index(id)]
+    }
+
+    #[inline]
+    fn entry_mut(&mut self, id: RouteId) -> &mut RouteRecord {
+        let index = self.index(id);
+        &mut self.entries[index]
     }
 }

@@ -20,7 +20,7 @@ use crate::protocol::{
     Auto, Classify, CloneService, Departure, Exchange, Facts, Judge, Options, Protocol, Unset,
 };
 use crate::runtime::scope::HolderName;
-use crate::runtime::{CallRequest, LocalArc, NoSlot, Permit, Shared, Step, ask, thread};
+use crate::runtime::{LocalArc, NoSlot, Permit, Shared, Step, ask, thread};
 use crate::types::{CallContext, Entered};
 
 /// A service behind an [`IssLayer`](crate::IssLayer).
@@ -116,9 +116,10 @@ impl<S, M, C, O> IssService<S, M, C, O> {
             self.shared.start_exporting();
             return Ok(());
         }
-        let cannot_wait = !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
-        let (is_retry, is_probe) = (M::is_retry(request), facts.is_probe());
-        let call_request = CallRequest { is_retry, is_probe, cannot_wait, ..facts.call_request() };
+        let mut call_request = facts.call_request();
+        call_request.call.is_retry = M::is_retry(request);
+        call_request.call.cannot_wait =
+            !(facts.exchange.outgoing || M::can_wait(request) || self.classifier.buffers());
         *permit = ask(&self.shared, thread(), self.shared.now(), &call_request, parent)?;
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::bottleneck::{Bottlenecks, SLACK};
 use super::call::{Cursor, Ending, Slot};
 use super::ids::RouteId;
 use super::notice::Cause;
-use super::routes::{Answer, Directory, Release, Route, Routes};
+use super::routes::{Answer, Directory, Release, Routes};
 use super::stated::Settings;
 use crate::config::IssConfig;
 use crate::snapshot::Learned;
@@ -101,7 +101,7 @@ impl Controller {
     /// Begins a call that has asked.
     pub(super) fn admit(&mut self, now: Nanos, id: RouteId, extra_slots: u32, is_trial: bool) -> Cursor {
         if !self.bottlenecks.is_empty() {
-            self.routes.edit(id, Route::meets_trouble);
+            self.routes.edit(id, |route| route.profile.meets_trouble());
         }
         let cursor = self.routes.edit(id, |route| route.admit(now, 1, extra_slots, is_trial));
         if let Some(bottleneck) = self.bottlenecks.get_mut(self.routes.get(id).bottleneck()) {

@@ -16,6 +16,7 @@ mod limits;
 mod notice;
 mod patience;
 mod queue;
+mod rate;
 mod record;
 mod routes;
 mod spec;

@@ -3,6 +3,7 @@
 //! A load test, a batch and a burst all fill a queue, but their backlog does not go on growing. So
 //! shedding needs a backlog that grows, and that is either old or losing its callers.
 
+use super::rate::Rate;
 use crate::types::{MILLISECOND, Nanos, SECOND};
 
 /// A window lasts at least this long and one latency, and until it has this many calls or is a second long.
@@ -33,8 +34,8 @@ pub(crate) struct Patience {
     /// Recent windows' surplus of arrivals, in standard errors.
     growth: f64,
     /// Recent windows' work that arrived and that was done in a unit of time, and their share of calls that were held.
-    demand: f64,
-    done: f64,
+    demand: Rate,
+    done: Rate,
     held: f64,
     sheds_until: Nanos,
     /// When refusals next pause, or when they did.
@@ -107,12 +108,12 @@ impl Patience {
     /// The work that has lately arrived in a unit of time.
     #[cfg(feature = "redis-1")]
     pub(super) fn demand(&self) -> f64 {
-        self.demand
+        self.demand.mean()
     }
 
     /// The work that has lately been done in a unit of time.
     pub(super) fn done(&self) -> f64 {
-        self.done
+        self.done.mean()
     }
 
     /// Tells whether the answers have stopped, and if so forgets the backlog that this has caused. A stall
@@ -158,10 +159,10 @@ impl Patience {
         let window = std::mem::replace(&mut self.window, Window { opened: now, ..Window::default() });
         let (span, held) =
             ((now - window.opened) as f64, f64::from(window.held) / f64::from(window.arrivals.max(1)));
-        let follow = |mean: &mut f64, latest: f64| *mean = KEPT * *mean + (1.0 - KEPT) * latest;
-        follow(&mut self.demand, window.arrived / span);
-        follow(&mut self.done, window.answered / span);
-        follow(&mut self.held, held);
+        let memory = span * KEPT / (1.0 - KEPT);
+        self.demand.add(window.arrived, span, memory);
+        self.done.add(window.answered, span, memory);
+        self.held = KEPT * self.held + (1.0 - KEPT) * held;
         self.growth = (KEPT * self.growth + window.surplus().min(MOST_PER_WINDOW)).max(-GROWING);
         self.was_overdue = window.is_overdue;
         if self.sheds(now) {
@@ -175,7 +176,7 @@ impl Patience {
     /// Callers who come straight back from a refusal stop coming once they are held.
     fn listen(&mut self, now: Nanos, window: &Window) {
         if !self.is_listening {
-            self.is_listening = now >= self.listens_at && self.demand > 2.0 * self.done;
+            self.is_listening = now >= self.listens_at && self.demand.mean() > 2.0 * self.done();
             self.listens_at = if self.is_listening { now } else { self.listens_at };
         } else if window.opened >= self.listens_at + 2 * SHORTEST_WINDOW {
             self.is_listening = false;

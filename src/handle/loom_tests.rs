@@ -133,6 +133,24 @@ fn a_raised_threshold_wakes_a_waiter() {
 }
 
 #[test]
+#[cfg(feature = "redis-1")]
+fn neither_a_reload_nor_a_fleets_share_undoes_the_other() {
+    use crate::engine::{Allotment, LimitId};
+
+    let config = || IssConfig::builder().tenant_fleet_max_in_flight(12);
+    model(config, |shared| {
+        let other = shared.clone();
+        let share = spawn(move || other.allot(Allotment { other_tenants: Some(3), ..Allotment::default() }));
+        shared.reconfigure(shared.config().into_builder().max_workers(7).build().unwrap()).unwrap();
+        share.join().unwrap();
+        let cap = LimitId::Tenant((&crate::types::Tenant::new("acme")).into());
+        let now =
+            shared.read(|engine| (engine.config().max_workers, engine.traffic.limits().limit(cap).size));
+        assert_eq!(now, (7, 3));
+    });
+}
+
+#[test]
 fn the_last_call_wakes_a_drain() {
     model(one_slot, |shared| {
         let running = permit(shared);

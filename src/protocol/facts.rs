@@ -10,7 +10,7 @@ use http::{Extensions, Method};
 use super::exchange::Exchange;
 use super::options::Options;
 use crate::config::{PROBES, Rulebook};
-use crate::engine::{Address, Source, Terms};
+use crate::engine::{Address, Call, Source, Terms};
 use crate::runtime::CallRequest;
 use crate::types::{CallContext, Class, Deadline, Priority, Tenant};
 
@@ -74,7 +74,7 @@ impl Facts<'_> {
         self.extensions.and_then(Extensions::get).copied().into_iter().chain(self.deadline).min()
     }
 
-    pub(crate) fn is_probe(&self) -> bool {
+    fn is_probe(&self) -> bool {
         self.target.is_some_and(|(_, path)| PROBES.contains(&path))
     }
 
@@ -151,16 +151,17 @@ impl Facts<'_> {
     pub(crate) fn call_request(&self) -> CallRequest<'_> {
         CallRequest {
             address: self.route_address(),
-            priority: self.priority(),
             tenant: self.tenant.as_deref(),
-            terms: self.terms,
             rule: self.rule,
             side: self.exchange.side(),
             deadline: self.deadline(),
-            is_expired: self.is_expired,
-            is_retry: false,
-            is_probe: false,
-            cannot_wait: false,
+            call: Call {
+                priority: self.priority(),
+                terms: self.terms,
+                is_expired: self.is_expired,
+                is_probe: self.is_probe(),
+                ..Call::default()
+            },
         }
     }
 }

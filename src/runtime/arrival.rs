@@ -8,41 +8,25 @@ use super::scope::{Holder, Side};
 use super::shared::Shared;
 use super::stripe::Fold;
 use super::waiter::WaitingCall;
-use crate::engine::{Address, Arrival, Call, Resolved, TenantId, Terms};
-use crate::types::{Deadline, Nanos, Priority, Rejection, Tenant};
+use crate::engine::{Address, Arrival, Call, Resolved, TenantId};
+use crate::types::{Deadline, Nanos, Rejection, Tenant};
 
 /// All that the engine needs to know about a request.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CallRequest<'a> {
     pub(crate) address: Address<'a>,
-    pub(crate) priority: Priority,
     pub(crate) tenant: Option<&'a Tenant>,
-    pub(crate) terms: Terms,
-    /// The key of the entry that caps it or gives it a pool.
+    /// The key of the entry that caps the call or gives it a pool.
     pub(crate) rule: Option<u64>,
     pub(crate) side: Side,
     pub(crate) deadline: Option<Deadline>,
-    /// The call's deadline has passed, and it is not to start.
-    pub(crate) is_expired: bool,
-    pub(crate) is_probe: bool,
-    pub(crate) is_retry: bool,
-    pub(crate) cannot_wait: bool,
+    /// The rest, which is complete once the request's route has been found.
+    pub(crate) call: Call,
 }
 
 impl CallRequest<'_> {
-    fn to_call(self, resolved: Resolved) -> Call {
-        Call {
-            route: resolved.route,
-            group: resolved.group,
-            priority: self.priority,
-            tenant: self.tenant.map(TenantId::from),
-            terms: self.terms,
-            is_expired: self.is_expired,
-            is_retry: self.is_retry,
-            is_probe: self.is_probe,
-            cannot_wait: self.cannot_wait,
-            ..Call::default()
-        }
+    fn to_call(self, Resolved { route, group, .. }: Resolved) -> Call {
+        Call { route, group, tenant: self.tenant.map(TenantId::from), ..self.call }
     }
 }
 
@@ -63,7 +47,7 @@ pub(crate) fn ask(
 ) -> Result<Option<Permit>, NoSlot> {
     shared.start_exporting();
     let (unlocked, side) = (shared.unlocked(), call_request.side);
-    let labels = RecordLabels { priority: call_request.priority, tenant: call_request.tenant.cloned() };
+    let labels = RecordLabels { priority: call_request.call.priority, tenant: call_request.tenant.cloned() };
     let stripe = unlocked.stripes.get(thread);
     let deadline = call_request.deadline.map(|deadline| shared.clock().time_of(deadline.0));
     let (key, arrival, route) = shared.update_at(now, |state| {

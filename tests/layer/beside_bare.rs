@@ -228,3 +228,54 @@ async fn a_surge_of_slow_calls_gets_through_the_longer_wait_if_its_callers_can_b
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dependency_that_slows_behind_quiet_routes_loses_nothing() {
+    for rate in (10..60).step_by(4) {
+        let drifts = || {
+            let mean_ms = |at: f64| (60.0 * (at - 15.0)).clamp(7.0, 900.0) as u64;
+            handler(move |at, random| answer(200, mean_ms(at), random))
+        };
+        let jumps =
+            |usual_ms| handler(move |at, _| answer(200, usual_ms + 1_100 * u64::from(at > 15.0), 0.5));
+        let one = || [stream("/own", rate, 0..45, drifts()).leaving_after(5_000)];
+        let several = || {
+            [("/items", rate / 2, 2), ("/feeds", 5, 3), ("/rooms", 5, 18)]
+                .map(|(path, rate, usual_ms)| stream(path, rate, 0..60, jumps(usual_ms)).leaving_after(5_000))
+        };
+        assert_none_lost(&both(one).await);
+        assert_none_lost(&both(several).await);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_one_that_slows_by_degrees_and_so_mimics_a_queue() {
+    // The busier route's rate, each route's latency before and after, and the seconds that the change takes.
+    let cases = [(87, [(19.0, 900.0), (24.0, 1_130.0)], 1.2), (82, [(4.0, 880.0), (65.0, 940.0)], 2.0)];
+    for (rate, [first, second], seconds) in cases {
+        let slowing = |(before, after): (f64, f64)| {
+            let mean_ms = move |at: f64| before + (after - before) * ((at - 20.0) / seconds).clamp(0.0, 1.0);
+            handler(move |at, _| answer(200, mean_ms(at) as u64, 0.5))
+        };
+        let streams = || {
+            [stream("/a", rate, 0..70, slowing(first)), stream("/b", rate / 2, 0..70, slowing(second))]
+                .map(|stream| stream.leaving_after(5_000))
+        };
+        assert_none_lost(&both(streams).await);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_growing_load_test_leaves_a_route_that_needs_most_of_their_pool_its_calls() {
+    for orders in [36, 42, 48] {
+        let streams = both(|| {
+            let pool = pool(8);
+            std::array::from_fn::<_, 32, _>(|place| match place as u32 {
+                0 => stream("/orders", orders, 0..45, using(&pool, 120)).leaving_after(5_000),
+                1 => stream("/items", 20, 0..45, using(&pool, 20)).leaving_after(5_000),
+                step => closed_loop("/items", 4, 13 + step..45, using(&pool, 20)).leaving_after(5_000),
+            })
+        });
+        assert_none_lost(&streams.await);
+    }
+}

@@ -269,3 +269,22 @@ async fn replicas_that_restart_in_turn_keep_most_of_their_databases_goodput() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn small_routes_do_not_keep_a_thrashing_resource_down() {
+    for (routes, busiest, slower) in [(12, 400, 6.0), (16, 420, 6.0), (24, 380, 5.0)] {
+        let streams = || {
+            let work = sharing(15, 0.05, 8);
+            let slowed = work.clone();
+            let slowed = handler(move |at, random| slowed(at, slower * (0.5 + random) - 0.5));
+            let work = from(10.0, work.clone(), from(40.0, slowed, work));
+            let route = |(rank, letter): (u32, char)| {
+                stream(&format!("/{letter}"), busiest / rank, 0..46, work.clone())
+            };
+            Vec::from_iter((1..=routes).zip('a'..).map(route).map(|stream| stream.leaving_after(5_000)))
+        };
+        let (guarded, bare) =
+            (Site::server().run_all(streams()).await, Site::bare().run_all(streams()).await);
+        assert_spared(&guarded[0].within(42.0..46.0), &bare[0].within(42.0..46.0));
+    }
+}

@@ -2,7 +2,7 @@
 
 use crate::engine::ids::LimitId;
 use crate::engine::limits::{Limit, Limits, WaitPolicy};
-use crate::engine::queue::{Queue, Waiter};
+use crate::engine::queue::{FloodPart, Queue, Waiter};
 use crate::engine::spec::CallSpec;
 use crate::types::Nanos;
 
@@ -36,7 +36,8 @@ pub(super) fn is_lost_anyway(waiter: &Waiter, limits: &Limits<'_>, queue: &Queue
     let Waiter { call, line, arrived, latest_start, .. } = waiter;
     latest_start <= arrived
         && limits.sheds(&limits.limit(*line))
-        && queue.is_losing(*arrived, *line, call, limits.lately(call.route))
+        && queue.part(*arrived, waiter, Some(limits.cost_of(call.route)), limits.lately(call.route))
+            == FloodPart::Flood
 }
 
 /// Whether a call would wait in vain, or at a cost to the others.

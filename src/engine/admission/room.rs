@@ -9,7 +9,7 @@ use crate::engine::ids::{GroupId, LimitId, RouteId};
 use crate::engine::limits::Limits;
 use crate::engine::notice::Notice;
 use crate::engine::patience::CallEvent;
-use crate::engine::queue::{Queue, Waiter};
+use crate::engine::queue::{Queue, Waiter, Weights};
 use crate::engine::spec::{CallSpec, Claim, Role};
 use crate::engine::traffic::Traffic;
 use crate::types::{MILLISECOND, NEVER, Nanos, Outcome, Reason, Rejection};
@@ -18,6 +18,8 @@ use crate::types::{MILLISECOND, NEVER, Nanos, Outcome, Reason, Rejection};
 const REVIEWS_PER_ARRIVAL: usize = 4;
 /// A costly call holds its line for two usual latencies at a time, and at least this long.
 const SHORTEST_HOLD: Nanos = 20 * MILLISECOND;
+/// Until calls are shed, a route whose demand is as before the trouble may have this many times the turns of one that surges.
+const STEADY_WEIGHT: u64 = 8;
 
 #[derive(Debug)]
 pub(crate) struct WaitingRoom {
@@ -335,8 +337,15 @@ impl WaitingRoom {
     }
 
     /// Takes a waiter out of its line, and charges its tenant and its route for the turn.
-    fn charge(&mut self, limits: &Limits<'_>, Waiter { call, .. }: &Waiter) -> Option<Charge> {
-        self.queue.serve(call.key, limits.cost_of(call.route), limits.accounts.weight(call.tenant))
+    fn charge(&mut self, limits: &Limits<'_>, Waiter { call, line, .. }: &Waiter) -> Option<Charge> {
+        // With equal turns, a load test would starve a route that needs more, and have it pass for a flood.
+        let is_steady = !limits.routes.get(call.route).rates().surges() && !limits.limit(*line).sheds;
+        let route = if is_steady { STEADY_WEIGHT } else { 1 };
+        self.queue.serve(
+            call.key,
+            limits.cost_of(call.route),
+            Weights { tenant: limits.accounts.weight(call.tenant), route },
+        )
     }
 
     /// Takes out a waiter that is not to run. `is_loss` says that it has waited for a slot in vain.

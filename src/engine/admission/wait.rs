@@ -3,7 +3,7 @@
 use crate::engine::bottleneck::Bottleneck;
 use crate::engine::ids::RouteId;
 use crate::engine::limits::{Limits, WaitPolicy};
-use crate::engine::queue::{Queue, Waiter};
+use crate::engine::queue::{FloodPart, Queue, Waiter};
 use crate::types::{MILLISECOND, NEVER, Nanos, Reason, SECOND};
 
 /// The longest wait while no queue has been shown.
@@ -61,22 +61,20 @@ fn in_doubt(id: RouteId, limits: &Limits<'_>) -> Nanos {
 
 /// The flood pays: its calls are refused promptly, and the others have time to find a slot.
 fn while_shedding(waiter: &Waiter, reason: Reason, limits: &Limits<'_>, queue: &Queue) -> Nanos {
-    let (route, lately) = (waiter.call.route, limits.lately(waiter.call.route));
-    let promptly = limits.usual_of(route).unwrap_or(0) / 5 * 4;
-    let cost =
-        (!limits.bottleneck(route).is_some_and(Bottleneck::has_long_queue)).then(|| limits.cost_of(route));
+    let Waiter { call, spec, line, .. } = waiter;
+    let promptly = limits.usual_of(call.route).unwrap_or(0) / 5 * 4;
     if limits.config.strict_fifo {
-        limits.full_wait(&waiter.spec)
+        return limits.full_wait(spec);
     } else if !matches!(reason, Reason::WaitedTooLong | Reason::RouteCap) {
-        promptly
-    } else if queue.holds_its_line(waiter)
-        || queue.is_out_of_reach(waiter.line, waiter.call.terms.slots())
-        || queue.is_light(limits.now, waiter, cost, lately)
-    {
-        limits.max_wait(&waiter.spec)
-    } else if queue.is_losing(limits.now, waiter.line, &waiter.call, lately) {
-        promptly
-    } else {
-        limits.shared_latency(route).saturating_mul(BESIDE_THE_FLOOD)
+        return promptly;
+    } else if queue.holds_its_line(waiter) || queue.is_out_of_reach(*line, call.terms.slots()) {
+        return limits.max_wait(spec);
+    }
+    let has_long_queue = limits.bottleneck(call.route).is_some_and(Bottleneck::has_long_queue);
+    let cost = (!has_long_queue).then(|| limits.cost_of(call.route));
+    match queue.part(limits.now, waiter, cost, limits.lately(call.route)) {
+        FloodPart::Light => limits.max_wait(spec),
+        FloodPart::Beside => limits.shared_latency(call.route).saturating_mul(BESIDE_THE_FLOOD),
+        FloodPart::Flood => promptly,
     }
 }

@@ -16,6 +16,8 @@ const FAR: f64 = 1.5;
 const DEEPEST_CUT: f64 = 3.0;
 /// Latencies within this factor are the same.
 const SAME: f64 = 1.1;
+/// A cut has confirmed the queue once calls take less than their longest time over this.
+const SHORTER: f64 = 1.3;
 /// The fewest readings between two probes.
 const READINGS_PER_PROBE: u32 = 8;
 
@@ -24,6 +26,8 @@ pub(super) struct Holding {
     /// The latency with no queue, over the usual latency.
     baseline: f64,
     has_shed: bool,
+    /// The longest mean time of any reading so far. `None` once the queue is confirmed.
+    unconfirmed: Option<f64>,
     phase: Phase,
     /// The latest readings, since the service last changed.
     earlier: Vec<Reading>,
@@ -50,11 +54,26 @@ impl Holding {
     /// Begins after the readings that showed a queue. `is_flat` says that a step up showed the queue, and the next reading is of the step back.
     pub(super) fn new(shown_by: Vec<Reading>, is_flat: bool) -> Self {
         let phase = if is_flat { Phase::Confirming } else { Phase::Steady };
-        Self { baseline: 1.0, has_shed: false, phase, earlier: shown_by, was_far: true, since_probe: 0 }
+        let unconfirmed =
+            shown_by.iter().map(|reading| reading.mean_time).reduce(f64::max).filter(|_| is_flat);
+        Self {
+            baseline: 1.0,
+            has_shed: false,
+            unconfirmed,
+            phase,
+            earlier: shown_by,
+            was_far: true,
+            since_probe: 0,
+        }
     }
 
     pub(super) fn baseline(&self) -> f64 {
         self.baseline
+    }
+
+    /// Whether a cut has shortened the calls, or their callers leave. Until then the service may only have been slowing down.
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.unconfirmed.is_none()
     }
 
     /// The latency that the threshold aims at. A probe has no aim.
@@ -116,11 +135,13 @@ impl Holding {
         if (!demand.surges && now.keeps_many_callers() || threshold <= 1.0) && self.is_futile(&now) {
             return (2.0 * self.most(&now, |reading| reading.calls), Cause::NoQueue);
         }
+        let still_stands = |longest: &f64| now.keeps_callers() && *longest <= SHORTER * now.mean_time;
+        self.unconfirmed = self.unconfirmed.filter(still_stands).map(|longest| longest.max(now.mean_time));
         let was_first_cut = phase == Phase::Confirming && !self.has_shed;
         // Under a surge a queue is shown on less evidence, and so it takes less to doubt it.
         let errors = if was_first_cut && demand.surges { SURE / 3.0 } else { SURE };
         if self.has_lost_work(threshold, &now, errors) {
-            if was_first_cut && !demand.surges {
+            if (was_first_cut || !self.is_confirmed()) && !demand.surges {
                 return (2.0 * self.most(&now, |reading| reading.calls), Cause::NoQueue);
             }
             if (excess >= 1.0 || was_first_cut)

@@ -29,6 +29,7 @@ pub(super) struct Meter {
     settles_by: Nanos,
     late: f64,
     judged: f64,
+    last_latency: f64,
     sums: OpenReading,
 }
 
@@ -49,6 +50,7 @@ struct OpenReading {
     variance: f64,
     taken: f64,
     least: Option<f64>,
+    least_time: Option<f64>,
     taken_squared: f64,
     spread: Spread,
 }
@@ -81,12 +83,14 @@ impl Meter {
     /// Takes in a call that ended at the last change of level, and gives a reading once there is one.
     /// It spans at least `pace`, and at the latency `target` it would decide nothing.
     pub(super) fn answer(&mut self, answer: &Answer, pace: f64, target: f64) -> Option<Reading> {
+        let last_latency = std::mem::replace(&mut self.last_latency, answer.latency);
         let ratio = answer.latency / answer.usual;
         if answer.ended == Ended::Worked && ratio > ON_TIME.start {
             self.judged = (self.judged + 1.0).min(LATEST);
             self.late += (f64::from(u8::from(ratio > ON_TIME.end)) - self.late) / (self.judged + 1.0);
         }
-        if self.settling > 0.0 && self.changed < self.settles_by || self.sums.has_stalled(pace) {
+        if self.settling > 0.0 && self.changed < self.settles_by || self.sums.has_stalled(pace, last_latency)
+        {
             // Later calls count a little, in case the earlier ones never end.
             let is_earlier = answer.latency >= (self.changed - self.restarted) as f64;
             self.settling =
@@ -105,11 +109,12 @@ impl Meter {
 }
 
 impl OpenReading {
-    /// Whether the service has just been silent for so long that a reading would show nothing else.
-    fn has_stalled(&self, pace: f64) -> bool {
+    /// Whether the service has just been silent for so long that a reading would show nothing else. Slow calls that
+    /// run in step leave gaps as long as the `last_latency`, and those are no stall.
+    fn has_stalled(&self, pace: f64, last_latency: f64) -> bool {
         let usual_gap = self.last_answer / self.answers.max(1.0);
-        self.span - self.last_answer > (FEWEST_ANSWERS * usual_gap).max(4.0 * pace.max(BRIEF))
-            && self.answers > 0.0
+        let longest_gap = (FEWEST_ANSWERS * usual_gap).max(4.0 * pace.max(BRIEF)).max(1.2 * last_latency);
+        self.answers > 0.0 && self.span - self.last_answer > longest_gap
     }
 
     fn add(&mut self, &Answer { ended, latency, usual, deviation, slots, .. }: &Answer) {
@@ -124,6 +129,7 @@ impl OpenReading {
                 self.taken += latency;
                 self.taken_squared += latency * latency;
                 self.least = Some(self.least.unwrap_or(f64::MAX).min(latency / usual));
+                self.least_time = Some(self.least_time.unwrap_or(f64::MAX).min(latency / slots));
                 let lateness = latency / usual / (1.0 + 2.0 * deviation);
                 if lateness > 1.0 {
                     self.spread.late += 1.0;
@@ -152,6 +158,8 @@ impl OpenReading {
             error: (self.variance.sqrt() / all).max(unevenness / 1.5).hypot(edges),
             taken: self.taken / self.succeeded.max(1.0),
             least: self.least.unwrap_or(0.0),
+            mean_time: self.taken / self.successes.max(1.0),
+            least_time: self.least_time.unwrap_or(0.0),
             given_up: self.given_up / all,
             is_reached: self.full_time > 0.0,
             binds: self.full_time > self.span / 4.0,
@@ -206,6 +214,24 @@ mod tests {
         let reading =
             first(&mut Meter::default(), (64..).map(|call| call / 64 * 64), Ended::Worked, 0.2).unwrap();
         assert!((reading.work / 20.0 - 1.0).abs() < 0.4, "{reading:?}");
+    }
+
+    #[test]
+    fn slow_calls_that_end_together_give_a_reading() {
+        let mut meter = Meter::default();
+        let answer = Answer {
+            ended: Ended::Worked,
+            waited: 0.0,
+            latency: 2e9,
+            usual: USUAL,
+            deviation: 0.2,
+            slots: 1.0,
+        };
+        let reading = (0..100).find_map(|call| {
+            meter.set_level(call / 7 * 2_000 * MILLISECOND, 7, true);
+            meter.answer(&answer, USUAL, 1.6)
+        });
+        assert!(reading.is_some_and(|reading| (70.0..110.0).contains(&reading.latency())), "{reading:?}");
     }
 
     #[test]

@@ -29,6 +29,9 @@ pub(super) struct Reading {
     pub(super) taken: f64,
     /// The latency of the quickest call that succeeded.
     pub(super) least: f64,
+    /// The mean time of the calls that succeeded, and the shortest.
+    pub(super) mean_time: f64,
+    pub(super) least_time: f64,
     /// The shares of the latest successes that were on time, and of the work whose callers gave up.
     pub(super) on_time: f64,
     pub(super) given_up: f64,
@@ -69,7 +72,7 @@ pub(super) struct Demand {
     pub(super) rate: f64,
     /// Far more calls arrive than before the trouble, so a slower service is not the likely cause.
     pub(super) surges: bool,
-    /// Demand has risen threefold, and a route whose own is as before has the same delay as the others.
+    /// Demand surges, and a route whose own is as before has the same delay as the others.
     pub(super) delays_a_bystander: bool,
     /// One route asks for far more than before, since its own calls have become slow.
     pub(super) has_slowed_route: bool,
@@ -126,6 +129,17 @@ impl Reading {
         self.given_up < FEW
     }
 
+    /// The factor by which the mean latency has risen from an earlier reading, in time and in usual latencies alike.
+    /// One of the two also moves with the mix of routes that happened to answer.
+    pub(super) fn mean_rise(&self, earlier: &Self) -> f64 {
+        (self.taken / earlier.taken).min(self.mean_time / earlier.mean_time)
+    }
+
+    /// The factor by which the quickest call's latency has risen, in both ways.
+    pub(super) fn least_rise(&self, earlier: &Self) -> f64 {
+        (self.least / earlier.least).min(self.least_time / earlier.least_time)
+    }
+
     /// How closely the work followed the calls in flight from a `lower` reading, if they differ enough
     /// to tell: 1 with no queue, and 0 with a full one. `errors` standard errors are added.
     pub(super) fn follows(&self, lower: &Self, errors: f64) -> Option<f64> {
@@ -153,6 +167,7 @@ impl Reading {
             work,
             error: 0.04,
             taken,
+            mean_time: taken * 2e7,
             on_time,
             is_reached: true,
             binds: true,

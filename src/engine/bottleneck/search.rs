@@ -160,12 +160,12 @@ fn waits_in_step(lower: &Reading, now: &Reading) -> bool {
     lower.delays_all()
         && growth > GROWTH
         && now.least > LONG_WAIT.max(now.taken / ALIKE)
-        && now.least / lower.least > growth.powf(1.0 - FLAT)
+        && now.least_rise(lower) > growth.powf(1.0 - FLAT)
 }
 
 /// Whether the latency has risen by more than the root of the calls in flight.
 fn takes_longer(lower: &Reading, now: &Reading) -> bool {
-    lower.taken > 0.0 && (now.taken / lower.taken).powi(2) > now.calls / lower.calls
+    lower.taken > 0.0 && now.mean_rise(lower).powi(2) > now.calls / lower.calls
 }
 
 #[cfg(test)]
@@ -210,6 +210,18 @@ mod tests {
         {
             assert_eq!(last_step(&[Reading::steady(32.0, 8.0), now], BACKLOG), SearchStep::Double);
         }
+    }
+
+    #[test]
+    fn nor_if_only_the_mix_of_routes_makes_the_calls_look_later() {
+        let lower = Reading { least: 4.0, least_time: 8e7, ..Reading::steady(32.0, 8.0) };
+        let demand = Demand { has_slowed_route: true, ..BACKLOG };
+        let steps = [8e7, 2.4e8].map(|time| {
+            let now =
+                Reading { least: 12.0, least_time: time, mean_time: time, ..Reading::steady(96.0, 8.0) };
+            last_step(&[lower, now], demand)
+        });
+        assert_eq!(steps, [SearchStep::Double, SearchStep::Flat(32.0)]);
     }
 
     #[test]

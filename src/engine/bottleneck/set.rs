@@ -152,7 +152,7 @@ impl Bottlenecks {
     pub(crate) fn recovered(&mut self, now: Nanos, id: RouteId, routes: &Routes) {
         let own = self.get_mut(routes.get(id).bottleneck()).filter(|own| own.routes().len() == 1);
         if let Some(own) = own.filter(|own| !own.has_queue() || !own.patience().sheds(now)) {
-            own.start_at(now, 2.0 * routes.get(id).calm_need() + 1.0);
+            own.start_at(now, 2.0 * routes.get(id).profile.calm_need() + 1.0);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::config::Pool;
 use crate::engine::ids::{BottleneckId, RouteId};
 use crate::engine::notice::Cause;
 use crate::engine::patience::Patience;
-use crate::engine::routes::{Answer, Ended, Latencies, Route, Routes, SURGE};
+use crate::engine::routes::{Answer, Ended, Latencies, Profile, Route, Routes, SURGE};
 use crate::types::{NEVER, Nanos, SECOND};
 
 /// A bottleneck ends when it has held back no call for this long, and for three latencies.
@@ -38,6 +38,9 @@ pub(crate) struct Bottleneck {
     threshold: Option<Threshold>,
     patience: Patience,
     survey: Survey,
+    /// As of the last survey: whether demand surges, and whether any caller has given up during this trouble.
+    has_surge: bool,
+    has_lost_callers: bool,
     /// Whether callers are leaving while a suspected queue holds their calls.
     loses_waiters: bool,
     /// Whether demand surges, and another replica sheds one of the members.
@@ -69,8 +72,8 @@ impl Bottleneck {
         self.routes().next().filter(|_| self.members.len() == 1)
     }
 
-    fn sum(&self, routes: &Routes, of: impl Fn(&Route) -> f64) -> f64 {
-        self.routes().map(|id| of(routes.get(id))).sum()
+    fn sum(&self, routes: &Routes, of: impl Fn(&Profile) -> f64) -> f64 {
+        self.routes().map(|id| of(&routes.get(id).profile)).sum()
     }
 
     pub(crate) fn began(&self) -> Nanos {
@@ -131,6 +134,15 @@ impl Bottleneck {
         self.threshold.as_ref().is_some_and(Threshold::is_shown)
     }
 
+    /// Whether a queue that has been shown is sure enough to shed for. The backlog of a needless cut would pass for a flood.
+    pub(crate) fn may_shed(&self) -> bool {
+        self.is_confirmed() || self.has_surge || self.has_lost_callers
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.threshold.as_ref().is_some_and(Threshold::is_confirmed)
+    }
+
     /// Whether the queue is so long that all calls take about the same time, whatever they cost.
     pub(crate) fn has_long_queue(&self) -> bool {
         self.last_reading.taken > 3.0 * self.slower()
@@ -181,12 +193,19 @@ impl Bottleneck {
     }
 
     fn take_survey(&mut self, now: Nanos, routes: &Routes) {
-        self.survey.take(now, self.members.keys().copied(), routes);
-        let loses_waiters =
-            |route: &Route| route.placement.longest_stay().is_some() && self.suspects_queue(route);
-        self.loses_waiters = self.members.keys().copied().any(|id| loses_waiters(routes.get(id)));
+        self.has_surge = self.surges(routes);
+        // A surge takes no capacity away. Where less is done than before it, other replicas have crowded this one out.
+        let least_work = if self.has_surge { self.sum(routes, Profile::calm_need) } else { 0.0 };
+        self.survey.take(now, self.members.keys().copied(), least_work, routes);
+        let mut deserted = self
+            .members
+            .keys()
+            .map(|id| routes.get(*id))
+            .filter(|route| route.placement.longest_stay().is_some());
+        self.has_lost_callers = deserted.clone().next().is_some();
+        self.loses_waiters = deserted.any(|route| self.suspects_queue(route));
         self.is_shed_elsewhere =
-            self.routes().any(|id| routes.get(id).is_shed_elsewhere(now)) && self.surges(routes);
+            self.has_surge && self.routes().any(|id| routes.get(id).profile.is_shed_elsewhere(now));
     }
 
     pub(crate) fn patience(&self) -> &Patience {
@@ -216,9 +235,9 @@ impl Bottleneck {
 
     /// Whether calls pile up that the bottleneck must not hold back. A new bottleneck would not know that.
     pub(super) fn stands_aside(&self, routes: &Routes) -> bool {
-        let running = self.sum(routes, |route| route.all_slots() as f64);
+        let running: usize = self.routes().map(|id| routes.get(id).all_slots()).sum();
         self.threshold.as_ref().is_some_and(Threshold::forbids_a_cut)
-            && running > 8.0 * self.sum(routes, Route::need)
+            && running as f64 > 8.0 * self.sum(routes, Profile::need)
     }
 
     /// When the bottleneck ends, if no further call is held back.
@@ -303,14 +322,14 @@ impl Bottleneck {
         let cause = if passes_grid && is_shed && self.threshold.as_mut()?.probe(self.is_shed_elsewhere) {
             Cause::Probe
         } else {
-            // A caller whose time went on waiting here must not help to show a queue.
-            let is_own_doing =
-                answer.ended == Ended::GaveUp && answer.waited > answer.latency && !self.has_queue();
+            // A caller whose time went on waiting here must not help to show a queue, or to confirm it.
+            let is_sure = self.is_confirmed() || self.has_queue() && self.has_surge;
+            let is_own_doing = answer.ended == Ended::GaveUp && answer.waited > answer.latency && !is_sure;
             let answer = Answer { ended: if is_own_doing { Ended::Early } else { answer.ended }, ..*answer };
             self.last_reading = self.meter.answer(&answer, pace as f64, self.threshold.as_ref()?.target())?;
             let demand = Demand {
                 waiting: self.waiting(routes) * self.mean_cost(routes),
-                rate: self.sum(routes, |route| route.rates().offered()),
+                rate: self.routes().map(|id| routes.get(id).rates().offered()).sum(),
                 surges: self.surges(routes),
                 delays_a_bystander: self.delays_a_bystander(routes),
                 has_slowed_route: self.has_slowed_member(routes),
@@ -324,18 +343,13 @@ impl Bottleneck {
     }
 
     pub(crate) fn surges(&self, routes: &Routes) -> bool {
-        self.surges_by(SURGE, routes)
+        self.sum(routes, Profile::sustained_demand) > SURGE * self.sum(routes, Profile::calm_need)
     }
 
-    fn surges_by(&self, factor: f64, routes: &Routes) -> bool {
-        self.sum(routes, Route::demand) > factor * self.sum(routes, Route::calm_need)
-    }
-
-    /// A slower dependency delays all routes alike too, so the surge must be far beyond chance.
+    /// Whether a route that is no part of a surge has its delay. With no surge, a slower dependency would explain that.
     fn delays_a_bystander(&self, routes: &Routes) -> bool {
         let is_delayed = |id| shows(routes.get(id).latencies(), self.delay_beside(id));
-        self.surges_by(2.0 * SURGE, routes)
-            && self.routes().any(|id| !routes.get(id).rates().surges() && is_delayed(id))
+        self.surges(routes) && self.routes().any(|id| !routes.get(id).rates().surges() && is_delayed(id))
     }
 
     /// What a member's calls take apart from the queue that the others show.
@@ -378,10 +392,10 @@ impl Bottleneck {
             _ => None,
         };
         let Some(usual) = usual else { return };
-        let before = self.sum(routes, Route::need);
+        let before = self.sum(routes, Profile::need);
         routes.edit(id, |route| route.revise(usual));
         self.take_survey(now, routes);
-        let factor = self.sum(routes, Route::need) / before;
+        let factor = self.sum(routes, Profile::need) / before;
         if let Some(threshold) = self.threshold.as_mut().filter(|_| factor.ln().abs() > 0.1) {
             threshold.forget(factor);
             self.meter.restart(now, 0.0, now);

@@ -50,7 +50,14 @@ impl Survey {
         self.calls_since >= self.routes.len() / ROUTES_PER_CALL || now.saturating_sub(self.taken) > OLDEST
     }
 
-    pub(super) fn take(&mut self, now: Nanos, members: impl Iterator<Item = RouteId>, routes: &Routes) {
+    /// Surveys the members. `least_work` is what they are known to be able to do between them.
+    pub(super) fn take(
+        &mut self,
+        now: Nanos,
+        members: impl Iterator<Item = RouteId>,
+        least_work: f64,
+        routes: &Routes,
+    ) {
         self.taken = now;
         self.calls_since = 0;
         self.routes.clear();
@@ -61,20 +68,25 @@ impl Survey {
         for id in members {
             let (route, latencies) = (routes.get(id), routes.get(id).latencies());
             let delay = Delays::of(latencies, route.rates().served());
-            self.routes.push(Surveyed { id, demand: route.demand(), delay, is_guess: latencies.is_guess() });
+            self.routes.push(Surveyed {
+                id,
+                demand: route.profile.demand(),
+                delay,
+                is_guess: latencies.is_guess(),
+            });
             if latencies.is_guess() {
                 self.guessed = self.guessed.with(delay);
             } else {
                 self.sure = self.sure.with(delay);
                 self.sure_routes += 1;
             }
-            slots += route.need() + f64::EPSILON;
-            usual += (route.need() + f64::EPSILON) * latencies.usual();
-            done += route.need().min(route.demand());
+            slots += route.profile.need() + f64::EPSILON;
+            usual += (route.profile.need() + f64::EPSILON) * latencies.usual();
+            done += route.profile.need().min(route.profile.demand());
             longest_delay = longest_delay.max(latencies.delay());
         }
         self.usual = usual / slots;
-        self.find_least_heavy(LIGHT * done);
+        self.find_least_heavy(LIGHT * least_work.max(done));
         let is_hung = |route: &Route| {
             let due = 6.0 * route.latencies().usual() + 3.0 * longest_delay;
             route.cursors().silence(now).saturating_sub(SHORTEST_HANG) as f64 > due

@@ -31,6 +31,10 @@ impl Threshold {
         matches!(self.mode, Mode::Holding(_))
     }
 
+    pub(super) fn is_confirmed(&self) -> bool {
+        matches!(&self.mode, Mode::Holding(holding) if holding.is_confirmed())
+    }
+
     /// Whether the search is under way, and calls may wait for its next step.
     pub(super) fn is_undecided(&self) -> bool {
         matches!(&self.mode, Mode::Searching(search) if !search.has_tried)
@@ -171,6 +175,18 @@ mod tests {
         let causes = [(32.0, 8.0), (64.0, 8.0), (32.0, 4.0)]
             .map(|(calls, work)| threshold.read(Reading::steady(calls, work), &WAITING));
         assert_eq!((causes[1], threshold.is_shown(), threshold.calls()), (Cause::Queueing, false, 128));
+    }
+
+    #[test]
+    fn so_it_is_if_any_cut_does_before_one_has_shortened_the_calls() {
+        let is_shown_after = |slower_at_last: f64| {
+            let mut threshold = Threshold::new(32.0);
+            for (calls, work) in [(32.0, 2.0), (64.0, 2.0), (60.0, 2.0), (12.0, 12.0 / slower_at_last)] {
+                threshold.read(Reading::steady(calls, work), &WAITING);
+            }
+            threshold.is_shown()
+        };
+        assert_eq!([32.0, 12.0].map(is_shown_after), [false, true]);
     }
 
     #[test]

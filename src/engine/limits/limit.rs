@@ -100,6 +100,12 @@ impl Limit<'_> {
         self.size.saturating_sub(self.running)
     }
 
+    /// Whether so many more calls run than fit that any further one would only add to their backlog.
+    pub(super) fn is_overrun(&self) -> bool {
+        const BY_CHANCE: usize = 8;
+        self.running.saturating_sub(BY_CHANCE) / 2 > self.size
+    }
+
     /// The free slots that a call needs. One that costs more than there are runs alone.
     #[inline]
     pub(in crate::engine) fn needed(&self, claim: Claim) -> usize {

@@ -56,7 +56,9 @@ impl<'a> Limits<'a> {
             Basis::Proven | Basis::Stated => WaitPolicy::Barred(reason),
             _ if has_stated_wait => WaitPolicy::Queue,
             Basis::Suspected => WaitPolicy::Doubt,
-            Basis::Shown if !is_delayed() || is_light() => WaitPolicy::Spared,
+            Basis::Shown if !is_delayed() => WaitPolicy::Spared,
+            Basis::Shown if is_light() && limit.is_overrun() => WaitPolicy::Queue,
+            Basis::Shown if is_light() => WaitPolicy::Spared,
             Basis::Shown if refuses => WaitPolicy::Shed(reason),
             Basis::Shown => WaitPolicy::Queue,
         }

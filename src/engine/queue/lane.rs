@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::tenants::{FairQueue, FlowId, Position};
+use super::tenants::{FairQueue, FloodPart, FlowId, Position};
 use crate::engine::call::{Call, Charge};
 use crate::engine::ids::{RouteId, TenantId};
 use crate::types::Nanos;
@@ -11,6 +11,13 @@ use crate::types::Nanos;
 const SAVED_CALLS: u128 = 4;
 /// A victim is sought among this many of a tenant's routes, and the lane's longest.
 const COMPARED: usize = 16;
+
+/// How large a share a call's tenant has among the tenants, and its route among that tenant's routes.
+#[derive(Clone, Copy)]
+pub(crate) struct Weights {
+    pub(crate) tenant: f64,
+    pub(crate) route: u64,
+}
 
 #[derive(Debug, Default)]
 struct Share {
@@ -37,15 +44,15 @@ impl Lane {
         self.tenants.len()
     }
 
-    /// Whether the call's tenant is losing calls, and so is its route. Losses fade over the span `lately`.
-    pub(super) fn is_losing(&self, now: Nanos, call: &Call, lately: Nanos) -> bool {
+    /// A call's part in a flood. `usual` is what it costs, if that can be told, and losses fade over the span `lately`.
+    pub(super) fn part(&self, now: Nanos, call: &Call, usual: Option<Nanos>, lately: Nanos) -> FloodPart {
         let last_loss = self.shares.get(&call.route).and_then(|share| share.last_loss);
-        last_loss.is_some_and(|at| now.saturating_sub(at) <= lately)
-            && self.tenants.is_losing(now, self.tenants.find(call.tenant), lately)
-    }
-
-    pub(super) fn is_light(&self, now: Nanos, call: &Call, usual: Option<Nanos>, lately: Nanos) -> bool {
-        self.tenants.is_light(now, self.tenants.find(call.tenant), usual, lately)
+        match self.tenants.part(now, self.tenants.find(call.tenant), usual, lately) {
+            FloodPart::Flood if last_loss.is_none_or(|at| now.saturating_sub(at) > lately) => {
+                FloodPart::Beside
+            }
+            part => part,
+        }
     }
 
     /// Notes a call that was refused, or gave up, for want of a slot.
@@ -90,15 +97,15 @@ impl Lane {
         flow: FlowId,
         position: Position,
         usual: Nanos,
-        weight: f64,
+        weights: Weights,
     ) -> (Nanos, bool) {
         let share = self.shares.entry(position.0).or_default();
         let own = if share.is_newcomer { &mut self.newcomers_clock } else { &mut share.clock };
         let began = (*own).max(self.clock.saturating_sub(SAVED_CALLS * u128::from(usual)));
         self.clock = self.clock.max(began);
-        *own = began + u128::from(usual);
+        *own = began + u128::from(usual.div_ceil(weights.route));
         share.waiting -= 1;
-        let amount = ((usual as f64 * self.tenants.costliness(flow) / weight) as Nanos).max(1);
+        let amount = ((usual as f64 * self.tenants.costliness(flow) / weights.tenant) as Nanos).max(1);
         (amount, self.tenants.serve(flow, position, amount))
     }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::costly::Costly;
 use super::job_lines::JobLines;
 use super::known_tenants::KnownTenants;
-use super::lane::Lane;
-use super::tenants::{FlowId, Position};
+use super::lane::{Lane, Weights};
+use super::tenants::{FloodPart, FlowId, Position};
 use crate::engine::call::{Call, Charge};
 use crate::engine::ids::LimitId;
 use crate::engine::spec::CallSpec;
@@ -140,15 +140,10 @@ impl Queue {
         self.jobs.wake_all();
     }
 
-    /// Whether calls like this one are being lost, which makes it part of the flood.
-    pub(crate) fn is_losing(&self, now: Nanos, line: LimitId, call: &Call, lately: Nanos) -> bool {
-        self.lane(line, call.rank()).is_some_and(|lane| lane.is_losing(now, call, lately))
-    }
-
-    /// Whether the waiter's tenant asks for far less than another does. `usual` is what a call costs, if that can be told.
-    pub(crate) fn is_light(&self, now: Nanos, waiter: &Waiter, usual: Option<Nanos>, lately: Nanos) -> bool {
-        self.lane(waiter.line, waiter.call.rank())
-            .is_some_and(|lane| lane.is_light(now, &waiter.call, usual, lately))
+    /// A call's part in a flood. `usual` is what it costs, if that can be told, and losses fade over the span `lately`.
+    pub(crate) fn part(&self, now: Nanos, waiter: &Waiter, usual: Option<Nanos>, lately: Nanos) -> FloodPart {
+        let lane = self.lane(waiter.line, waiter.call.rank());
+        lane.map_or(FloodPart::Beside, |lane| lane.part(now, &waiter.call, usual, lately))
     }
 
     pub(crate) fn waiting_like(&self, line: LimitId, call: &Call) -> usize {
@@ -270,7 +265,7 @@ impl Queue {
     }
 
     /// Takes a waiter out at its turn, and charges it for a call of `usual` length.
-    pub(crate) fn serve(&mut self, key: usize, usual: Nanos, weight: f64) -> Option<Charge> {
+    pub(crate) fn serve(&mut self, key: usize, usual: Nanos, weights: Weights) -> Option<Charge> {
         let Seat { waiter, flow, .. } = self.unseat(key)?;
         let (line, flow, slots) = (waiter.line, flow?, waiter.call.terms.slots());
         self.lines.get_mut(&line)?.costly.served(slots);
@@ -278,7 +273,7 @@ impl Queue {
             flow,
             waiter.position(),
             usual.saturating_mul(slots as Nanos),
-            weight,
+            weights,
         );
         Some(Charge {
             line,
@@ -286,7 +281,7 @@ impl Queue {
             flow,
             usual,
             amount,
-            scale: slots as f64 / weight,
+            scale: slots as f64 / weights.tenant,
             as_stranger,
         })
     }

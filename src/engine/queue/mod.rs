@@ -8,4 +8,6 @@ mod lines;
 mod tenants;
 
 pub(crate) use known_tenants::KnownTenants;
+pub(super) use lane::Weights;
 pub(super) use lines::{Queue, Waiter};
+pub(super) use tenants::FloodPart;

@@ -26,6 +26,17 @@ pub(super) type FlowId = usize;
 /// A waiter's route, and its number in the order of arrival.
 pub(super) type Position = (RouteId, u64);
 
+/// How much a call has to do with the flood that its line sheds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FloodPart {
+    /// The call's tenant asks for far less than another does.
+    Light,
+    /// Calls like it are not being lost.
+    Beside,
+    /// The call's tenant is losing calls, and so is its route.
+    Flood,
+}
+
 /// The time that a flow's lost calls would have used, as of a moment.
 #[derive(Clone, Copy, Debug, Default)]
 struct Losses {
@@ -188,11 +199,32 @@ impl FairQueue {
         }
     }
 
-    /// Whether a tenant is losing calls, and not far less time's worth of them than another is.
-    pub(super) fn is_losing(&self, now: Nanos, id: Option<FlowId>, lately: Nanos) -> bool {
-        let flow = id.and_then(|id| self.flows.get(id)).filter(|flow| flow.known);
-        let lost = flow.map_or(self.stranger_losses, |flow| flow.losses).at(now, lately);
-        lost > 0.0 && lost >= FLOODING * self.most_losses.at(now, lately)
+    /// A tenant's part in a flood, by the time that its lost and waiting calls would have used. With no `usual` length
+    /// of a call, costs cannot be told, and any known tenant that does not wait alone may be light.
+    pub(super) fn part(
+        &self,
+        now: Nanos,
+        id: Option<FlowId>,
+        usual: Option<Nanos>,
+        lately: Nanos,
+    ) -> FloodPart {
+        const COMPARED: usize = 4;
+        let known = id.and_then(|id| self.flows.get(id)).filter(|flow| flow.known);
+        let lost = known.map_or(self.stranger_losses, |flow| flow.losses).at(now, lately);
+        let most_lost = self.most_losses.at(now, lately);
+        let is_losing = lost > 0.0 && lost >= FLOODING * most_lost;
+        let is_light = |usual: Nanos| {
+            let work = |id: Option<FlowId>| self.weight(id) as f64 * id.map_or(1.0, |id| self.costliness(id));
+            let longest = self.lengths.iter().rev().take(COMPARED).map(|(_, id)| Some(*id)).chain([None]);
+            !is_losing && 2.0 * work(id) < longest.map(work).fold(most_lost / usual as f64, f64::max)
+        };
+        if known.is_some() && usual.map_or(self.waiting(id) < self.len, is_light) {
+            FloodPart::Light
+        } else if is_losing {
+            FloodPart::Flood
+        } else {
+            FloodPart::Beside
+        }
     }
 
     /// The flow whose turn it is.
@@ -259,27 +291,6 @@ impl FairQueue {
             self.waiting(Some(heaviest)) > self.waiting(id) + 1
         };
         heavier.then_some(heaviest)
-    }
-
-    /// Whether a known flow's waiters would take far less time than another's, or than what another loses.
-    /// With no `usual` length of a call, costs cannot be told, and any flow that is not alone may be light.
-    pub(super) fn is_light(
-        &self,
-        now: Nanos,
-        id: Option<FlowId>,
-        usual: Option<Nanos>,
-        lately: Nanos,
-    ) -> bool {
-        const COMPARED: usize = 4;
-        let is_light = |usual: Nanos| {
-            let work = |id: Option<FlowId>| self.weight(id) as f64 * id.map_or(1.0, |id| self.costliness(id));
-            let longest = self.lengths.iter().rev().take(COMPARED).map(|(_, id)| Some(*id)).chain([None]);
-            2.0 * work(id) < longest.map(work).fold(self.most_losses.at(now, lately) / usual as f64, f64::max)
-        };
-        self.is_known(id)
-            && usual.map_or(self.waiting(id) < self.len, |usual| {
-                is_light(usual) && !self.is_losing(now, id, lately)
-            })
     }
 
     fn is_known(&self, id: Option<FlowId>) -> bool {

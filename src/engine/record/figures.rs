@@ -83,7 +83,7 @@ impl Exporter {
         if let Some(label) = self.labels.get(&key(trouble)) {
             return Some(label.clone());
         }
-        let demand = |id: &RouteId| limits.routes.get(*id).demand();
+        let demand = |id: &RouteId| limits.routes.get(*id).profile.demand();
         let busiest = trouble.routes.iter().copied().max_by(|a, b| demand(a).total_cmp(&demand(b)))?;
         let numbered = (1..=UNNAMED).map(|number| format!("unnamed-{number}").into());
         let mut labels =

@@ -42,7 +42,8 @@ impl Reporter {
         };
         self.last_report = Some(now);
         self.last_threshold = Some(threshold);
-        let busiest = limits.routes.iter().max_by(|(_, a), (_, b)| a.demand().total_cmp(&b.demand()));
+        let busiest =
+            limits.routes.iter().max_by(|(_, a), (_, b)| a.profile.demand().total_cmp(&b.profile.demand()));
         let baseline = busiest.and_then(|(id, _)| limits.usual_of(id));
         Some(Report {
             threshold_before,

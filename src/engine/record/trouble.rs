@@ -53,7 +53,8 @@ pub(super) fn all(limits: &Limits<'_>) -> Vec<Trouble> {
 
 pub(super) fn describe(limits: &Limits<'_>, bottleneck: &Bottleneck) -> BottleneckSnapshot {
     let members = || bottleneck.routes().map(|id| limits.routes.get(id));
-    let busiest = members().max_by(|a, b| a.demand().total_cmp(&b.demand())).map(Route::latencies);
+    let busiest =
+        members().max_by(|a, b| a.profile.demand().total_cmp(&b.profile.demand())).map(Route::latencies);
     BottleneckSnapshot {
         routes: bottleneck.routes().map(|id| limits.routes.name(id).clone()).collect(),
         pool: bottleneck.pool().map(|pool| pool.name.clone()),

@@ -67,14 +67,14 @@ impl Priors {
         if let Some(prior) = self.by_name.get(routes.shared_name(id)) {
             let (usual, rate) =
                 (prior.usual_latency_ms * MILLISECOND as f64, prior.calm_rate / SECOND as f64);
-            routes.edit(id, |route| route.start_from(usual, rate));
+            routes.edit(id, |route| route.profile.start_from(usual, rate));
         }
         self.apply_shedding(id, routes);
     }
 
     fn apply_shedding(&self, id: RouteId, routes: &mut Routes) {
         if self.shed.contains(routes.name(id)) {
-            routes.edit(id, |route| route.shed_elsewhere_until = self.shed_until);
+            routes.edit(id, |route| route.profile.shed_elsewhere(self.shed_until));
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::allowance::{Allowance, HEADROOM};
-use super::calibration::Calibration;
+use super::allowance::HEADROOM;
 use super::cap::{Attempt, RefusalCap};
 use super::costs::Costs;
 use super::counted::{CellBudget, Counted};
 use super::cursors::{CacheSettings, Cursors};
 use super::latencies::{Answer, Ended, Latencies};
 use super::placement::Placement;
+use super::profile::{Occupancy, Profile};
 use super::pushback::Pushback;
 use super::rates::Rates;
 use super::stats::RouteStats;
@@ -22,25 +22,21 @@ use crate::types::{NEVER, Nanos, Outcome, SECOND};
 /// A call this brief shows no trouble. The lock alone would make it late, and so keep it on the locked path.
 const BRIEF: Nanos = 20_000;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Route {
     /// The entry that gives the route a pool or a cap. Its calls carry those limits themselves.
     pub(crate) rule: Option<Arc<Rule>>,
     /// The route's calls and jobs that wait for any limit.
     pub(crate) waiters: usize,
     pub(crate) stats: RouteStats,
+    pub(crate) profile: Profile,
     pub(crate) placement: Placement,
     pub(crate) pushback: Pushback,
     costs: Costs,
     cursors: Cursors,
-    latencies: Latencies,
-    calibration: Calibration,
-    rates: Rates,
-    allowance: Allowance,
     successes: u64,
-    /// Until when it counts that this layer, or another replica, has shed the route's calls.
+    /// Until when it counts that the route's calls have been shed.
     shedding_until: Nanos,
-    pub(super) shed_elsewhere_until: Nanos,
     is_deserted: bool,
     /// Whether pressure is the route's own, and not that of the whole layer's cache.
     has_own_pressure: bool,
@@ -60,8 +56,21 @@ pub(crate) struct Release {
 
 impl Route {
     pub(crate) fn new(now: Nanos, config: &IssConfig) -> Self {
-        let (stats, rates, calibration) = (RouteStats::new(now), Rates::new(now), Calibration::new(now));
-        let mut this = Self { stats, rates, calibration, ..Self::default() };
+        let mut this = Self {
+            rule: None,
+            waiters: 0,
+            stats: RouteStats::new(now),
+            profile: Profile::new(now),
+            placement: Placement::default(),
+            pushback: Pushback::default(),
+            costs: Costs::default(),
+            cursors: Cursors::default(),
+            successes: 0,
+            shedding_until: 0,
+            is_deserted: false,
+            has_own_pressure: false,
+            adapts: false,
+        };
         this.configure(config, true);
         this
     }
@@ -77,7 +86,6 @@ impl Route {
         } else if starts || !config.slow_start {
             self.pushback.cap.start_slowly(config.slow_start);
         }
-        self.fit_allowance();
     }
 
     /// Makes this the route that stands for many, where no call's trouble may hold back the others.
@@ -89,11 +97,11 @@ impl Route {
 
     #[inline]
     pub(crate) fn latencies(&self) -> &Latencies {
-        &self.latencies
+        &self.profile.latencies
     }
 
     pub(crate) fn rates(&self) -> &Rates {
-        &self.rates
+        &self.profile.rates
     }
 
     #[inline]
@@ -162,7 +170,7 @@ impl Route {
     /// The calls that a free route may hold. Zero for any other route.
     #[inline]
     pub(crate) fn allowance(&self) -> usize {
-        if self.adapts && self.bottleneck().is_none() { self.allowance.calls() } else { 0 }
+        if self.adapts && self.bottleneck().is_none() { self.profile.allowance() } else { 0 }
     }
 
     /// The calls that the route holds beyond its allowance.
@@ -171,24 +179,9 @@ impl Route {
         if self.allowance() > 0 { self.in_flight().saturating_sub(self.allowance()) } else { 0 }
     }
 
-    /// The calls in flight that the route's answers would need with no queue, by Little's law.
-    pub(crate) fn need(&self) -> f64 {
-        self.rates.served() * self.latencies.usual()
-    }
-
-    /// The calls in flight that the route needed before any trouble.
-    pub(crate) fn calm_need(&self) -> f64 {
-        self.rates.calm() * self.latencies.usual()
-    }
-
-    /// The calls in flight that the route's arrivals would need with no queue.
-    pub(crate) fn demand(&self) -> f64 {
-        self.rates.offered() * self.latencies.usual()
-    }
-
     /// Whether the route holds far more calls than it needs. Those that have ended are then only the quick ones.
     pub(crate) fn piles_up(&self) -> bool {
-        self.in_flight() as f64 > HEADROOM * (self.need() + 1.0)
+        self.in_flight() as f64 > HEADROOM * (self.profile.need() + 1.0)
     }
 
     /// Whether nothing holds the route's calls back, but for chance. A pool with a size is always a bottleneck.
@@ -204,8 +197,8 @@ impl Route {
             && self.waiters == 0
             && self.bottleneck().is_none()
             && self.rule.is_none()
-            && self.latencies.is_measured()
-            && (!self.latencies.is_late() || self.latencies.present() < Some(BRIEF))
+            && self.latencies().is_measured()
+            && (!self.latencies().is_late() || self.latencies().present() < Some(BRIEF))
             && !self.pushback.is_watching(now)
             && !self.is_restricted(now)
     }
@@ -213,7 +206,7 @@ impl Route {
     /// What a healthy route's cells may do.
     pub(crate) fn budget(&self) -> CellBudget {
         let calls = self.allowance().saturating_sub(self.in_flight()).try_into().unwrap_or(u32::MAX);
-        CellBudget { calls, latency: self.latencies.overdue_after().max(BRIEF), until: NEVER }
+        CellBudget { calls, latency: self.latencies().overdue_after().max(BRIEF), until: NEVER }
     }
 
     /// Whether pressure, a pause or a cap applies to the route.
@@ -247,7 +240,7 @@ impl Route {
     /// How long the route has answered none of its calls, if an operator should know.
     pub(crate) fn stuck_for(&self, now: Nanos) -> Option<Nanos> {
         let least = if self.in_flight() >= 10 { 2 * SECOND } else { 10 * SECOND };
-        let is_long = |silence: &Nanos| *silence > least.max(10 * self.latencies.usual() as Nanos);
+        let is_long = |silence: &Nanos| *silence > least.max(10 * self.latencies().usual() as Nanos);
         Some(self.cursors.silence(now)).filter(is_long).max(self.stats.timing_out_for(now))
     }
 
@@ -260,14 +253,10 @@ impl Route {
         now < self.shedding_until
     }
 
-    pub(crate) fn is_shed_elsewhere(&self, now: Nanos) -> bool {
-        now < self.shed_elsewhere_until
-    }
-
     #[inline]
     pub(crate) fn arrived(&mut self, calls: u32) {
         self.stats.total.arrived += u64::from(calls);
-        self.rates.arrived(calls);
+        self.profile.rates.arrived(calls);
     }
 
     /// Counts a refusal, which is a sign of overload `until` then.
@@ -282,11 +271,6 @@ impl Route {
         self.placement.caller_left(after);
     }
 
-    /// Notes that the route's next call begins while a bottleneck exists.
-    pub(crate) fn meets_trouble(&mut self) {
-        self.latencies.began_in_trouble |= self.calibration.needs_early_calls();
-    }
-
     /// Begins one call that takes `extra_slots` besides its first, or several that began in a cell.
     #[inline]
     pub(crate) fn admit(&mut self, now: Nanos, calls: u32, extra_slots: u32, is_trial: bool) -> Cursor {
@@ -298,7 +282,7 @@ impl Route {
         if extra_slots > 0 {
             self.costs.admit(bucket, extra_slots as usize);
         }
-        let is_early = calls == 1 && self.calibration.take_early_place();
+        let is_early = calls == 1 && self.profile.take_early_place();
         Cursor { bucket, level: first_level + calls - 1, is_early }
     }
 
@@ -315,31 +299,27 @@ impl Route {
         let Slot { arrived, started, spec, .. } = *slot;
         let (waited, latency) = (started - arrived, now.saturating_sub(started));
         if ending.outcome == Outcome::Cancelled {
-            self.latencies.left_after(waited + latency);
+            self.profile.latencies.left_after(waited + latency);
         }
-        let ended = self.latencies.judge(ending, waited, latency);
+        let ended = self.latencies().judge(ending, waited, latency);
         // A slow 500 may be a dependency's timeout, and shows no more than a quick one that a hang is over.
         let is_answered = ended == Ended::Worked && !ending.is_fault();
-        let usual = self.latencies.usual_nanos().unwrap_or(latency);
+        let usual = self.latencies().usual_nanos().unwrap_or(latency);
         let counted = self.cursors.release(now, cursor.bucket, is_answered.then_some(latency), usual);
         if spec.terms.extra_slots > 0 {
             self.costs.release(cursor.bucket, spec.terms.extra_slots as usize);
         }
-        if cursor.is_early && ended != Ended::Worked {
-            self.calibration.free_early_place();
-        }
         self.stats.ended(started, now, ending, ended);
-        if counted {
-            self.rates.answered(self.latencies.share_of_a_call(ended, latency));
-        }
-        let answer = self.latencies.answer(ended, waited, latency).filter(|_| counted);
+        let answer = self.latencies().answer(ended, waited, latency).filter(|_| counted);
         let answer = answer.map(|answer| Answer { slots: spec.terms.slots() as f64, ..answer });
         let attempt = Attempt { started, ended: now, level: cursor.level, running: self.in_flight() };
         let mut cause = self.hear_pushback(&attempt, ending).then_some(Cause::Pushback);
-        match ended {
-            Ended::Worked => cause = self.learn(now, cursor, latency, counted),
-            Ended::GaveUp => self.deserted(waited + latency),
-            Ended::Early => {}
+        let was_measured = self.latencies().is_measured();
+        self.profile.learn(now, cursor, (ended, latency), counted, self.occupancy());
+        if self.adapts && !was_measured && self.latencies().is_measured() {
+            cause = Some(Cause::Starting);
+        } else if ended == Ended::GaveUp {
+            self.deserted(waited + latency);
         }
         // A caller whose time went on waiting here says nothing about the service.
         let has_timed_out =
@@ -358,18 +338,13 @@ impl Route {
         let calls_u32 = u32::try_from(calls).unwrap_or(u32::MAX);
         self.arrived(calls_u32);
         self.stats.succeeded_many(calls);
-        self.rates.answered(calls as f64);
         self.successes += calls;
         self.is_deserted = false;
         self.pushback.succeeded_many((self.in_flight() as u64 + concurrency / calls) as u32, calls_u32);
-        self.cursors.count_successes(last_end, successes, self.latencies.usual() as Nanos);
-        self.latencies.observe_many(successes);
-        self.calibration.worked(last_end, calls, &self.latencies);
-        if self.has_no_queue(now) {
-            self.latencies.learn_many(successes);
-        }
+        self.cursors.count_successes(last_end, successes, self.latencies().usual() as Nanos);
+        self.profile.learn_many(now, successes, last_end, self.occupancy());
         self.advance(last_end, false);
-        self.roll_rates(now);
+        self.profile.roll(now, self.occupancy());
     }
 
     /// Writes off the calls that are overdue, and tries a higher cap if that is due.
@@ -383,20 +358,10 @@ impl Route {
     /// Does all that the time calls for, and says when it may next change the route. `layer_limit` is stated for all routes.
     pub(super) fn sweep(&mut self, now: Nanos, layer_limit: Option<usize>) -> Nanos {
         self.advance(now, self.waiters > 0);
-        self.roll_rates(now);
+        self.profile.roll(now, self.occupancy());
         self.stats.roll(now, self.is_calm());
         self.stats.note_limit(now, self.stated_limit().into_iter().chain(layer_limit).min());
         self.next_change(now)
-    }
-
-    /// Keeps the rates and the allowance current.
-    #[inline]
-    fn roll_rates(&mut self, now: Nanos) {
-        let is_calm = self.bottleneck().is_none() && !self.latencies.is_late();
-        if self.rates.roll(now, self.latencies.usual(), is_calm) {
-            self.allowance.fade(self.in_flight());
-        }
-        self.fit_allowance();
     }
 
     pub(super) fn pause(&mut self, now: Nanos, until: Nanos) {
@@ -406,29 +371,15 @@ impl Route {
     /// Frees the route from its bottleneck. Its waiters are about to run, which must not brake it again.
     pub(crate) fn leave(&mut self) {
         self.placement.leave();
-        self.allowance.tolerate(2 * self.in_flight() + self.waiters);
-        self.fit_allowance();
+        self.profile.tolerate(2 * self.in_flight() + self.waiters);
     }
 
     /// Replaces the usual latency with one that the route's bottleneck has found.
     pub(crate) fn revise(&mut self, usual: f64) {
-        if usual > self.latencies.usual() {
-            self.placement.slowed_from(self.latencies.usual());
+        if usual > self.latencies().usual() {
+            self.placement.slowed_from(self.latencies().usual());
         }
-        self.latencies.revise(usual);
-    }
-
-    /// Starts from what another process has learned, unless the route knows better. `rate` is for each nanosecond.
-    pub(crate) fn start_from(&mut self, usual: f64, rate: f64) {
-        if self.latencies.is_well_known() {
-            return;
-        }
-        if !self.latencies.is_measured() {
-            self.allowance.expect(rate * usual);
-        }
-        self.latencies.start_from(usual);
-        self.rates.start_from(rate);
-        self.fit_allowance();
+        self.profile.latencies.revise(usual);
     }
 
     /// Takes in the server's answer, and tells whether that set or lowered the cap.
@@ -441,14 +392,14 @@ impl Route {
                 false
             }
             Outcome::Cancelled => false,
-            _ => self.pushback.failed(call, self.adapts && ending.is_refused, self.latencies.usual_nanos()),
+            _ => self.pushback.failed(call, self.adapts && ending.is_refused, self.latencies().usual_nanos()),
         }
     }
 
     /// Takes in a sign that the route does not hang, and tells whether that lifts a pin.
     #[inline]
     fn answered(&mut self, now: Nanos, latency: Nanos) -> bool {
-        let is_work = 8.0 * latency as f64 >= self.latencies.usual();
+        let is_work = 8.0 * latency as f64 >= self.latencies().usual();
         if is_work {
             self.is_deserted = false;
             self.placement.set_expelled(false);
@@ -456,39 +407,12 @@ impl Route {
         self.cursors.pin_mut().answered(now, is_work)
     }
 
-    /// Learns from a call that did its work.
     #[inline]
-    fn learn(&mut self, now: Nanos, cursor: &Cursor, latency: Nanos, counted: bool) -> Option<Cause> {
-        let was_measured = self.latencies.is_measured();
-        if counted {
-            self.latencies.observe(latency);
-        }
-        self.calibration.worked(now, 1, &self.latencies);
-        let is_usual = match was_measured {
-            true => counted && self.has_no_queue(now),
-            false => cursor.is_early || self.calibration.has_turned_over(self.in_flight()),
-        };
-        if is_usual {
-            self.latencies.learn(latency);
-        }
-        self.roll_rates(now);
-        (self.adapts && !was_measured && self.latencies.is_measured()).then_some(Cause::Starting)
-    }
-
-    /// Whether the route's calls show its usual latency. What is learned during trouble is not usual.
-    #[inline]
-    fn has_no_queue(&self, now: Nanos) -> bool {
-        let is_within_pool = self.pool_size().is_some_and(|size| self.in_flight() < size);
+    fn occupancy(&self) -> Occupancy {
+        let (in_flight, is_free) = (self.in_flight(), self.bottleneck().is_none());
         // A prior that is too low makes the allowance so too.
-        let holds_few = self.excess() <= 1 || self.latencies.has_prior();
-        let is_usual_wrong =
-            || self.calibration.doubts_usual(now, &self.latencies, &self.rates, self.is_shed_elsewhere(now));
-        (self.bottleneck().is_none() && holds_few || is_within_pool)
-            && (!self.latencies.is_late() || is_usual_wrong())
-    }
-
-    #[inline]
-    fn fit_allowance(&mut self) {
-        self.allowance.fit(self.latencies.is_measured().then(|| self.need()));
+        let holds_few = self.excess() <= 1 || self.latencies().has_prior();
+        let is_within_pool = self.pool_size().is_some_and(|size| in_flight < size);
+        Occupancy { in_flight, is_free, has_room: is_free && holds_few || is_within_pool }
     }
 }

@@ -3,6 +3,7 @@
 use super::latencies::Ended;
 use super::streak::Streak;
 use crate::engine::call::Ending;
+use crate::engine::rate::Rate;
 use crate::types::{Nanos, Outcome, Reason, SECOND, seconds};
 
 /// A rate is the mean of about this many calls, within this range of seconds.
@@ -60,22 +61,25 @@ impl Counts {
 /// A rate that holds still while only chance moves it, and follows a real change at once.
 #[derive(Clone, Copy, Debug, Default)]
 struct Steady {
-    mean: f64,
-    seconds: f64,
+    rate: Option<Rate>,
     /// The last few seconds' calls, less those that the mean expected.
     surplus: f64,
 }
 
 impl Steady {
+    fn mean(&self) -> f64 {
+        self.rate.map_or(0.0, |rate| rate.mean())
+    }
+
     fn add(&mut self, calls: u64, seconds: f64) {
-        let expected = self.mean * seconds;
+        let expected = self.mean() * seconds;
         self.surplus = 0.8 * self.surplus + calls as f64 - expected;
         // About four standard errors, and more than a clump.
-        if self.surplus.abs() > 7.0 * expected.sqrt() + 16.0 || self.seconds == 0.0 {
+        if self.surplus.abs() > 7.0 * expected.sqrt() + 16.0 || self.rate.is_none() {
             *self = Self::default();
         }
-        self.seconds = (self.seconds + seconds).min((CALLS_IN_A_MEAN / self.mean).clamp(MEMORY.0, MEMORY.1));
-        self.mean += (calls as f64 / seconds - self.mean) * (seconds / self.seconds).min(1.0);
+        let memory = (CALLS_IN_A_MEAN / self.mean()).clamp(MEMORY.0, MEMORY.1) - seconds;
+        self.rate.get_or_insert(Rate::UNKNOWN).add(calls as f64, seconds, memory.max(0.0));
     }
 }
 
@@ -119,7 +123,7 @@ impl RouteStats {
         if now.saturating_sub(self.rolled_at) >= SECOND {
             self.close(now);
             if is_calm && self.refused_for(now).is_none() {
-                self.calm_demand = [Some(self.arrivals.mean), self.calm_demand[0]];
+                self.calm_demand = [Some(self.arrivals.mean()), self.calm_demand[0]];
             }
         }
     }
@@ -142,7 +146,7 @@ impl RouteStats {
     /// A copy with the rates up to date, for a reader who wants a new route's first second too.
     pub(crate) fn at(&self, now: Nanos) -> Self {
         let mut stats = self.clone();
-        if self.arrivals.seconds == 0.0 || now.saturating_sub(self.rolled_at) >= SECOND {
+        if self.arrivals.rate.is_none() || now.saturating_sub(self.rolled_at) >= SECOND {
             stats.close(now);
         }
         stats
@@ -150,7 +154,7 @@ impl RouteStats {
 
     /// The arrivals in a second.
     pub(crate) fn demand(&self) -> f64 {
-        self.arrivals.mean
+        self.arrivals.mean()
     }
 
     pub(crate) fn calm_demand(&self) -> Option<f64> {
@@ -158,7 +162,7 @@ impl RouteStats {
     }
 
     pub(crate) fn answer_rate(&self) -> f64 {
-        self.answers.mean
+        self.answers.mean()
     }
 
     pub(crate) fn failure_share(&self) -> f64 {
@@ -166,7 +170,7 @@ impl RouteStats {
         {
             return 1.0;
         }
-        if self.answers.mean > 0.0 { (self.failures.mean / self.answers.mean).min(1.0) } else { 0.0 }
+        if self.answers.mean() > 0.0 { (self.failures.mean() / self.answers.mean()).min(1.0) } else { 0.0 }
     }
 
     pub(crate) fn failing_for(&self, now: Nanos) -> Option<Nanos> {
@@ -225,7 +229,7 @@ mod tests {
     fn a_rate_ignores_clumps_and_follows_a_step() {
         let mut rate = Steady::default();
         let mut means =
-            |calls: &[u64]| Vec::from_iter(calls.iter().map(|calls| (rate.add(*calls, 1.0), rate.mean).1));
+            |calls: &[u64]| Vec::from_iter(calls.iter().map(|calls| (rate.add(*calls, 1.0), rate.mean()).1));
         assert!(means(&[10, 0, 0, 0, 0].repeat(12))[15..].iter().all(|mean| (1.6..2.6).contains(mean)));
         assert_eq!(means(&[800, 0]), [800.0, 0.0]);
     }

@@ -141,9 +141,9 @@ impl Routes {
 
     /// The mean latency of the calls that came before any trouble.
     pub(crate) fn calm_latency(&self) -> Option<Nanos> {
-        let (need, rate) = self
-            .iter()
-            .fold((0.0, 0.0), |sums, (_, route)| (sums.0 + route.calm_need(), sums.1 + route.rates().calm()));
+        let (need, rate) = self.iter().fold((0.0, 0.0), |sums, (_, route)| {
+            (sums.0 + route.profile.calm_need(), sums.1 + route.rates().calm())
+        });
         (rate > 0.0).then(|| (need / rate) as Nanos)
     }
 

@@ -48,7 +48,10 @@ impl<'a> Backlog<'a> {
         if let LimitId::Bottleneck(_) = limit.id {
             let own = limit.shared_by?;
             let may_shed = match limit.basis {
-                Basis::Shown => limit.sheds || !limits.bottlenecks.is_behind_a_hang(now, own, limits.routes),
+                Basis::Shown => {
+                    limit.sheds
+                        || own.may_shed() && !limits.bottlenecks.is_behind_a_hang(now, own, limits.routes)
+                }
                 basis => basis == Basis::Proven,
             };
             return Some(Hearing { event, latency: own.usual_latency(), may_shed, may_stall: false });

@@ -1,9 +1,9 @@
 //! Limiters in front of whole simulated applications, in virtual time. Linux only.
 //!
 //! `cargo bench --bench apps -- [RANGE] [application...] [contender...] [print] [--check]`
-//! A range such as `0..100`, `copes:0..140`, `storms:0..80` or `blind:0..80` draws random applications in
-//! place of those in `apps.toml`, and `print` shows them as TOML. With `WHY=1` it says which calls were
-//! lost or late, and with `TRACE=1` what the layer's bottlenecks do in each second.
+//! A range such as `0..100`, `copes:0..140`, `slows:0..200`, `storms:0..80` or `blind:0..80` draws random
+//! applications in place of those in `apps.toml`, and `print` shows them as TOML. With `WHY=1` it says which
+//! calls were lost or late, and with `TRACE=1` what the layer's bottlenecks do in each second.
 
 mod app;
 mod base;
@@ -42,8 +42,9 @@ struct Bars {
     collapsed: usize,
 }
 
-const BARS: [Bars; 4] = [
+const BARS: [Bars; 5] = [
     Bars { family: "copes:", among: 140, passed: 136, harmed: 1, collapsed: 0 },
+    Bars { family: "slows:", among: 200, passed: 194, harmed: 2, collapsed: 0 },
     Bars { family: "storms:", among: 80, passed: 60, harmed: 2, collapsed: 10 },
     Bars { family: "blind:", among: 80, passed: 40, harmed: 24, collapsed: 15 },
     Bars { family: "", among: 100, passed: 90, harmed: 1, collapsed: 5 },

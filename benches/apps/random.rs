@@ -1,4 +1,4 @@
-//! Four families of applications drawn at random. They are TOML, so any can be kept as a case.
+//! Five families of applications drawn at random. They are TOML, so any can be kept as a case.
 
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
@@ -6,8 +6,8 @@ use crate::base::{Base, between};
 
 pub(crate) type Family = fn(u64) -> String;
 
-pub(crate) const FAMILIES: [(&str, Family); 4] =
-    [("", incident), ("copes:", copes), ("storms:", storm), ("blind:", blind)];
+pub(crate) const FAMILIES: [(&str, Family); 5] =
+    [("", incident), ("copes:", copes), ("storms:", storm), ("blind:", blind), ("slows:", slows)];
 
 /// Twenty calm seconds, one incident for forty, and twelve more calm ones.
 fn incident(seed: u64) -> String {
@@ -153,6 +153,30 @@ fn copes(seed: u64) -> String {
     };
     let phases: Vec<_> = [calm(15.0)].into_iter().chain(phases).collect();
     app(&format!("{seed}-{kind}"), &phases) + "copes = true\n" + &base.resources_and_routes(false) + &extra
+}
+
+/// A dependency with no queue that becomes slow, at once or by degrees, behind a few routes. Every call can be answered.
+fn slows(seed: u64) -> String {
+    const KINDS: [&str; 4] = ["later", "later-by-degrees", "slower", "slower-by-degrees"];
+    let (kind, rng) = (KINDS[seed as usize % KINDS.len()], &mut SmallRng::seed_from_u64(seed));
+    let (rate, most_ms, cv) =
+        (between(rng, 5.0, 120.0), between(rng, 300.0, 2_000.0), between(rng, 0.02, 0.4));
+    let usual_ms = Vec::from_iter((0..between(rng, 1.0, 9.0) as usize).map(|_| between(rng, 2.0, 80.0)));
+    let secs = if kind.ends_with("degrees") { between(rng, 1.0, 30.0) / 40.0 } else { 0.01 };
+    let step = |step| match most_ms * f64::from(step) / 40.0 {
+        ms if kind.starts_with("later") => (secs, format!("own.delay_ms = {ms:.0}")),
+        ms => (secs, slowdown("own", 1.0 + ms / usual_ms.iter().copied().fold(0.0, f64::max))),
+    };
+    let phases = Vec::from_iter(
+        [(20.0, surge(1.0))].into_iter().chain((1..=40).map(step)).chain([(30.0, surge(1.0))]),
+    );
+    let route = |((ms, name), rank): ((&f64, char), u32)| {
+        let rate = 1.0 + rate / f64::from(rank);
+        format!("routes.\"/{name}\" = {{ rate = {rate:.1}, uses.own = {ms:.1}, cv = {cv:.2} }}\n")
+    };
+    app(&format!("{seed}-{kind}"), &phases)
+        + "copes = true\nresources.own = { workers = 1000000 }\n"
+        + &String::from_iter(usual_ms.iter().zip('a'..).zip(1..).map(route))
 }
 
 /// Overloads that begin, or go on, in other ways than one clean step.

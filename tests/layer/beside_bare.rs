@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tower_iss::Priority;
 
-use crate::rig::ms;
+use crate::rig::{config, ms};
 use crate::traffic::{
     Fates, Site, Stream, answer, batching, closed_loop, handler, pool, stream, taking, using,
 };
@@ -267,15 +267,20 @@ async fn so_does_one_that_slows_by_degrees_and_so_mimics_a_queue() {
 
 #[tokio::test(start_paused = true)]
 async fn a_growing_load_test_leaves_a_route_that_needs_most_of_their_pool_its_calls() {
+    let stated = "routes = [{ match = '/*', pool = 'db' }]\npools.db.size = 8";
     for orders in [36, 42, 48] {
-        let streams = both(|| {
+        for site in [|_| Site::bare(), |_| Site::server(), |text| Site::new(config(text))] {
             let pool = pool(8);
-            std::array::from_fn::<_, 32, _>(|place| match place as u32 {
-                0 => stream("/orders", orders, 0..45, using(&pool, 120)).leaving_after(5_000),
-                1 => stream("/items", 20, 0..45, using(&pool, 20)).leaving_after(5_000),
-                step => closed_loop("/items", 4, 13 + step..45, using(&pool, 20)).leaving_after(5_000),
-            })
-        });
-        assert_none_lost(&streams.await);
+            let streams = (0..32).map(|place| match place {
+                0 => stream("/orders", orders, 0..45, using(&pool, 120)),
+                1 => stream("/items", 20, 0..45, using(&pool, 20)),
+                step => closed_loop("/items", 4, 13 + step..45, using(&pool, 20)),
+            });
+            for calls in
+                site(stated).run_all(streams.map(|stream| stream.leaving_after(5_000)).collect()).await
+            {
+                calls.assert_all_served();
+            }
+        }
     }
 }

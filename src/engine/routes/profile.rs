@@ -22,8 +22,8 @@ pub(crate) struct Profile {
 #[derive(Clone, Copy)]
 pub(super) struct Occupancy {
     pub(super) in_flight: usize,
-    /// Whether the route is in no bottleneck.
-    pub(super) is_free: bool,
+    /// Whether nothing holds the route's calls back, so that its answers show its demand.
+    pub(super) is_unhindered: bool,
     /// Whether so few calls run that none should have met a queue.
     pub(super) has_room: bool,
 }
@@ -141,7 +141,8 @@ impl Profile {
     /// Keeps the rates and the allowance current.
     #[inline]
     pub(super) fn roll(&mut self, now: Nanos, occupancy: Occupancy) {
-        if self.rates.roll(now, self.latencies.usual(), occupancy.is_free && !self.latencies.is_late()) {
+        if self.rates.roll(now, self.latencies.usual(), occupancy.is_unhindered && !self.latencies.is_late())
+        {
             self.allowance.fade(occupancy.in_flight);
         }
         self.fit_allowance();

@@ -413,6 +413,7 @@ impl Route {
         // A prior that is too low makes the allowance so too.
         let holds_few = self.excess() <= 1 || self.latencies().has_prior();
         let is_within_pool = self.pool_size().is_some_and(|size| in_flight < size);
-        Occupancy { in_flight, is_free, has_room: is_free && holds_few || is_within_pool }
+        let is_unhindered = is_free || is_within_pool && self.waiters == 0;
+        Occupancy { in_flight, is_unhindered, has_room: is_free && holds_few || is_within_pool }
     }
 }

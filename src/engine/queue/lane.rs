@@ -7,7 +7,8 @@ use crate::engine::call::{Call, Charge};
 use crate::engine::ids::{RouteId, TenantId};
 use crate::types::Nanos;
 
-/// A route that has been quiet may be this many calls behind the others' clocks.
+/// A route that has been quiet may be this many of its usual latencies behind the others' clocks. A cost adds
+/// nothing to that, or a backlog of costly calls would shut the others out.
 const SAVED_CALLS: u128 = 4;
 /// A victim is sought among this many of a tenant's routes, and the lane's longest.
 const COMPARED: usize = 16;
@@ -97,15 +98,17 @@ impl Lane {
         flow: FlowId,
         position: Position,
         usual: Nanos,
+        slots: usize,
         weights: Weights,
     ) -> (Nanos, bool) {
+        let work = usual.saturating_mul(slots as Nanos);
         let share = self.shares.entry(position.0).or_default();
         let own = if share.is_newcomer { &mut self.newcomers_clock } else { &mut share.clock };
         let began = (*own).max(self.clock.saturating_sub(SAVED_CALLS * u128::from(usual)));
         self.clock = self.clock.max(began);
-        *own = began + u128::from(usual.div_ceil(weights.route));
+        *own = began + u128::from(work.div_ceil(weights.route));
         share.waiting -= 1;
-        let amount = ((usual as f64 * self.tenants.costliness(flow) / weights.tenant) as Nanos).max(1);
+        let amount = ((work as f64 * self.tenants.costliness(flow) / weights.tenant) as Nanos).max(1);
         (amount, self.tenants.serve(flow, position, amount))
     }
 

@@ -269,12 +269,8 @@ impl Queue {
         let Seat { waiter, flow, .. } = self.unseat(key)?;
         let (line, flow, slots) = (waiter.line, flow?, waiter.call.terms.slots());
         self.lines.get_mut(&line)?.costly.served(slots);
-        let (amount, as_stranger) = self.lane_mut(&waiter).serve(
-            flow,
-            waiter.position(),
-            usual.saturating_mul(slots as Nanos),
-            weights,
-        );
+        let (amount, as_stranger) =
+            self.lane_mut(&waiter).serve(flow, waiter.position(), usual, slots, weights);
         Some(Charge {
             line,
             lane: waiter.call.rank(),

@@ -72,7 +72,7 @@ pub(super) struct Demand {
     pub(super) rate: f64,
     /// Far more calls arrive than before the trouble, so a slower service is not the likely cause.
     pub(super) surges: bool,
-    /// Demand surges, and a route whose own is as before has the same delay as the others.
+    /// Demand has doubled, and a route whose own is as before has the same delay as the others.
     pub(super) delays_a_bystander: bool,
     /// One route asks for far more than before, since its own calls have become slow.
     pub(super) has_slowed_route: bool,

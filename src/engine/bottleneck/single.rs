@@ -23,6 +23,8 @@ const SLOWED: f64 = 2.0;
 const GUESSED: f64 = 1.5;
 /// A difference of delays is rough, so no guess falls below the quickest other member's latency over this.
 const QUICKEST: f64 = 8.0;
+/// A bystander shows a queue with no step, so that takes a surge by this factor.
+const PLAIN_SURGE: f64 = 2.0;
 /// After a change of threshold, this share of the calls that ran must end before the next reading.
 const SETTLING: f64 = 0.75;
 
@@ -343,13 +345,18 @@ impl Bottleneck {
     }
 
     pub(crate) fn surges(&self, routes: &Routes) -> bool {
-        self.sum(routes, Profile::sustained_demand) > SURGE * self.sum(routes, Profile::calm_need)
+        self.surges_by(SURGE, routes)
+    }
+
+    fn surges_by(&self, factor: f64, routes: &Routes) -> bool {
+        self.sum(routes, Profile::sustained_demand) > factor * self.sum(routes, Profile::calm_need)
     }
 
     /// Whether a route that is no part of a surge has its delay. With no surge, a slower dependency would explain that.
     fn delays_a_bystander(&self, routes: &Routes) -> bool {
         let is_delayed = |id| shows(routes.get(id).latencies(), self.delay_beside(id));
-        self.surges(routes) && self.routes().any(|id| !routes.get(id).rates().surges() && is_delayed(id))
+        self.surges_by(PLAIN_SURGE, routes)
+            && self.routes().any(|id| !routes.get(id).rates().surges() && is_delayed(id))
     }
 
     /// What a member's calls take apart from the queue that the others show.
